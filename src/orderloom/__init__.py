@@ -1,0 +1,53 @@
+"""Orders that finish or are undone, and views across services, on PostgreSQL."""
+
+from orderloom.app import App
+from orderloom.errors import (
+    Conflict,
+    Invalid,
+    Misconfigured,
+    NotFound,
+    OrderloomError,
+    TooLarge,
+    Unavailable,
+)
+from orderloom.events.exports import Entity
+from orderloom.events.markers import EventTime, Key, Personal
+from orderloom.importing.files import ImportedOrder, ImportFile, RefusedOrder
+from orderloom.orders.context import Context, KeepWaiting, Reject, RetryAfter
+from orderloom.orders.dto import Order, OrderProgress
+from orderloom.orders.flow import Flow
+from orderloom.orders.plan import RetryPolicy
+from orderloom.orders.state import Failure, OrderStatus, StepStatus
+from orderloom.views.joins import Lookup, Many, One
+
+__all__ = [
+    "App",
+    "Conflict",
+    "Context",
+    "Entity",
+    "EventTime",
+    "Failure",
+    "Flow",
+    "ImportFile",
+    "ImportedOrder",
+    "Invalid",
+    "KeepWaiting",
+    "Key",
+    "Lookup",
+    "Many",
+    "Misconfigured",
+    "NotFound",
+    "One",
+    "Order",
+    "OrderProgress",
+    "OrderStatus",
+    "OrderloomError",
+    "Personal",
+    "RefusedOrder",
+    "Reject",
+    "RetryAfter",
+    "RetryPolicy",
+    "StepStatus",
+    "TooLarge",
+    "Unavailable",
+]

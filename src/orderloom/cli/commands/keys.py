@@ -1,0 +1,61 @@
+"""`orderloom keys`."""
+
+import asyncio
+from typing import Annotated
+
+import typer
+
+from orderloom.cli.command import AsJson, Invocation, command
+from orderloom.cli.output import print_json, print_table, say, warn
+from orderloom.web.keys import CACHE_SECONDS, Keys, Role
+
+commands = typer.Typer(name="keys", help="Make, list and revoke API keys.", no_args_is_help=True)
+
+
+@commands.command()
+@command
+async def create(
+    call: Invocation,
+    role: Annotated[Role, typer.Option(help="What the key may do.")],
+    name: Annotated[str | None, typer.Option(help="Who holds it, for the audit trail.")] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Make a key and print it, this once."""
+    async with call.connect() as runtime:
+        made = await Keys(runtime.db, None).create(role, name)
+    if as_json:
+        print_json(made)
+    else:
+        warn(f"Made the {made.role} key {made.id}. Only its hash is stored, so keep it now:")
+        say(made.key)
+
+
+@commands.command("list")
+@command
+async def list_keys(call: Invocation, as_json: AsJson = False) -> None:
+    """List the keys, without their secrets."""
+    async with call.connect() as runtime:
+        keys = await Keys(runtime.db, None).all()
+    if as_json:
+        print_json({"items": keys})
+    else:
+        print_table(
+            ["Id", "Name", "Role", "Created", "Revoked"],
+            [(key.id, key.name, key.role, key.created_at, key.revoked_at) for key in keys],
+            empty="No keys yet. Make one with `orderloom keys create --role service`.",
+        )
+
+
+@commands.command()
+@command
+async def revoke(
+    call: Invocation, key_id: Annotated[str, typer.Argument(metavar="ID")], as_json: AsJson = False
+) -> None:
+    """Revoke a key. When this returns, no server accepts it."""
+    async with call.connect() as runtime:
+        revoked = await Keys(runtime.db, None).revoke(key_id)
+    await asyncio.sleep(CACHE_SECONDS)
+    if as_json:
+        print_json(revoked)
+    else:
+        say(f"Revoked the {revoked.role} key {revoked.id}.")

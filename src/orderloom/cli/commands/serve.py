@@ -1,0 +1,105 @@
+"""`orderloom serve` and `orderloom migrate`."""
+
+import ipaddress
+from contextlib import AsyncExitStack
+from typing import Annotated
+
+import typer
+
+from orderloom.cli.command import AsJson, Invocation, command, stop_on_signal
+from orderloom.cli.output import print_json, say
+from orderloom.errors import Misconfigured
+from orderloom.roles.node import DEFAULT_CONCURRENCY, ROLES, running_node
+
+commands = typer.Typer()
+
+
+@commands.command()
+@command
+async def serve(
+    call: Invocation,
+    only: Annotated[
+        str | None,
+        typer.Option(metavar="ROLES", envvar="ORDERLOOM_ONLY", help=f"Some of {','.join(ROLES)}."),
+    ] = None,
+    host: Annotated[
+        str, typer.Option(envvar="ORDERLOOM_HOST", help="The address to listen on.")
+    ] = "127.0.0.1",
+    port: Annotated[
+        int | None,
+        typer.Option(
+            min=0,
+            max=65535,
+            envvar="ORDERLOOM_PORT",
+            help="8000; without the web role, none unless it is given.",
+        ),
+    ] = None,
+    node: Annotated[
+        str | None, typer.Option(envvar="ORDERLOOM_NODE", help="This node's name, for people.")
+    ] = None,
+    concurrency: Annotated[
+        int,
+        typer.Option(
+            min=1, max=10_000, envvar="ORDERLOOM_CONCURRENCY", help="Orders to process at once."
+        ),
+    ] = DEFAULT_CONCURRENCY,
+) -> None:
+    """Run the web server and the workers, or only some roles."""
+    roles = _parse_roles(only)
+    settings = call.settings
+    if not (settings.database_url or settings.data_dir) and (only or not _is_loopback(host)):
+        raise Misconfigured(
+            "With --only or a --host beyond loopback the embedded database is refused: in a "
+            "container it would vanish with the orders. Set ORDERLOOM_DATABASE_URL, or set "
+            "ORDERLOOM_DATA_DIR to a folder that lasts."
+        )
+    listens = "web" in roles or port is not None
+    async with AsyncExitStack() as stack:
+        if listens:
+            # Imported here because a worker that does not listen is smaller without them.
+            from orderloom.web.api import create_api
+            from orderloom.web.keys import Keys
+            from orderloom.web.server import listen, serving, url_of
+
+            listener = stack.enter_context(listen(host, 8000 if port is None else port))
+        runtime = await stack.enter_async_context(call.connect())
+        stop = stop_on_signal()
+        member = await stack.enter_async_context(
+            running_node(runtime, roles, name=node, concurrency=concurrency)
+        )
+        if listens:
+            api = create_api(call.app, None if "web" in roles else ("health", "metrics"))
+            if "web" in roles and (key := await Keys(runtime.db, settings.api_key).create_first()):
+                say(f"The operator's API key, shown only this once: {key}")
+            await stack.enter_async_context(serving(api, listener))
+            say(f"Listening on {url_of(listener)}")
+        say(f"Node {member.name} is running: {', '.join(roles)}")
+        await stop.wait()
+        member.stopping.set()
+
+
+@commands.command()
+@command
+async def migrate(call: Invocation, as_json: AsJson = False) -> None:
+    """Bring the databases up to date. It is safe while the previous release runs."""
+    async with call.connect() as runtime:
+        if as_json:
+            print_json({"applied": runtime.migrated})
+        else:
+            say("\n".join([*(f"Applied {name}" for name in runtime.migrated), "Up to date."]))
+
+
+def _parse_roles(only: str | None) -> list[str]:
+    wanted = set(ROLES) if only is None else {role.strip() for role in only.split(",")}
+    if unknown := wanted - set(ROLES):
+        raise typer.BadParameter(
+            f"{min(unknown)!r} is not one of {', '.join(ROLES)}", param_hint="--only"
+        )
+    return [role for role in ROLES if role in wanted]
+
+
+def _is_loopback(host: str) -> bool:
+    try:
+        return ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return host == "localhost"

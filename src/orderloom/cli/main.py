@@ -1,0 +1,24 @@
+"""The entry point. Each module in `commands` has a Typer named `commands`, which joins this one."""
+
+import importlib
+import pkgutil
+from typing import Any
+
+import typer
+
+from orderloom.cli import commands
+from orderloom.cli.command import take_settings, with_setting_flags
+
+
+def main() -> None:
+    # Rich's tracebacks print local variables, which hold URLs and users' data.
+    cli = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
+
+    def orderloom(context: typer.Context, **arguments: Any) -> None:
+        """Orders that finish or are undone, and views across services, on PostgreSQL."""
+        context.obj = take_settings(arguments)
+
+    cli.callback()(with_setting_flags(orderloom, []))
+    for module in pkgutil.iter_modules(commands.__path__):
+        cli.add_typer(importlib.import_module(f"{commands.__name__}.{module.name}").commands)
+    cli(prog_name="orderloom")

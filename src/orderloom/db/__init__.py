@@ -1,0 +1,1 @@
+"""PostgreSQL: connections, migrations, wake-ups and the embedded server."""

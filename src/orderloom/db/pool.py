@@ -1,0 +1,147 @@
+"""Connections to one PostgreSQL database."""
+
+import asyncio
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from typing import TYPE_CHECKING, Any, Self, TypeAlias, cast
+from urllib.parse import urlsplit
+
+import asyncpg
+
+from orderloom.errors import Misconfigured, Unavailable
+
+if TYPE_CHECKING:
+    Connection: TypeAlias = asyncpg.Connection[asyncpg.Record]
+else:
+    Connection = asyncpg.Connection
+
+_CONNECT_TIMEOUT = 5
+_STATEMENT_TIMEOUT = 30
+
+# What a restart, a failover or an overloaded server looks like from here.
+_OUTAGES = (
+    asyncpg.PostgresConnectionError,
+    asyncpg.AdminShutdownError,
+    asyncpg.CrashShutdownError,
+    asyncpg.CannotConnectNowError,
+    asyncpg.InsufficientResourcesError,
+    asyncpg.ReadOnlySQLTransactionError,
+    asyncpg.IdleInTransactionSessionTimeoutError,
+)
+
+# Behind a transaction pooler, cached statements return other clients' results, and nothing
+# tells a client for certain that there is no pooler.
+_OPTIONS: dict[str, Any] = {
+    "statement_cache_size": 0,
+    "timeout": _CONNECT_TIMEOUT,
+    "server_settings": {"application_name": "orderloom"},
+}
+
+
+class Database:
+    """A pool that connects on demand. Every kind of outage is raised as `Unavailable`.
+
+    JSON goes in and comes out as text. Names must be qualified and settings local to a
+    transaction, because a pooler may stand between this and the server.
+    """
+
+    def __init__(self, url: str, pool: "asyncpg.Pool[asyncpg.Record]") -> None:
+        self.url = url
+        self._pool = pool
+
+    @classmethod
+    @asynccontextmanager
+    async def open(cls, url: str, size: int = 10) -> AsyncIterator[Self]:
+        pool = await asyncpg.create_pool(
+            url, min_size=0, max_size=size, reset=_keep_session, **_OPTIONS
+        )
+        try:
+            yield cls(url, pool)
+        finally:
+            try:
+                await asyncio.wait_for(pool.close(), 1)
+            except Exception:
+                pool.terminate()
+
+    async def check(self) -> None:
+        """Connect once, so that a wrong URL is explained at start."""
+        try:
+            if urlsplit(self.url).scheme not in ("postgresql", "postgres"):
+                raise ValueError
+            await (await asyncpg.connect(self.url, **_OPTIONS)).close()
+        except ValueError:
+            raise Misconfigured(
+                "The database URL must look like postgresql://user:password@host:5432/name"
+            ) from None
+        except (OSError, asyncpg.PostgresError, asyncpg.InterfaceError) as error:
+            place = urlsplit(self.url).netloc.rpartition("@")[2] or "its socket"
+            cause = str(error) or "no answer"
+            raise Unavailable(f"Cannot connect to the database at {place}: {cause}") from None
+
+    async def connect(self) -> Connection:
+        """A connection outside the pool, which the caller closes."""
+        try:
+            return cast(Connection, await asyncpg.connect(self.url, **_OPTIONS))
+        except (OSError, asyncpg.PostgresError, asyncpg.InterfaceError) as error:
+            raise _unavailable(error) from error
+
+    @asynccontextmanager
+    async def connection(self) -> AsyncIterator[Connection]:
+        try:
+            connection = await self._pool.acquire()
+        except Exception as error:
+            raise _unavailable(error) from error
+        try:
+            yield cast(Connection, connection)
+        except Exception as error:
+            if isinstance(error, _OUTAGES) or is_broken(cast(Connection, connection)):
+                raise _unavailable(error) from error
+            raise
+        finally:
+            await self._pool.release(connection, timeout=_CONNECT_TIMEOUT)
+
+    @asynccontextmanager
+    async def transaction(self, *, idle_timeout: float | None = None) -> AsyncIterator[Connection]:
+        """With `idle_timeout`, the server frees the locks of a process that froze inside it."""
+        async with self.connection() as connection, connection.transaction():
+            if idle_timeout is not None:
+                await connection.execute(
+                    f"SET LOCAL idle_in_transaction_session_timeout = {int(idle_timeout * 1000)}"
+                )
+            yield connection
+
+    async def fetch(self, statement: str, *arguments: object) -> list[asyncpg.Record]:
+        async with self.connection() as connection:
+            try:
+                return await connection.fetch(statement, *arguments, timeout=_STATEMENT_TIMEOUT)
+            except TimeoutError:
+                # The peer may be gone without a word, and then no cancellation gets an answer.
+                connection.terminate()
+                raise
+
+    async def fetchrow(self, statement: str, *arguments: object) -> asyncpg.Record | None:
+        rows = await self.fetch(statement, *arguments)
+        return rows[0] if rows else None
+
+    async def fetchval(self, statement: str, *arguments: object) -> Any:
+        rows = await self.fetch(statement, *arguments)
+        return rows[0][0] if rows else None
+
+    async def execute(self, statement: str, *arguments: object) -> None:
+        await self.fetch(statement, *arguments)
+
+
+def is_broken(connection: Connection) -> bool:
+    try:
+        return connection.is_closed()
+    except asyncpg.InterfaceError:
+        # The pool detaches a connection the moment that it closes.
+        return True
+
+
+def _unavailable(error: Exception) -> Unavailable:
+    return Unavailable(f"The database is not available ({type(error).__name__})")
+
+
+async def _keep_session(_: object) -> None:
+    """Nothing sets session state, so the pool's reset would be a wasted round trip."""

@@ -1,0 +1,54 @@
+"""Errors whose message is written for the person who will read it, and is safe to show."""
+
+from collections.abc import Mapping
+from typing import Self
+
+from pydantic import ValidationError
+
+_FIELDS_SHOWN = 10
+
+
+class OrderloomError(Exception):
+    """Something was refused or is wrong. The message names the cause and, if any, the remedy."""
+
+
+class Invalid(OrderloomError, ValueError):
+    """The input is wrong. `fields` maps each offending field to what is wrong with it."""
+
+    def __init__(self, message: str, fields: Mapping[str, str] | None = None) -> None:
+        super().__init__(message)
+        self.fields = dict(fields or {})
+
+    @classmethod
+    def of(cls, fields: Mapping[str, str]) -> Self:
+        shown = dict(list(fields.items())[:_FIELDS_SHOWN])
+        causes = [f"{name}: {cause}" if name else cause for name, cause in shown.items()]
+        if len(fields) > len(shown):
+            causes.append(f"and {len(fields) - len(shown)} more")
+        return cls("; ".join(causes), shown)
+
+    @classmethod
+    def from_validation(cls, error: ValidationError) -> Self:
+        """Names the fields and leaves out their values, which may be personal."""
+        problems = error.errors(include_url=False, include_input=False, include_context=False)
+        return cls.of({".".join(map(str, each["loc"]))[:200]: each["msg"] for each in problems})
+
+
+class TooLarge(Invalid):
+    """The input is past a stated limit."""
+
+
+class NotFound(OrderloomError, LookupError):
+    """There is no such order, view or row."""
+
+
+class Conflict(OrderloomError):
+    """The request is well formed, but the present state does not allow it."""
+
+
+class Unavailable(OrderloomError):
+    """The database or the broker cannot be reached. Trying again later may work."""
+
+
+class Misconfigured(OrderloomError):
+    """The app's definition or its settings are wrong. Trying again will not help."""

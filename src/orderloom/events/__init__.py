@@ -1,0 +1,1 @@
+"""Events: what they are, how they leave a service, and the logs that carry them."""

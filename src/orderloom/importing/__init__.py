@@ -1,0 +1,1 @@
+"""Submitting a file of orders."""

@@ -1,0 +1,1 @@
+"""Orders: flows, the state machine, the store, the dispatcher and the processor."""

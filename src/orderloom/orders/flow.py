@@ -1,0 +1,93 @@
+"""A flow: one version of the steps that an order goes through."""
+
+import hashlib
+from collections.abc import Awaitable, Callable
+from typing import TYPE_CHECKING, Any, Generic, Literal, TypeVar, overload
+
+from pydantic import BaseModel, create_model
+
+from orderloom.errors import Misconfigured
+from orderloom.orders.context import Context
+from orderloom.orders.dto import OrderProgress
+from orderloom.orders.plan import Plan, RetryPolicy, StepRules
+from orderloom.orders.steps import DEFAULT_TIMEOUT, F, Step
+
+if TYPE_CHECKING:
+    from orderloom.orders.catalog import Flows
+
+D = TypeVar("D", bound=BaseModel)
+
+
+class Flow(Generic[D]):
+    def __init__(self, catalog: "Flows", name: str, details: type[D], version: int) -> None:
+        self.name = name
+        self.version = version
+        self.details_model = details
+        self.steps: list[Step[Any]] = []
+        self.Details: type[D] = create_model(f"{name}.Details", __base__=details)
+        """The source of each order's details, for views."""
+        self.Progress: type[OrderProgress] = create_model(
+            f"{name}.Progress", __base__=OrderProgress
+        )
+        """The source of each order's status, for views."""
+        self._catalog = catalog
+
+    @overload
+    def step(self, function: F, /) -> Step[F]: ...
+    @overload
+    def step(
+        self,
+        /,
+        *,
+        name: str | None = ...,
+        retry: RetryPolicy = ...,
+        timeout: float = ...,
+        transactional: bool = ...,
+        signal: str | None = ...,
+        signal_timeout: float | None = ...,
+        when: Callable[[Context[D]], bool | Awaitable[bool]] | None = ...,
+        on_exhausted: Literal["rollback", "hold"] = ...,
+        pivot: bool = ...,
+        expose: bool = ...,
+    ) -> Callable[[F], Step[F]]: ...
+    def step(
+        self,
+        function: F | None = None,
+        /,
+        *,
+        name: str | None = None,
+        timeout: float = DEFAULT_TIMEOUT,
+        when: Callable[[Context[D]], bool | Awaitable[bool]] | None = None,
+        **options: Any,
+    ) -> Step[F] | Callable[[F], Step[F]]:
+        """Add the decorated function as the next step."""
+
+        def register(function: F) -> Step[F]:
+            # A step of one version can be given to another, and brings its undo along.
+            earlier = function if isinstance(function, Step) else None
+            code = earlier.function if earlier else function
+            rules = StepRules(name or code.__name__, conditional=when is not None, **options)
+            self._check(rules)
+            step: Step[F] = Step(code, rules, timeout, when)
+            self.steps.append(step)
+            return step
+
+        return register(function) if function else register
+
+    def _check(self, rules: StepRules) -> None:
+        if any(step.rules.name == rules.name for step in self.steps):
+            raise Misconfigured(f"Flow {self.name} already has a step named {rules.name}")
+        if rules.on_exhausted not in ("rollback", "hold"):
+            raise Misconfigured(f'Step {rules.name}: on_exhausted is "rollback" or "hold"')
+        if rules.signal_timeout is not None and not rules.signal:
+            raise Misconfigured(f"Step {rules.name} has a signal_timeout but no signal")
+
+    @property
+    def plan(self) -> Plan:
+        return tuple(step.rules for step in self.steps)
+
+    @property
+    def plan_id(self) -> str:
+        """Only a node whose flow has the same id is given this flow's orders."""
+        shape = [(step.name, step.signal, step.transactional, step.pivot) for step in self.plan]
+        return f"{self.name}/{self.version}/{hashlib.sha256(repr(shape).encode()).hexdigest()[:8]}"

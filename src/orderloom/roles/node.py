@@ -1,0 +1,74 @@
+"""Run some of the roles in this process, as one node."""
+
+import asyncio
+import importlib
+from collections.abc import AsyncIterator, Coroutine, Sequence
+from contextlib import asynccontextmanager
+from typing import Any
+
+import structlog
+
+from orderloom.db.nodes import Node
+from orderloom.db.pool import Database
+from orderloom.runtime import Runtime
+
+WORKERS = ("dispatcher", "processor", "relay", "projector")
+ROLES = ("web", *WORKERS)
+DEFAULT_CONCURRENCY = 50
+
+
+@asynccontextmanager
+async def running_node(
+    runtime: Runtime,
+    roles: Sequence[str] = WORKERS,
+    *,
+    name: str | None = None,
+    concurrency: int = DEFAULT_CONCURRENCY,
+) -> AsyncIterator[Node]:
+    """Work in the background during the block, then drain. A role that fails ends the block.
+
+    Each worker role is a module here with `run(runtime, node)`. The processor returns by itself
+    once it has drained; the others are cancelled after it. The caller serves the web role.
+    """
+    processes = "processor" in roles
+    if processes or "web" in roles:
+        await runtime.orders.check_plans()
+    if "projector" in roles or "web" in roles:
+        await runtime.views.prepare()
+    async with Database.open(runtime.db.url, size=1) as heartbeats:
+        node = Node(
+            heartbeats,
+            name=name,
+            roles=roles,
+            plans=[flow.plan_id for flow in runtime.app.flows] if processes else [],
+            capacity=concurrency if processes else 0,
+            timeout=runtime.settings.node_timeout,
+        )
+        await node.beat()
+        try:
+            with structlog.contextvars.bound_contextvars(node=node.name):
+                async with asyncio.TaskGroup() as group:
+                    tasks = {
+                        role: group.create_task(_run(role, runtime, node))
+                        for role in roles
+                        if role != "web"
+                    }
+                    heartbeat = group.create_task(node.keep_alive())
+                    yield node
+                    node.stopping.set()
+                    if processes:
+                        await asyncio.wait([tasks["processor"]])
+                    for task in (*tasks.values(), heartbeat):
+                        task.cancel()
+        except BaseExceptionGroup as failures:
+            raise failures.exceptions[0] from None
+        finally:
+            await node.leave()
+
+
+def _run(role: str, runtime: Runtime, node: Node) -> Coroutine[Any, Any, None]:
+    # Loaded by name, so that a process pays only for the roles that it has.
+    work: Coroutine[Any, Any, None] = importlib.import_module(f"orderloom.roles.{role}").run(
+        runtime, node
+    )
+    return work

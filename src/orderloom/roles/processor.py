@@ -1,0 +1,8 @@
+"""The processor role."""
+
+from orderloom.db.nodes import Node
+from orderloom.runtime import Runtime
+
+
+async def run(runtime: Runtime, node: Node) -> None:
+    await node.stopping.wait()

@@ -1,0 +1,65 @@
+"""An app connected to its databases and its log."""
+
+import asyncio
+from collections.abc import AsyncIterator
+from contextlib import AsyncExitStack, asynccontextmanager
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from orderloom.db.embedded import embedded_server
+from orderloom.db.migrate import migrate
+from orderloom.db.pool import Database
+from orderloom.db.wakeups import Wakeups
+from orderloom.events.log import Log
+from orderloom.events.logs import open_log
+from orderloom.orders.service import Orders
+from orderloom.settings import Settings
+from orderloom.views.service import ViewService
+
+if TYPE_CHECKING:
+    from orderloom.app import App
+
+
+@dataclass(frozen=True, eq=False)
+class Runtime:
+    app: "App"
+    settings: Settings
+    db: Database
+    read_db: Database
+    wakeups: Wakeups
+    log: Log
+    orders: Orders
+    views: ViewService
+    migrated: list[str]
+    """The migrations that this start applied."""
+
+
+@asynccontextmanager
+async def open_runtime(app: "App", settings: Settings) -> AsyncIterator[Runtime]:
+    """Connect, starting the embedded server and migrating where that is needed."""
+    async with AsyncExitStack() as stack:
+
+        async def open_database(url: str) -> Database:
+            db = await stack.enter_async_context(Database.open(url, settings.pool_size))
+            await db.check()
+            migrated.extend(await migrate(db))
+            return db
+
+        migrated: list[str] = []
+        if settings.database_url:
+            url = settings.database_url.get_secret_value()
+        else:
+            url = await asyncio.to_thread(
+                stack.enter_context, embedded_server(settings.embedded_folder)
+            )
+        db = read_db = await open_database(url)
+        for scope, folder in app.migration_folders.items():
+            migrated.extend(await migrate(db, scope, folder))
+        if settings.read_database_url:
+            read_db = await open_database(settings.read_database_url.get_secret_value())
+
+        wakeups = await stack.enter_async_context(Wakeups.open(db))
+        log = await stack.enter_async_context(open_log(settings, db, wakeups))
+        orders = Orders(app.flows, db, wakeups)
+        views = ViewService(app.views, read_db, log, wakeups, settings)
+        yield Runtime(app, settings, db, read_db, wakeups, log, orders, views, migrated)

@@ -1,0 +1,84 @@
+"""Every setting. Each is a field here, an `ORDERLOOM_` variable and a command-line flag."""
+
+import os
+from pathlib import Path
+from typing import Any, Literal, Self
+
+from pydantic import Field, SecretStr, ValidationError
+from pydantic_settings import BaseSettings, SettingsConfigDict
+
+from orderloom.errors import Invalid, Misconfigured
+
+
+class Settings(BaseSettings):
+    model_config = SettingsConfigDict(
+        env_prefix="ORDERLOOM_",
+        env_ignore_empty=True,
+        use_attribute_docstrings=True,
+        allow_inf_nan=False,
+        frozen=True,
+    )
+
+    app: str = "orderloom.shop:app"
+    """The app to load, as module:name."""
+    database_url: SecretStr | None = None
+    """A postgresql:// URL. Unset: the embedded database."""
+    data_dir: Path | None = None
+    """The embedded database's folder. Unset: .orderloom, or /var/lib/orderloom for root."""
+    read_database_url: SecretStr | None = None
+    """The database that holds the views. Unset: the same database."""
+    broker_url: SecretStr | None = None
+    """The log: postgresql://, nats:// or kafka://. Unset: a table in the same database."""
+    broker_stream: str = "orderloom"
+    """The NATS stream or the Kafka topic."""
+    broker_user: str | None = None
+    """The user name for the broker."""
+    broker_password: SecretStr | None = None
+    """That user's password, or a NATS token where there is no user."""
+    broker_tls: bool = False
+    """Whether to use TLS with the broker. Any of the three files below implies it."""
+    broker_ca_file: Path | None = None
+    """The certificate authority to trust for the broker. Unset: the system's."""
+    broker_cert_file: Path | None = None
+    """The client's certificate for the broker."""
+    broker_key_file: Path | None = None
+    """The key of that certificate."""
+    broker_options: SecretStr | None = None
+    """More options for the broker's client, as a JSON object."""
+    broker_replicas: int | None = Field(default=None, ge=1)
+    """Copies of a new stream or topic. Unset: three, or as many as there are servers."""
+    log_retention: float = Field(default=7 * 86400, ge=0)
+    """Seconds after which the PostgreSQL log keeps only each entity's newest events."""
+    service_name: str | None = None
+    """What this database's relay and events are called. Unset: a name made at first use."""
+    reconcile_interval: float = Field(default=600, ge=0)
+    """Seconds between checks of each view against its sources; 0 for never."""
+    api_key: SecretStr | None = None
+    """An operator's key. Unset: the first start makes one and shows it."""
+    node_timeout: float = Field(default=10, gt=0)
+    """Seconds of silence after which a node's work is taken over."""
+    stall_after: float = Field(default=60, gt=0)
+    """Seconds after which an order that a node has not touched is dispatched again."""
+    poll_interval: float = Field(default=0.1, gt=0)
+    """Seconds between looks for work when no wake-up comes."""
+    pool_size: int = Field(default=10, ge=2)
+    """The most connections in each of a process's pools."""
+    log_format: Literal["auto", "json", "text"] = "auto"
+    """json, text, or auto for text on a terminal and JSON elsewhere."""
+    log_level: Literal["debug", "info", "warning", "error"] = "info"
+    """debug, info, warning or error."""
+
+    @classmethod
+    def load(cls, **overrides: Any) -> Self:
+        """The environment's settings, with those overrides that are not None on top."""
+        try:
+            return cls(**{name: value for name, value in overrides.items() if value is not None})
+        except ValidationError as error:
+            causes = Invalid.from_validation(error).fields.items()
+            raise Misconfigured(
+                "; ".join(f"ORDERLOOM_{name.upper()}: {cause}" for name, cause in causes)
+            ) from None
+
+    @property
+    def embedded_folder(self) -> Path:
+        return self.data_dir or Path("/var/lib/orderloom" if os.geteuid() == 0 else ".orderloom")

@@ -1,0 +1,5 @@
+"""The built-in app."""
+
+from orderloom import App
+
+app = App()

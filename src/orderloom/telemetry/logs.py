@@ -1,0 +1,61 @@
+"""Logs: JSON for machines, readable on a terminal, and free of users' values."""
+
+import logging
+import sys
+import traceback
+
+import structlog
+from structlog.typing import EventDict, Processor
+
+from orderloom.settings import Settings
+
+
+def _describe_exception(_: object, __: str, entry: EventDict) -> EventDict:
+    """Keep an exception's type and place. Its text may hold personal values."""
+    error = entry.pop("exc_info", None)
+    if isinstance(error, tuple):
+        error = error[1]
+    if isinstance(error, BaseException):
+        frames = list(traceback.walk_tb(error.__traceback__))[-6:]
+        entry["error"] = type(error).__name__
+        entry["where"] = [f"{frame.f_code.co_filename}:{line}" for frame, line in frames]
+    return entry
+
+
+log: structlog.stdlib.BoundLogger = structlog.wrap_logger(
+    logging.getLogger("orderloom"),
+    wrapper_class=structlog.stdlib.BoundLogger,
+    processors=[
+        structlog.stdlib.filter_by_level,
+        structlog.contextvars.merge_contextvars,
+        _describe_exception,
+        structlog.stdlib.render_to_log_kwargs,
+    ],
+)
+
+
+def configure_logs(settings: Settings) -> None:
+    """Send all logging to standard error. A program that embeds Orderloom keeps its own set-up."""
+    as_text = settings.log_format == "text" or (
+        settings.log_format == "auto" and sys.stderr.isatty()
+    )
+    renderer: Processor = (
+        structlog.dev.ConsoleRenderer(colors=sys.stderr.isatty(), repr_native_str=True)
+        if as_text
+        else structlog.processors.JSONRenderer()
+    )
+    handler = logging.StreamHandler()
+    handler.setFormatter(
+        structlog.stdlib.ProcessorFormatter(
+            foreign_pre_chain=[
+                structlog.contextvars.merge_contextvars,
+                structlog.stdlib.ExtraAdder(),
+                structlog.stdlib.add_log_level,
+                structlog.processors.TimeStamper(fmt="%H:%M:%S" if as_text else "iso"),
+                _describe_exception,
+            ],
+            processor=renderer,
+        )
+    )
+    logging.basicConfig(handlers=[handler], level=logging.WARNING, force=True)
+    logging.getLogger("orderloom").setLevel(settings.log_level.upper())

@@ -1,0 +1,1 @@
+"""Views: read models that join the events of several services."""

@@ -1,0 +1,26 @@
+"""How a view's parameter is joined to its row."""
+
+from dataclasses import dataclass
+
+from pydantic import BaseModel
+
+
+@dataclass(frozen=True)
+class One:
+    """The entity whose key is the row's key. `source` overrides the annotated type."""
+
+    source: type[BaseModel] | None = None
+
+
+@dataclass(frozen=True)
+class Many:
+    """The entities whose field `by` is the row's key, sorted by their own keys."""
+
+    by: str
+
+
+@dataclass(frozen=True)
+class Lookup:
+    """The entity whose key is in another part's field, named as `parameter.field`."""
+
+    via: str

@@ -1,0 +1,49 @@
+"""The HTTP API, put together from the modules in `routes` and the app's own router."""
+
+import importlib
+import pkgutil
+from dataclasses import dataclass, field
+from importlib.metadata import version
+from typing import Any
+
+from fastapi import APIRouter, Depends, FastAPI
+
+from orderloom.app import App
+from orderloom.web import routes
+from orderloom.web.access import RequireKey
+from orderloom.web.guard import Guard
+from orderloom.web.openapi import describe
+from orderloom.web.problems import handle_errors
+
+
+@dataclass(frozen=True)
+class Routers:
+    """Each module in `routes` has `add_routes(routers, app)`, and picks a router by caller."""
+
+    public: APIRouter = field(default_factory=APIRouter)
+    service: APIRouter = field(default_factory=APIRouter)
+    operator: APIRouter = field(default_factory=APIRouter)
+    schemas: dict[str, Any] = field(default_factory=dict)
+    """OpenAPI components that routes refer to and FastAPI cannot see."""
+
+
+def create_api(app: App, only: tuple[str, ...] | None = None) -> FastAPI:
+    """`only` names the route modules of a process that has no web role."""
+    routers = Routers()
+    for module in pkgutil.iter_modules(routes.__path__):
+        if only is None or module.name in only:
+            importlib.import_module(f"{routes.__name__}.{module.name}").add_routes(routers, app)
+
+    # FastAPI's own documentation pages load their scripts from another host.
+    api = FastAPI(title="Orderloom", version=version("orderloom"), docs_url=None, redoc_url=None)
+    api.state.orderloom = app
+    services = [Depends(RequireKey(open_to_services=True))]
+    api.include_router(routers.service, dependencies=services)
+    api.include_router(routers.operator, dependencies=[Depends(RequireKey(open_to_services=False))])
+    api.include_router(routers.public)
+    if only is None:
+        api.include_router(app.router, dependencies=services)
+    handle_errors(api)
+    api.add_middleware(Guard)
+    describe(api, routers.schemas)
+    return api

@@ -1,0 +1,90 @@
+"""Limits that hold for every route, the app's own included."""
+
+from collections import Counter
+
+from fastapi import Request
+from starlette.exceptions import HTTPException
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from orderloom import documents
+from orderloom.errors import Invalid, TooLarge
+from orderloom.web.problems import problem_response
+
+
+class Guard:
+    """Refuses what no route could store, and turns whatever is raised into a problem document."""
+
+    def __init__(self, app: ASGIApp) -> None:
+        self._app = app
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] != "http":
+            return await self._app(scope, receive, send)
+        body = bytearray()
+        answering = False
+
+        async def receive_checked() -> Message:
+            # A route that reads its own body has its own limit, through `read_body`.
+            message = await receive()
+            if not scope.get("orderloom.reads_body"):
+                body.extend(message.get("body", b""))
+                _check_parsed_by_fastapi(scope, body, finished=not message.get("more_body"))
+            return message
+
+        async def send_noted(message: Message) -> None:
+            nonlocal answering
+            answering = True
+            await send(message)
+
+        try:
+            if "\0" in scope["path"] or b"%00" in scope["query_string"]:
+                raise Invalid("The URL contains a NUL character")
+            await self._app(scope, receive_checked, send_noted)
+        except Exception as error:
+            if answering:
+                raise
+            await problem_response(error)(scope, receive, send)
+
+
+def _check_parsed_by_fastapi(scope: Scope, body: bytearray, *, finished: bool) -> None:
+    try:
+        _check_length(len(body), documents.MAX_DOCUMENT_BYTES)
+        if finished and body and "json" in Request(scope).headers.get("content-type", ""):
+            documents.parse(bytes(body))
+    except Invalid as error:
+        # FastAPI lets only this type through while it reads a body.
+        raise HTTPException(413 if isinstance(error, TooLarge) else 422, str(error)) from None
+
+
+async def read_body(request: Request, limit: int = documents.MAX_DOCUMENT_BYTES) -> bytes:
+    """The body, refused as soon as it is known to be over `limit`."""
+    request.scope["orderloom.reads_body"] = True
+    _check_length(int(request.headers.get("content-length", 0)), limit)
+    body = bytearray()
+    async for chunk in request.stream():
+        body += chunk
+        _check_length(len(body), limit)
+    return bytes(body)
+
+
+def check_query(request: Request, *known: str) -> None:
+    """An unknown, empty or repeated parameter would otherwise be ignored without a word."""
+    if not request.scope["query_string"]:
+        return
+    given = request.query_params.multi_items()
+    counts = Counter(name for name, _ in given)
+    for name, value in given:
+        if name not in known:
+            cause = f"is not a parameter of this route, which takes: {', '.join(known) or 'none'}"
+        elif not value:
+            cause = "is empty"
+        elif counts[name] > 1:
+            cause = "is given more than once"
+        else:
+            continue
+        raise Invalid.of({name[:200]: cause})
+
+
+def _check_length(length: int, limit: int) -> None:
+    if length > limit:
+        raise TooLarge(f"The body is over the limit of {limit // 1024:,} KiB")

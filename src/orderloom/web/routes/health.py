@@ -1,0 +1,37 @@
+"""Liveness, readiness and the list of nodes."""
+
+import asyncio
+
+from fastapi import Request
+
+from orderloom.app import App
+from orderloom.db.nodes import NodeReport, list_nodes
+from orderloom.errors import Unavailable
+from orderloom.orders.dto import Page
+from orderloom.web.access import Connected
+from orderloom.web.api import Routers
+from orderloom.web.guard import check_query
+
+
+def add_routes(routers: Routers, app: App) -> None:
+    @routers.public.get("/healthz", tags=["health"])
+    async def is_alive() -> dict[str, str]:
+        """The process answers, whatever the state of the database."""
+        return {"status": "ok"}
+
+    @routers.public.get("/readyz", tags=["health"])
+    async def is_ready(runtime: Connected) -> dict[str, str]:
+        """The databases answer."""
+        try:
+            async with asyncio.timeout(2):
+                for db in {runtime.db, runtime.read_db}:
+                    await db.execute("SELECT")
+        except TimeoutError:
+            raise Unavailable("The database does not answer") from None
+        return {"status": "ok"}
+
+    @routers.operator.get("/api/nodes", tags=["health"])
+    async def get_nodes(request: Request, runtime: Connected) -> Page[NodeReport]:
+        """Every running process, and those that fell silent in the last hour."""
+        check_query(request)
+        return Page(items=await list_nodes(runtime.db))
