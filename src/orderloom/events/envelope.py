@@ -1,7 +1,12 @@
-"""What travels on a log."""
+"""What travels on a log, and beside it."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import datetime
+
+MAX_TYPE_LENGTH = 200
+MAX_KEY_LENGTH = 512
+"""Of an entity's key, and of an event's id and source."""
+VERSIONS = range(-(2**63), 2**63)
 
 
 @dataclass(slots=True)
@@ -18,12 +23,21 @@ class Event:
     id: str
 
 
-@dataclass(slots=True)
+@dataclass(frozen=True, slots=True)
 class Watermark:
-    """Everything that `relay` could see at `time` stands before this in the partition."""
+    """Everything that a relay could see at `time` stands before `offsets`.
+
+    A log keeps only each relay's latest, apart from the events, so an idle log does not grow.
+    """
 
     relay: str
-    time: datetime
+    name: str
+    """The relay's service, for people. Unlike `relay` it may change, or be shared."""
+    time: datetime | None
+    """None for a relay that is known and has promised nothing yet."""
+    retired: bool = False
+    offsets: dict[int, int] = field(default_factory=dict)
+    """Filled in by the log."""
 
 
 @dataclass(slots=True)

@@ -2,7 +2,8 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple, Protocol
+from datetime import datetime
+from typing import NamedTuple, Protocol, Self
 
 from orderloom.errors import OrderloomError
 from orderloom.events.envelope import Event, Unreadable, Watermark
@@ -10,15 +11,43 @@ from orderloom.events.envelope import Event, Unreadable, Watermark
 Offsets = Mapping[int, int]
 """Per partition, the position of the next record to read. A missing partition starts at 0."""
 
+BATCH_BYTES = 8 * 1024 * 1024
+"""About the most data that one read returns."""
+APPEND_TIMEOUT = 5
+"""Seconds without an acknowledgement after which a broker counts as unavailable."""
+
+_REMEDY = (
+    "Export the view's sources with `orderloom export`, "
+    "then run `orderloom views rebuild NAME --snapshot FILE...`."
+)
+
 
 class LogBroken(OrderloomError):
     """The log no longer holds what a reader needs. The message names the range and the remedy."""
+
+    @classmethod
+    def replaced(cls) -> Self:
+        return cls(f"The log was made anew, and is not the one that was being read. {_REMEDY}")
+
+    @classmethod
+    def lost(cls, partition: int, first: int, resumes_at: int) -> Self:
+        return cls(
+            f"The log has lost positions {first} to {resumes_at - 1} of partition {partition} "
+            f"before they were read. {_REMEDY}"
+        )
+
+    @classmethod
+    def shortened(cls, partition: int, end: int, offset: int) -> Self:
+        return cls(
+            f"The log has lost positions {end} to {offset - 1} of partition {partition} "
+            f"after they were read, as it does when a backup is restored. {_REMEDY}"
+        )
 
 
 class Record(NamedTuple):
     partition: int
     position: int
-    content: Event | Watermark | Unreadable
+    content: Event | Unreadable
 
 
 @dataclass(frozen=True)
@@ -26,6 +55,8 @@ class Batch:
     records: list[Record]
     offsets: dict[int, int]
     """Where the next read starts, for every partition that the log has."""
+    as_of: datetime | None = None
+    """Everything committed before this time stands before `offsets`. None if that is not known."""
 
 
 @dataclass(frozen=True)
@@ -37,12 +68,23 @@ class Bounds:
     end: dict[int, int]
     """Per partition, the position that the next record will get."""
 
+    def check(self, offsets: Offsets, identity: str) -> None:
+        """Raise `LogBroken` unless a reader can go on from there with nothing missed."""
+        if identity != self.identity:
+            raise LogBroken.replaced()
+        for partition, end in self.end.items():
+            offset = offsets.get(partition, 0)
+            if offset < self.start[partition]:
+                raise LogBroken.lost(partition, offset, self.start[partition])
+            if offset > end:
+                raise LogBroken.shortened(partition, end, offset)
+
 
 class Reader(Protocol):
     async def read(self, limit: int, wait: float) -> Batch:
         """The next records, in order within a partition; none if `wait` seconds bring none.
 
-        Raises `LogBroken` instead of skipping anything.
+        It also returns when only `as_of` has moved. It raises `LogBroken` rather than skip.
         """
 
     async def close(self) -> None: ...
@@ -52,9 +94,12 @@ class Log(Protocol):
     """Opening a log does no I/O. Any method raises `Unavailable` during an outage."""
 
     async def append(self, events: Sequence[Event], watermark: Watermark | None = None) -> None:
-        """Return once all are durable. The watermark follows them, in every partition."""
+        """Return once all are durable. The watermark then takes the log's end as its offsets."""
 
     async def reader(self, offsets: Offsets, identity: str) -> Reader:
         """Read on from `offsets`, which were taken in the log that had this `identity`."""
 
     async def bounds(self) -> Bounds: ...
+
+    async def watermarks(self) -> list[Watermark]:
+        """The latest of every relay that the log has heard of."""

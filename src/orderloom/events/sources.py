@@ -1,25 +1,21 @@
-"""Sources: the kinds of entity that an app knows, and the event types that carry each."""
+"""The sources that an app knows, with their upcasters, exports and captured tables."""
 
+import re
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from pydantic import BaseModel
 
-from orderloom.errors import Misconfigured
+from orderloom.errors import Misconfigured, NotFound
+from orderloom.events.envelope import MAX_TYPE_LENGTH
+from orderloom.events.exports import Export
+from orderloom.events.personal import personal_fields
+from orderloom.events.source import Source, type_version
+
+__all__ = ["Source", "Sources", "type_version"]
 
 M = TypeVar("M", bound=BaseModel)
-
-
-@dataclass(frozen=True, eq=False)
-class Source:
-    name: str
-    model: type[BaseModel]
-    types: tuple[str, ...]
-    versioned: bool = True
-    ignore: tuple[str, ...] = ()
-    any_version: bool = False
-    """Every `.vN` of its types is read with `model`. Flows' own sources are like this."""
+F = TypeVar("F", bound=Callable[..., Any])
 
 
 class Sources:
@@ -27,34 +23,84 @@ class Sources:
 
     def __init__(self) -> None:
         self._by_model: dict[type[BaseModel], Source] = {}
+        self._exports: dict[str, Export] = {}
 
     def __iter__(self) -> Iterator[Source]:
         return iter(self._by_model.values())
 
     def add(self, source: Source) -> None:
+        for known in self:
+            if known.model is source.model:
+                raise Misconfigured(f"{source.model.__name__} is already the source {known.name}")
+            if known.name == source.name and not (known.any_version and source.any_version):
+                raise Misconfigured(f"The source {source.name} is defined twice")
+        # A model with forward references is checked when it is first used.
+        if source.model.__pydantic_complete__:
+            personal_fields(source.model)
         self._by_model[source.model] = source
 
     def of(self, model: type[BaseModel]) -> Source:
         if model not in self._by_model:
-            raise Misconfigured(f"{model.__name__} is not a source: decorate it with @app.source")
+            name = getattr(model, "__name__", repr(model))
+            raise Misconfigured(f"{name} is not a source: decorate it with @app.source")
         return self._by_model[model]
+
+    def named(self, name: str) -> Source:
+        """Of a flow's versions, the newest."""
+        if sources := [source for source in self if source.name == name]:
+            return max(sources, key=lambda source: type_version(source.types[0]))
+        known = ", ".join(sorted({source.name for source in self})) or "none"
+        raise NotFound(f"There is no source named {name!r}. The app has: {known}")
+
+    def export_of(self, source: Source) -> Export | None:
+        return self._exports.get(source.name)
 
     def source(
         self, name: str, *, types: Sequence[str], versioned: bool = True, ignore: Sequence[str] = ()
     ) -> Callable[[type[M]], type[M]]:
         """Declare the decorated model as the state that events of these types carry."""
+        if not isinstance(name, str) or not re.fullmatch(r"\w[\w.-]{0,99}", name):
+            raise Misconfigured(f"{name!r} cannot name a source: use letters, digits, _, . and -")
+        if isinstance(types, str) or isinstance(ignore, str) or not types:
+            raise Misconfigured(f'Source {name}: give types as a list, such as ["Paid.v1"]')
+        for event_type in types:
+            _check_type(event_type, taken=ignore)
 
         def register(model: type[M]) -> type[M]:
+            if not (isinstance(model, type) and issubclass(model, BaseModel)):
+                raise Misconfigured(f"The source {name} must be a pydantic model")
             self.add(Source(name, model, tuple(types), versioned, tuple(ignore)))
             return model
 
         return register
 
-    def upcast(self, model: type[BaseModel], event_type: str) -> object:
-        raise NotImplementedError
+    def upcast(self, model: type[BaseModel], event_type: str) -> Callable[[F], F]:
+        """Read `event_type` through the decorated function: its data in, the model's data out."""
+        source = self.of(model)
+        _check_type(event_type, taken=(*source.types, *source.upcasters, *source.ignore))
 
-    def export(self, model: type[BaseModel]) -> object:
-        raise NotImplementedError
+        def register(upcaster: F) -> F:
+            source.upcasters[event_type] = upcaster
+            return upcaster
+
+        return register
+
+    def export(self, model: type[BaseModel]) -> Callable[[F], F]:
+        """The decorated generator yields every `Entity` of the source, for snapshots and checks."""
+        source = self.of(model)
+
+        def register(function: F) -> F:
+            self._exports[source.name] = Export(source, function)
+            return function
+
+        return register
 
     def cdc(self, model: type[BaseModel], *, table: str, key: str) -> object:
         raise NotImplementedError
+
+
+def _check_type(event_type: str, taken: Sequence[str]) -> None:
+    if not isinstance(event_type, str) or not 0 < len(event_type) <= MAX_TYPE_LENGTH:
+        raise Misconfigured(f"An event type is text of 1 to {MAX_TYPE_LENGTH} characters")
+    if event_type in taken:
+        raise Misconfigured(f"{event_type} may be in only one of types, ignore and an upcaster")

@@ -1,8 +1,28 @@
-"""The relay role."""
+"""The relay role: everything that puts this database's events on the log, and keeps that tidy."""
 
+import asyncio
+
+from orderloom.db.loops import keep_running
 from orderloom.db.nodes import Node
+from orderloom.events.logs.postgres import PostgresLog
+from orderloom.events.relay import Relay
 from orderloom.runtime import Runtime
 
 
 async def run(runtime: Runtime, node: Node) -> None:
-    await node.stopping.wait()
+    relay = Relay(runtime.db, runtime.log, runtime.wakeups, runtime.settings)
+    try:
+        async with asyncio.TaskGroup() as group:
+            group.create_task(relay.run())
+            if isinstance(runtime.log, PostgresLog):
+                group.create_task(_keep_compact(runtime.log, runtime.settings.log_retention))
+    except ExceptionGroup as failures:
+        raise failures.exceptions[0] from None
+
+
+async def _keep_compact(log: PostgresLog, retention: float) -> None:
+    async def compact() -> None:
+        await log.compact(retention)
+        await asyncio.sleep(min(max(retention / 10, 1), 60))
+
+    await keep_running("compaction", compact)

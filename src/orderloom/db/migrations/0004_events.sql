@@ -1,0 +1,80 @@
+-- The PostgreSQL log. Positions have no holes from `log_state.compacted_to` on.
+CREATE TABLE orderloom.log (
+    position       bigint      PRIMARY KEY,
+    entity_version bigint,
+    event_time     timestamptz,
+    appended_at    timestamptz NOT NULL DEFAULT orderloom.now(),
+    event_type     text        NOT NULL,
+    entity_key     text,
+    source         text        NOT NULL,
+    event_id       text        NOT NULL,
+    -- JSON, kept as the text that every reader wants. NULL deletes the entity.
+    payload        text
+);
+
+-- The row is made at first use, so that the copies of a template differ.
+CREATE TABLE orderloom.log_state (
+    only_row     boolean PRIMARY KEY DEFAULT true CONSTRAINT one_row CHECK (only_row),
+    identity     text    NOT NULL DEFAULT gen_random_uuid(),
+    compacted_to bigint  NOT NULL DEFAULT 0
+);
+
+-- The versioned events that compaction has kept. As an index on the log it would slow each append.
+CREATE TABLE orderloom.log_kept (
+    entity   bytea  NOT NULL,
+    position bigint NOT NULL,
+    version  bigint NOT NULL,
+    PRIMARY KEY (entity, position)
+);
+
+-- A digest, because a type and a key together can be too long for an index.
+CREATE FUNCTION orderloom.log_entity(type text, key text) RETURNS bytea LANGUAGE sql STABLE
+RETURN sha256(convert_to(ARRAY[type, key]::text, 'UTF8'));
+
+-- Everything that the relay could see at `time` stands before `position`.
+CREATE TABLE orderloom.log_watermarks (
+    relay    text    PRIMARY KEY,
+    name     text    NOT NULL,
+    time     timestamptz,
+    retired  boolean NOT NULL,
+    position bigint  NOT NULL
+);
+
+-- The position that the next event will get. No counter row holds it, because each append would
+-- leave a version of that row for all later ones to walk while an old snapshot is open.
+CREATE FUNCTION orderloom.log_end() RETURNS bigint
+LANGUAGE plpgsql STABLE SET enable_seqscan = off SET jit = off AS $$
+BEGIN
+    RETURN greatest(
+        (SELECT position + 1 FROM orderloom.log ORDER BY position DESC LIMIT 1),
+        (SELECT max(position) FROM orderloom.log_watermarks),
+        (SELECT compacted_to FROM orderloom.log_state),
+        0
+    );
+END $$;
+
+-- The log's end, held until commit, so that positions become visible in order.
+CREATE FUNCTION orderloom.lock_log_end() RETURNS bigint LANGUAGE plpgsql AS $$
+BEGIN
+    PERFORM pg_advisory_xact_lock('orderloom.log'::regclass::oid::integer, 0);
+    RETURN orderloom.log_end();
+END $$;
+
+-- A batch from the outbox to the log of the same database, without leaving the server.
+CREATE FUNCTION orderloom.move_outbox(
+    after bigint, most integer, producer text, service text, OUT moved bigint, OUT last bigint
+) LANGUAGE plpgsql AS $$
+DECLARE
+    log_end bigint := orderloom.lock_log_end();
+BEGIN
+    WITH taken AS (
+        SELECT * FROM orderloom.take_outbox(after, most, producer, service) WITH ORDINALITY
+    ), appended AS (
+        INSERT INTO orderloom.log
+            (position, event_type, entity_key, entity_version, payload, event_time, source, event_id)
+        SELECT log_end + ordinality - 1,
+               event_type, entity_key, entity_version, payload, event_time, source, event_id
+        FROM taken
+    )
+    SELECT count(*), max(id) INTO moved, last FROM taken;
+END $$;

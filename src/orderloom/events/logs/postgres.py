@@ -1,0 +1,149 @@
+"""The log as a table."""
+
+from collections.abc import Sequence
+from datetime import datetime
+from time import monotonic
+from typing import NamedTuple
+
+from orderloom.db.migrate import migrate
+from orderloom.db.pool import Database
+from orderloom.db.sql import Statements
+from orderloom.db.wakeups import Wakeups
+from orderloom.events.envelope import Event, Watermark
+from orderloom.events.horizon import Horizon, Lookout
+from orderloom.events.log import BATCH_BYTES, Batch, Bounds, LogBroken, Offsets, Record
+from orderloom.events.producer import Producer
+
+APPENDED = "log"
+"""The wake-up that follows a commit to the log."""
+
+_COMPACTION_STEP = 10_000
+
+_sql = Statements(__file__)
+
+
+class _Head(NamedTuple):
+    identity: str
+    compacted_to: int
+    end: int
+
+
+class PostgresLog:
+    """It has one partition, and is compacted but never truncated."""
+
+    def __init__(
+        self, db: Database, wakeups: Wakeups, producer: Producer, poll_interval: float
+    ) -> None:
+        self.db = db
+        self.wakeups = wakeups
+        self.poll_interval = poll_interval
+        self.lookout = Lookout(producer, self._look)
+        self._migrated = db is producer.db
+
+    async def append(self, events: Sequence[Event], watermark: Watermark | None = None) -> None:
+        await self.prepare()
+        if events:
+            rows = ((e.type, e.key, e.version, e.data, e.time, e.source, e.id) for e in events)
+            await self.db.execute(_sql.append, *zip(*rows, strict=True))
+        if mark := watermark:
+            await self.db.execute(_sql.mark, mark.relay, mark.name, mark.time, mark.retired)
+        self.wakeups.send(APPENDED)
+
+    async def reader(self, offsets: Offsets, identity: str) -> "_Reader":
+        (await self.bounds()).check(offsets, identity)
+        return _Reader(self, offsets.get(0, 0), identity)
+
+    async def bounds(self) -> Bounds:
+        head, _ = await self._look()
+        start = await self.db.fetchval(_sql.start)
+        return Bounds(head.identity, {0: start}, {0: head.end})
+
+    async def watermarks(self) -> list[Watermark]:
+        return (await self._look())[1]
+
+    async def compact(self, retention: float) -> int:
+        """Remove the superseded events among those older than `retention` seconds; count them."""
+        await self._look()
+        removed = 0
+        while True:
+            async with self.db.transaction(idle_timeout=10) as connection:
+                start = await connection.fetchval(_sql.lock_compaction)
+                end = await connection.fetchval(
+                    _sql.end_of_aged, start, _COMPACTION_STEP, retention
+                )
+                if end == start:
+                    return removed
+                await connection.execute(_sql.keep, start, end)
+                removed += await connection.fetchval(_sql.drop_superseded, start, end)
+
+    async def prepare(self) -> None:
+        """A database that is only a broker is set up at first use."""
+        if not self._migrated:
+            await migrate(self.db)
+            self._migrated = True
+
+    async def _look(self) -> tuple[_Head, list[Watermark]]:
+        await self.prepare()
+        while not (rows := await self.db.fetch(_sql.head)):
+            await self.db.execute(_sql.begin)
+        watermarks = [
+            Watermark(row["relay"], row["name"], row["time"], row["retired"], {0: row["position"]})
+            for row in rows
+            if row["relay"]
+        ]
+        return _Head(*rows[0][:3]), watermarks
+
+
+class _Reader:
+    def __init__(self, log: PostgresLog, offset: int, identity: str) -> None:
+        self._log = log
+        self._offset = offset
+        self._identity = identity
+        self._horizon = Horizon()
+        self._as_of: datetime | None = None
+
+    async def read(self, limit: int, wait: float) -> Batch:
+        log, deadline, tolerance = self._log, monotonic() + wait, 0.0
+        with log.wakeups.listen(APPENDED) as alarm:
+            while True:
+                head, watermarks = await log.lookout.within(tolerance)
+                records = await self._fetch(head, limit)
+                previous = self._as_of
+                self._as_of = self._horizon.as_of(watermarks, {0: self._offset})
+                now = monotonic()
+                if records or self._as_of != previous or now >= deadline:
+                    return Batch(records, {0: self._offset}, self._as_of)
+                pause = min(log.poll_interval, deadline - now)
+                await alarm.wait(pause)
+                # Unless a wake-up cut the pause short, another reader's look during it will do.
+                tolerance = pause if monotonic() - now > 0.95 * pause else 0
+
+    async def close(self) -> None:
+        pass
+
+    async def _fetch(self, head: _Head, limit: int) -> list[Record]:
+        if head.identity != self._identity:
+            raise LogBroken.replaced()
+        if self._offset > head.end:
+            raise LogBroken.shortened(0, head.end, self._offset)
+        if self._offset == head.end:
+            return []
+        rows = await self._log.db.fetch(_sql.read, self._offset, head.end, limit, BATCH_BYTES)
+        records = [
+            Record(0, position, Event(type, key, version, data, time, source, id))
+            for position, type, key, version, data, time, source, id in rows
+        ]
+        offset = records[-1].position + 1 if records else head.end
+        if offset - self._offset != len(records):
+            await self._check_holes([*(record.position for record in records), offset])
+        self._offset = offset
+        return records
+
+    async def _check_holes(self, positions: list[int]) -> None:
+        """Only compaction may leave any, and it may have gone on since the last look."""
+        head, _ = await self._log.lookout.within(0)
+        due = max(self._offset, head.compacted_to)
+        for position in positions:
+            if position > due:
+                raise LogBroken.lost(0, due, position)
+            due = max(due, position + 1)

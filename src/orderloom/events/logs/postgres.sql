@@ -1,0 +1,86 @@
+-- name: begin
+INSERT INTO orderloom.log_state DEFAULT VALUES ON CONFLICT DO NOTHING;
+
+-- name: head
+SELECT identity, compacted_to, (SELECT orderloom.log_end()), relay, name, time, retired, position
+FROM orderloom.log_state LEFT JOIN orderloom.log_watermarks ON true;
+
+-- name: start
+-- Zero, unless somebody has deleted from the part that compaction has not reached.
+SELECT CASE WHEN first > compacted_to THEN first ELSE 0 END
+FROM orderloom.log_state, LATERAL (
+    SELECT coalesce(min(position), orderloom.log_end()) AS first
+    FROM orderloom.log WHERE position >= compacted_to
+) AS uncompacted;
+
+-- name: append
+INSERT INTO orderloom.log
+    (event_type, entity_key, entity_version, payload, event_time, source, event_id, position)
+SELECT type, key, version, data, time, source, id, (SELECT orderloom.lock_log_end()) + number - 1
+FROM unnest(
+    $1::text[], $2::text[], $3::bigint[], $4::text[], $5::timestamptz[], $6::text[], $7::text[]
+) WITH ORDINALITY AS event (type, key, version, data, time, source, id, number);
+
+-- name: mark
+INSERT INTO orderloom.log_watermarks VALUES ($1, $2, $3, $4, orderloom.log_end())
+ON CONFLICT (relay) DO UPDATE
+SET name = excluded.name, time = excluded.time, retired = excluded.retired,
+    position = excluded.position;
+
+-- name: read
+-- octet_length reads a large value's header only.
+SELECT position, event_type, entity_key, entity_version, payload, event_time, source, event_id
+FROM (
+    SELECT *, sum(coalesce(octet_length(payload), 0)) OVER (ORDER BY position ROWS UNBOUNDED PRECEDING)
+              - coalesce(octet_length(payload), 0) AS bytes_before
+    FROM orderloom.log
+    WHERE position >= $1 AND position < $2
+    ORDER BY position
+    LIMIT $3
+) AS batch
+WHERE bytes_before < $4
+ORDER BY position;
+
+-- name: lock_compaction
+SELECT compacted_to FROM orderloom.log_state FOR UPDATE;
+
+-- name: end_of_aged
+-- A step ends at the first event that is too young, and at a hole, which must stay noticeable.
+SELECT coalesce(max(position) + 1, $1)
+FROM (
+    SELECT position,
+           every(appended_at <= orderloom.now() - make_interval(secs => $3)) OVER so_far AS aged,
+           position = $1 + count(*) OVER so_far - 1 AS unbroken
+    FROM orderloom.log
+    WHERE position >= $1 AND position < $1::bigint + $2
+    WINDOW so_far AS (ORDER BY position ROWS UNBOUNDED PRECEDING)
+) AS step
+WHERE aged AND unbroken;
+
+-- name: keep
+INSERT INTO orderloom.log_kept (entity, position, version)
+SELECT orderloom.log_entity(event_type, entity_key), position, entity_version
+FROM orderloom.log
+WHERE position >= $1 AND position < $2 AND entity_key IS NOT NULL AND entity_version IS NOT NULL
+  -- Data that is not an object will be a dead letter, and so supersedes nothing.
+  AND (payload IS NULL OR left(payload, 1) = '{');
+
+-- name: drop_superseded
+-- Events of equal version all stay, so that a replay settles them as the live view did.
+WITH touched AS (
+    SELECT DISTINCT orderloom.log_entity(event_type, entity_key) AS entity
+    FROM orderloom.log WHERE position >= $1 AND position < $2
+), ranked AS (
+    SELECT entity, position, version < max(version) OVER (PARTITION BY entity) AS superseded
+    FROM orderloom.log_kept WHERE entity = ANY (ARRAY(SELECT entity FROM touched))
+), forgotten AS (
+    DELETE FROM orderloom.log_kept AS kept USING ranked
+    WHERE superseded AND (kept.entity, kept.position) = (ranked.entity, ranked.position)
+    RETURNING kept.position
+), dropped AS (
+    DELETE FROM orderloom.log WHERE position = ANY (ARRAY(SELECT position FROM forgotten))
+    RETURNING 1
+), advanced AS (
+    UPDATE orderloom.log_state SET compacted_to = $2
+)
+SELECT count(*) FROM dropped;

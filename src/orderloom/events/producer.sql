@@ -1,0 +1,10 @@
+-- name: id
+-- No row comes back to the loser of a race to make it, who asks again.
+WITH made AS (
+    INSERT INTO orderloom.producer SELECT WHERE NOT EXISTS (SELECT FROM orderloom.producer)
+    ON CONFLICT DO NOTHING RETURNING id
+)
+SELECT id FROM made UNION ALL SELECT id FROM orderloom.producer;
+
+-- name: has_unsent_events
+SELECT EXISTS (SELECT FROM orderloom.outbox);
