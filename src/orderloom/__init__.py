@@ -1,6 +1,8 @@
 """Orders that finish or are undone, and views across services, on PostgreSQL."""
 
 from orderloom.app import App
+from orderloom.db.pool import Connection
+from orderloom.db.sql import Statements
 from orderloom.errors import (
     Conflict,
     Invalid,
@@ -23,6 +25,7 @@ from orderloom.views.joins import Lookup, Many, One
 __all__ = [
     "App",
     "Conflict",
+    "Connection",
     "Context",
     "Entity",
     "EventTime",
@@ -47,6 +50,7 @@ __all__ = [
     "Reject",
     "RetryAfter",
     "RetryPolicy",
+    "Statements",
     "StepStatus",
     "TooLarge",
     "Unavailable",

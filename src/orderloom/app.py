@@ -28,6 +28,7 @@ if TYPE_CHECKING:
     from fastapi import APIRouter, FastAPI
 
 EraseHook = Callable[[Connection, Any], Awaitable[None]]
+AnyRouteAdder = TypeVar("AnyRouteAdder", bound="Callable[[APIRouter], None]")
 AnyImporter = TypeVar("AnyImporter", bound=Importer)
 AnyEraseHook = TypeVar("AnyEraseHook", bound=EraseHook)
 
@@ -48,6 +49,7 @@ class App:
         self.importers: dict[str, Importer] = {}
         self.erase_hooks: list[EraseHook] = []
         self._lifespan = lifespan
+        self._route_adders: list[Callable[[APIRouter], None]] = []
         self._runtimes: dict[asyncio.AbstractEventLoop, asyncio.Future[Runtime]] = {}
         self._holders: set[asyncio.Task[None]] = set()
 
@@ -85,7 +87,17 @@ class App:
         """The app's own routes, which get the API's keys, limits and error documents."""
         from fastapi import APIRouter
 
-        return APIRouter()
+        router = APIRouter()
+        for add in self._route_adders:
+            add(router)
+        return router
+
+    def routes(self, add: AnyRouteAdder) -> AnyRouteAdder:
+        """Call `add(router)` when the router is first needed, which in a worker is never."""
+        self._route_adders.append(add)
+        if "router" in vars(self):
+            add(self.router)
+        return add
 
     def asgi(self) -> "FastAPI":
         """The HTTP API, to serve or to mount in another application."""

@@ -104,6 +104,8 @@ class Node:
         self._lease_ends = sent_at + self.timeout
 
     async def leave(self) -> None:
+        """Say so at once, unless work still runs here: then the lease has to run out."""
         self._lease_ends = 0
-        with suppress(Unavailable):
-            await self._db.execute(_sql.leave, self.id)
+        if not self.load():
+            with suppress(Unavailable):
+                await self._db.execute(_sql.leave, self.id)

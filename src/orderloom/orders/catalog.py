@@ -8,6 +8,8 @@ from pydantic import BaseModel
 
 from orderloom.errors import Invalid, Misconfigured
 from orderloom.events.sources import Source, Sources
+from orderloom.orders import exports
+from orderloom.orders.attempts import Attempt
 from orderloom.orders.flow import D, Flow
 
 if TYPE_CHECKING:
@@ -17,6 +19,8 @@ if TYPE_CHECKING:
 class Flows:
     def __init__(self, sources: Sources, connect: "Callable[[], Awaitable[Orders]]") -> None:
         self.connect = connect
+        self.intercept: Callable[[Attempt], Attempt] | None = None
+        """The test harness's way to make an attempt fail."""
         self._sources = sources
         self._flows: dict[tuple[str, int], Flow[Any]] = {}
 
@@ -46,6 +50,8 @@ class Flows:
         self._sources.add(
             Source(f"{name}.Progress", flow.Progress, (f"{name}.Progress.v1",), any_version=True)
         )
+        self._sources.export(flow.Details)(exports.details_of(name))
+        self._sources.export(flow.Progress)(exports.progress_of(name))
         return flow
 
     def newest(self, name: str | None = None) -> Flow[Any]:

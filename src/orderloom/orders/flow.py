@@ -1,16 +1,18 @@
 """A flow: one version of the steps that an order goes through."""
 
 import hashlib
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Coroutine, Mapping
 from typing import TYPE_CHECKING, Any, Generic, Literal, TypeVar, overload
 
 from pydantic import BaseModel, create_model
 
+from orderloom.db.callers import AsyncCaller, SyncCaller, call_function
 from orderloom.errors import Misconfigured
 from orderloom.orders.context import Context
-from orderloom.orders.dto import OrderProgress
+from orderloom.orders.dto import Order, OrderProgress
 from orderloom.orders.plan import Plan, RetryPolicy, StepRules
 from orderloom.orders.steps import DEFAULT_TIMEOUT, F, Step
+from orderloom.orders.submission import Request, Submission, read_answers
 
 if TYPE_CHECKING:
     from orderloom.orders.catalog import Flows
@@ -63,12 +65,15 @@ class Flow(Generic[D]):
         """Add the decorated function as the next step."""
 
         def register(function: F) -> Step[F]:
-            # A step of one version can be given to another, and brings its undo along.
+            # The step of one version can be given to another, and brings its undo along.
             earlier = function if isinstance(function, Step) else None
             code = earlier.function if earlier else function
             rules = StepRules(name or code.__name__, conditional=when is not None, **options)
             self._check(rules)
             step: Step[F] = Step(code, rules, timeout, when)
+            if earlier and earlier.backward and earlier.rules.undo_retry:
+                undo = step.undo(retry=earlier.rules.undo_retry, timeout=earlier.backward.timeout)
+                undo(earlier.backward.function)
             self.steps.append(step)
             return step
 
@@ -81,6 +86,66 @@ class Flow(Generic[D]):
             raise Misconfigured(f'Step {rules.name}: on_exhausted is "rollback" or "hold"')
         if rules.signal_timeout is not None and not rules.signal:
             raise Misconfigured(f"Step {rules.name} has a signal_timeout but no signal")
+
+    @overload
+    def submit(
+        self,
+        details: D | Mapping[str, Any],
+        *,
+        id: str | None = None,
+        idempotency_key: str | None = None,
+        db: AsyncCaller | None = None,
+    ) -> Coroutine[Any, Any, Order]: ...
+    @overload
+    def submit(
+        self,
+        details: D | Mapping[str, Any],
+        *,
+        id: str | None = None,
+        idempotency_key: str | None = None,
+        db: SyncCaller,
+    ) -> Order: ...
+    def submit(
+        self,
+        details: D | Mapping[str, Any],
+        *,
+        id: str | None = None,
+        idempotency_key: str | None = None,
+        db: Any = None,
+    ) -> Order | Coroutine[Any, Any, Order]:
+        """Store an order for the flow's highest version, or return the one that this repeats.
+
+        With `db` it joins that transaction. Await it unless `db` is synchronous.
+        """
+        flow = self._catalog.newest(self.name)
+        submission = Submission(details, id, idempotency_key)
+
+        async def submit_alone() -> Order:
+            return (await (await self._catalog.connect()).submit(flow, submission)).order
+
+        if db is None:
+            return submit_alone()
+        request = Request(flow, submission)
+        return call_function(
+            db,
+            "submit",
+            f"[{request.json}]",
+            lambda text: request.accept(*read_answers(text)).order,
+        )
+
+    def check(self) -> None:
+        """Refuse at start what would otherwise fail the first order."""
+        if not self.plan:
+            raise Misconfigured(f"Flow {self.name} has no steps")
+        for step in self.steps:
+            step.result_type  # noqa: B018
+
+    def read_details(self, text: str | bytes) -> D:
+        return self.details_model.model_validate_json(text, by_alias=True, by_name=True)
+
+    def write_details(self, details: D) -> bytes:
+        serializer = self.details_model.__pydantic_serializer__
+        return serializer.to_json(details, by_alias=True, round_trip=True, warnings=False)
 
     @property
     def plan(self) -> Plan:

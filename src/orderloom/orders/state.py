@@ -1,8 +1,11 @@
 """Where an order stands. This is what its row stores; `dto` has what clients see."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import StrEnum
-from typing import Literal
+from typing import Literal, NamedTuple, Self
+
+from orderloom.orders.plan import Plan
 
 
 class OrderStatus(StrEnum):
@@ -34,3 +37,83 @@ class Failure:
     step: str | None
     reason: Reason
     message: str | None = None
+
+
+Work = Literal["check", "run", "undo"]
+Attention = Literal["held", "undo_failing", "overrun", "unreadable", "stranded"]
+
+LOSSES_BEFORE_ALONE = 2
+
+
+@dataclass
+class StepState:
+    name: str
+    signal: str | None = None
+    expose: bool = False
+    status: StepStatus = StepStatus.SCHEDULED
+    attempts: int = 0
+    undo_attempts: int = 0
+    returned: bool = False
+    """Its code ran to the end, which stays true while it is undone."""
+    skipped: bool = False
+    resolved: bool = False
+    signal_position: int | None = None
+    started_at: float | None = None
+    updated_at: float | None = None
+
+
+@dataclass
+class Progress:
+    steps: list[StepState]
+    status: OrderStatus = OrderStatus.SCHEDULED
+    position: int = 0
+    in_flight: Work | None = None
+    """What has durably started and not yet been heard of."""
+    waiting_for: str | None = None
+    failure: Failure | None = None
+    attention: Attention | None = None
+    past_pivot: bool = False
+    cancellable: bool = True
+    signals_taken: tuple[int, ...] = ()
+    retries_seen: int = 0
+
+    # These are about the work at `position`, and start afresh when it moves.
+    condition_met: bool = False
+    deadline: float | None = None
+    failures: int = 0
+    losses: int = 0
+
+    @classmethod
+    def scheduled(cls, plan: Plan) -> Self:
+        return cls([StepState(rules.name, rules.signal, rules.expose) for rules in plan])
+
+    @property
+    def current_step(self) -> str | None:
+        under_way = self.status in ("IN_PROGRESS", "ROLLING_BACK")
+        in_range = 0 <= self.position < len(self.steps)
+        return self.steps[self.position].name if under_way and in_range else None
+
+    @property
+    def operation(self) -> Operation | None:
+        if self.status == "IN_PROGRESS":
+            return "wait" if self.waiting_for else "run"
+        return "undo" if self.status == "ROLLING_BACK" else None
+
+    @property
+    def task(self) -> str:
+        """Names the step or undo at hand, so that an operator's `resolve` can hit no other."""
+        return f"{'undo' if self.status == 'ROLLING_BACK' else 'run'}:{self.position}"
+
+    @property
+    def must_run_alone(self) -> bool:
+        return self.losses + bool(self.in_flight) >= LOSSES_BEFORE_ALONE
+
+
+class Inbox(NamedTuple):
+    """What clients and operators have asked of the order. They write it; transitions read it."""
+
+    version: int = 0
+    cancel_requested: bool = False
+    signals: Sequence[str] = ()
+    retries: int = 0
+    resolved: str | None = None

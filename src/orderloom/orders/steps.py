@@ -6,12 +6,13 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Generic, TypeVar, get_type_hints, overload
 
-from pydantic import PydanticUserError, TypeAdapter
+from pydantic import PydanticUserError, TypeAdapter, ValidationError
 
 from orderloom.documents import check_size, check_storable
 from orderloom.errors import Misconfigured
 from orderloom.orders.context import Context
 from orderloom.orders.plan import RetryPolicy, StepRules
+from orderloom.orders.state import Work
 
 DEFAULT_TIMEOUT = 60.0
 
@@ -69,6 +70,13 @@ class Step(Generic[F]):
 
         return register(function) if function else register
 
+    def code_for(self, work: Work) -> Code:
+        code = (
+            self.forward if work == "run" else self.backward if work == "undo" else self.condition
+        )
+        assert code, "the state machine starts only work that the step has"
+        return code
+
     def encode_result(self, value: object) -> str:
         """The result as JSON that is certain to read back. Raises if it cannot be stored."""
         checked = self.result_type.validate_python(value)
@@ -78,6 +86,13 @@ class Step(Generic[F]):
         check_size(text, "The result")
         self.result_type.validate_json(text)
         return text.decode()
+
+    @cached_property
+    def may_return_none(self) -> bool:
+        try:
+            return self.result_type.validate_python(None) is None
+        except ValidationError:
+            return False
 
     @cached_property
     def result_type(self) -> TypeAdapter[Any]:

@@ -1,8 +1,9 @@
 """The dispatcher role."""
 
 from orderloom.db.nodes import Node
+from orderloom.orders.dispatcher import Dispatcher
 from orderloom.runtime import Runtime
 
 
 async def run(runtime: Runtime, node: Node) -> None:
-    await node.stopping.wait()
+    await Dispatcher(runtime.db, runtime.wakeups, node, runtime.settings).run()

@@ -24,6 +24,7 @@ async def running_node(
     *,
     name: str | None = None,
     concurrency: int = DEFAULT_CONCURRENCY,
+    drain: bool = True,
 ) -> AsyncIterator[Node]:
     """Work in the background during the block, then drain. A role that fails ends the block.
 
@@ -56,7 +57,7 @@ async def running_node(
                     heartbeat = group.create_task(node.keep_alive())
                     yield node
                     node.stopping.set()
-                    if processes:
+                    if processes and drain:
                         await asyncio.wait([tasks["processor"]])
                     for task in (*tasks.values(), heartbeat):
                         task.cancel()

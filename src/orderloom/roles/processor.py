@@ -1,8 +1,17 @@
 """The processor role."""
 
 from orderloom.db.nodes import Node
+from orderloom.db.pool import Database
+from orderloom.orders.processor import Processor
 from orderloom.runtime import Runtime
 
 
 async def run(runtime: Runtime, node: Node) -> None:
-    await node.stopping.wait()
+    app, settings = runtime.app, runtime.settings
+    async with (
+        app.dependencies() as deps,
+        Database.open(runtime.db.url, settings.pool_size) as step_db,
+    ):
+        await Processor(
+            app.flows, runtime.db, step_db, runtime.wakeups, node, deps, settings.poll_interval
+        ).run()

@@ -11,7 +11,7 @@ from fastapi import APIRouter, Depends, FastAPI
 from orderloom.app import App
 from orderloom.web import routes
 from orderloom.web.access import RequireKey
-from orderloom.web.guard import Guard
+from orderloom.web.guard import Guard, restore_slashes
 from orderloom.web.openapi import describe
 from orderloom.web.problems import handle_errors
 
@@ -35,7 +35,14 @@ def create_api(app: App, only: tuple[str, ...] | None = None) -> FastAPI:
             importlib.import_module(f"{routes.__name__}.{module.name}").add_routes(routers, app)
 
     # FastAPI's own documentation pages load their scripts from another host.
-    api = FastAPI(title="Orderloom", version=version("orderloom"), docs_url=None, redoc_url=None)
+    api = FastAPI(
+        title="Orderloom",
+        version=version("orderloom"),
+        docs_url=None,
+        redoc_url=None,
+        dependencies=[Depends(restore_slashes)],
+        redirect_slashes=False,
+    )
     api.state.orderloom = app
     services = [Depends(RequireKey(open_to_services=True))]
     api.include_router(routers.service, dependencies=services)

@@ -1,6 +1,8 @@
 """Limits that hold for every route, the app's own included."""
 
+import re
 from collections import Counter
+from urllib.parse import unquote
 
 from fastapi import Request
 from starlette.exceptions import HTTPException
@@ -39,11 +41,25 @@ class Guard:
         try:
             if "\0" in scope["path"] or b"%00" in scope["query_string"]:
                 raise Invalid("The URL contains a NUL character")
+            _hide_escaped_slashes(scope)
             await self._app(scope, receive_checked, send_noted)
         except Exception as error:
             if answering:
                 raise
             await problem_response(error)(scope, receive, send)
+
+
+def _hide_escaped_slashes(scope: Scope) -> None:
+    """An id may hold a slash. The router must not split there, so NUL stands in for a moment."""
+    raw_path = scope.get("raw_path") or b""
+    if b"%2f" in raw_path.lower() and unquote(raw_path) == scope["path"]:
+        scope["path"] = unquote(re.sub(b"%2[fF]", b"%00", raw_path))
+
+
+async def restore_slashes(request: Request) -> None:
+    for name, value in request.path_params.items():
+        if isinstance(value, str):
+            request.path_params[name] = value.replace("\0", "/")
 
 
 def _check_parsed_by_fastapi(scope: Scope, body: bytearray, *, finished: bool) -> None:

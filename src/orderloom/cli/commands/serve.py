@@ -1,6 +1,7 @@
 """`orderloom serve` and `orderloom migrate`."""
 
 import ipaddress
+import os
 from contextlib import AsyncExitStack
 from typing import Annotated
 
@@ -76,6 +77,10 @@ async def serve(
         say(f"Node {member.name} is running: {', '.join(roles)}")
         await stop.wait()
         member.stopping.set()
+        runtime.orders.waiters.release_all()
+    if member.load():
+        # Python would wait for ever on a step's thread that has outlived its timeout.
+        os._exit(0)
 
 
 @commands.command()

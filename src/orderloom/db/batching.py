@@ -1,0 +1,82 @@
+"""Group commit: many writers, one statement."""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Sequence
+from typing import Generic, TypeVar
+
+import asyncpg
+
+from orderloom.errors import Unavailable
+
+T = TypeVar("T")
+R = TypeVar("R")
+
+_LOCKED_PAUSE = 0.2
+_LOCKED_TRIES = 40
+
+
+class GroupCommit(Generic[T, R]):
+    """A batch is whatever gathered during the last write, so an idle system adds no delay.
+
+    `write` must be atomic, and must give up on a lock quickly. If it fails, each item is written
+    alone and out of the way, so that one bad or locked row holds up no other.
+    """
+
+    def __init__(self, write: Callable[[list[T]], Awaitable[Sequence[R]]], limit: int) -> None:
+        self._write = write
+        self._limit = limit
+        self._waiting: list[tuple[T, asyncio.Future[R]]] = []
+        self._writing = False
+        self._tasks: set[asyncio.Future[None]] = set()
+
+    def submit(self, item: T) -> asyncio.Future[R]:
+        answer: asyncio.Future[R] = asyncio.get_running_loop().create_future()
+        self._waiting.append((item, answer))
+        if not self._writing:
+            self._writing = True
+            self._spawn(self._write_all())
+        return answer
+
+    async def _write_all(self) -> None:
+        try:
+            while self._waiting:
+                batch = [each for each in self._waiting[: self._limit] if not each[1].done()]
+                del self._waiting[: self._limit]
+                try:
+                    await self._settle(batch)
+                except Unavailable as outage:
+                    for _, answer in batch:
+                        _fail(answer, outage)
+                except Exception:
+                    for item, answer in batch:
+                        self._spawn(self._write_alone(item, answer))
+        finally:
+            self._writing = False
+
+    async def _write_alone(self, item: T, answer: asyncio.Future[R]) -> None:
+        for _ in range(_LOCKED_TRIES):
+            if answer.done():
+                return
+            try:
+                await self._settle([(item, answer)])
+            except (asyncpg.LockNotAvailableError, asyncpg.DeadlockDetectedError):
+                await asyncio.sleep(_LOCKED_PAUSE)
+            except Exception as error:
+                _fail(answer, error)
+        _fail(answer, Unavailable("Another transaction keeps the row locked"))
+
+    async def _settle(self, batch: list[tuple[T, asyncio.Future[R]]]) -> None:
+        results = await self._write([item for item, _ in batch])
+        for (_, answer), result in zip(batch, results, strict=True):
+            if not answer.done():
+                answer.set_result(result)
+
+    def _spawn(self, work: Awaitable[None]) -> None:
+        task = asyncio.ensure_future(work)
+        self._tasks.add(task)
+        task.add_done_callback(self._tasks.discard)
+
+
+def _fail(answer: asyncio.Future[R], error: Exception) -> None:
+    if not answer.done():
+        answer.set_exception(error)

@@ -1,0 +1,238 @@
+-- The statements that every order passes through. As functions they keep their plans, which a
+-- client cannot do behind a pooler, and they can forbid the scans that the planner picks while a
+-- queue's statistics lag behind its size. Forbidding a scan inflates costs, hence `jit = off`.
+
+-- Store each new order with its audit record and its two events. For a repeat, return the order
+-- that is there. Nothing raises, so a caller's transaction stays usable.
+CREATE FUNCTION orderloom.submit(requests text) RETURNS text LANGUAGE plpgsql
+SET enable_seqscan = off SET jit = off AS $$
+DECLARE
+    request    record;
+    new_number bigint;
+    answers    json[] := '{}';
+BEGIN
+    FOR request IN SELECT * FROM json_to_recordset(requests::json) AS (
+        id text, flow text, flow_version integer, plan text, idempotency_key text,
+        details text, progress text, fingerprint text, traceparent text, actor text
+    ) LOOP
+        INSERT INTO orderloom.orders (id, flow, flow_version, plan, idempotency_key, progress)
+        VALUES (request.id, request.flow, request.flow_version, request.plan,
+                request.idempotency_key, request.progress::json)
+        ON CONFLICT DO NOTHING
+        RETURNING number INTO new_number;
+
+        IF FOUND THEN
+            INSERT INTO orderloom.order_details (order_number, details, fingerprint, traceparent)
+            VALUES (new_number, request.details::json, request.fingerprint, request.traceparent);
+            INSERT INTO orderloom.audit (order_number, actor, entries)
+            VALUES (new_number, request.actor, '[["created",null,"SCHEDULED"]]');
+            INSERT INTO orderloom.outbox (event_type, entity_key, entity_version, payload) VALUES
+                (request.flow || '.Details.v' || request.flow_version, request.id, 1,
+                 request.details::jsonb),
+                (request.flow || '.Progress.v1', request.id, 1, '{"status": "SCHEDULED"}');
+            answers := answers || json_build_object('created_at', orderloom.now());
+        ELSE
+            answers := answers || (
+                SELECT json_build_object('existing', document)
+                FROM orderloom.order_documents document
+                WHERE id = coalesce(
+                    (SELECT id FROM orderloom.orders
+                     WHERE flow = request.flow AND idempotency_key = request.idempotency_key),
+                    request.id
+                )
+            );
+        END IF;
+    END LOOP;
+    RETURN to_json(answers);
+END $$;
+
+-- What a dispatcher needs for one round: the live nodes with the fences that they hold, and as
+-- many due orders as those nodes have room for. It looks only at fences that were held last time
+-- or are newer, and only past each lane's cursor, because the rest of both indexes is dead entries.
+CREATE FUNCTION orderloom.survey(held_before bigint[], newest_fence bigint, cursors jsonb)
+RETURNS json LANGUAGE plpgsql STABLE
+SET enable_seqscan = off SET enable_bitmapscan = off SET enable_sort = off SET jit = off
+SET plan_cache_mode = force_generic_plan AS $$
+BEGIN
+    RETURN (
+        WITH live AS MATERIALIZED (
+            SELECT id, plans, capacity, ARRAY(
+                SELECT fence FROM unnest(held_before) AS known (fence)
+                WHERE (SELECT true FROM orderloom.orders
+                       WHERE processing_node = node.id AND orders.fence = known.fence)
+                UNION ALL
+                SELECT fence FROM orderloom.orders
+                WHERE processing_node = node.id AND fence > newest_fence
+            ) AS fences
+            FROM orderloom.nodes node
+            WHERE capacity > 0 AND heartbeat_at + timeout > now()
+        ), wanted AS (
+            SELECT plan, sum(greatest(capacity - cardinality(fences), 0)) AS room
+            FROM live, unnest(plans) AS plan
+            GROUP BY plan
+        )
+        SELECT json_build_array(
+            (SELECT coalesce(json_agg(live), '[]') FROM live),
+            (SELECT coalesce(json_agg(json_build_array(is_new, due_at, wanted.plan, id)), '[]')
+             FROM wanted, (VALUES (false), (true)) AS lane (is_new), LATERAL (
+                 SELECT id, due_at FROM orderloom.orders
+                 WHERE plan = wanted.plan AND (fence = 0) = is_new AND due_at <= orderloom.now()
+                   AND due_at >= coalesce(
+                       (cursors -> wanted.plan ->> is_new::integer)::timestamptz, '-infinity')
+                 ORDER BY due_at
+                 LIMIT room
+             ) AS due)
+        )
+    );
+END $$;
+
+-- Give each order to its node. The lock makes fences visible in the order that they were drawn.
+CREATE FUNCTION orderloom.assign(order_ids text[], node_ids text[], dispatcher text)
+RETURNS bigint LANGUAGE plpgsql
+SET enable_seqscan = off SET enable_bitmapscan = off SET enable_hashjoin = off
+SET enable_mergejoin = off SET jit = off SET plan_cache_mode = force_generic_plan AS $$
+DECLARE
+    assigned_count bigint;
+BEGIN
+    PERFORM pg_advisory_xact_lock(hashtextextended('orderloom.assign', 0));
+    WITH free AS MATERIALIZED (
+        SELECT wish.id, node FROM unnest(order_ids, node_ids) AS wish (id, node), LATERAL (
+            SELECT due_at FROM orderloom.orders WHERE id = wish.id FOR UPDATE SKIP LOCKED
+        ) AS locked
+        WHERE locked.due_at + interval '0' <= orderloom.now()
+    ), assigned AS (
+        UPDATE orderloom.orders
+        SET processing_node = free.node, fence = nextval('orderloom.fences'),
+            due_at = NULL, touched_at = now()
+        FROM free WHERE orders.id = free.id
+        RETURNING number, node
+    )
+    INSERT INTO orderloom.audit (order_number, actor, node, entries)
+    SELECT number, dispatcher, node, '[["dispatched"]]' FROM assigned;
+    GET DIAGNOSTICS assigned_count = ROW_COUNT;
+    RETURN assigned_count;
+END $$;
+
+CREATE VIEW orderloom.order_work AS
+SELECT id, number, plan, processing_node, fence, version, progress, results, details, traceparent,
+       inbox_version, cancel_requested, signals, retries, resolved,
+       extract(epoch FROM orderloom.now())::float8 AS read_at
+FROM orderloom.orders JOIN orderloom.order_details ON order_number = number;
+
+CREATE FUNCTION orderloom.assigned_since(node text, newest_fence bigint)
+RETURNS SETOF orderloom.order_work LANGUAGE plpgsql STABLE
+SET enable_seqscan = off SET enable_bitmapscan = off SET enable_hashjoin = off
+SET enable_mergejoin = off SET enable_sort = off SET jit = off
+SET plan_cache_mode = force_generic_plan AS $$
+BEGIN
+    RETURN QUERY SELECT * FROM orderloom.order_work
+    WHERE processing_node = node AND fence > newest_fence
+    ORDER BY fence;
+END $$;
+
+CREATE TYPE orderloom.transition AS (
+    id text, fence bigint, version bigint, inbox_version integer,
+    progress text, status text, current_step text, waiting_for text, attention text,
+    in_flight boolean, cancellable boolean, result text,
+    released boolean, due_in float8,
+    actor text, node text, entries text, message text, event text
+);
+
+-- Save transitions, each with its audit record and its event. Returns the fences of those whose
+-- guards held.
+CREATE FUNCTION orderloom.save(transitions orderloom.transition[])
+RETURNS bigint[] LANGUAGE plpgsql
+SET enable_seqscan = off SET enable_bitmapscan = off SET enable_hashjoin = off
+SET enable_mergejoin = off SET jit = off SET plan_cache_mode = force_generic_plan AS $$
+DECLARE
+    saved_fences bigint[];
+BEGIN
+    WITH saved AS (
+        UPDATE orderloom.orders o
+        SET version = o.version + 1, progress = t.progress::json, status = t.status,
+            current_step = t.current_step, waiting_for = t.waiting_for, attention = t.attention,
+            in_flight = t.in_flight, cancellable = t.cancellable,
+            results = CASE WHEN t.result IS NULL THEN o.results ELSE o.results || t.result::jsonb END,
+            processing_node = CASE WHEN NOT t.released THEN o.processing_node END,
+            due_at = orderloom.now() + make_interval(secs => t.due_in),
+            nudged = false, updated_at = orderloom.now(), touched_at = now()
+        FROM unnest(transitions) t
+        WHERE o.id = t.id
+          AND o.fence = t.fence AND o.version = t.version AND o.inbox_version = t.inbox_version
+        RETURNING o.id, o.fence, o.number, o.flow, o.version, o.status, t.entries, t.message, t.event,
+                  t.actor, t.node
+    ), audited AS (
+        INSERT INTO orderloom.audit (order_number, actor, node, entries, message)
+        SELECT number, actor, node, entries::json, message FROM saved
+    ), published AS (
+        INSERT INTO orderloom.outbox (event_type, entity_key, entity_version, payload)
+        SELECT flow || '.Progress.v1', id, version, event::jsonb FROM saved
+    ), counted AS (
+        INSERT INTO orderloom.endings (at, flow, status, orders)
+        SELECT now(), flow, status, count(*) FROM saved
+        WHERE status IN ('COMPLETE', 'FAILED')
+        GROUP BY flow, status
+    )
+    SELECT coalesce(array_agg(fence), '{}') INTO saved_fences FROM saved;
+    RETURN saved_fences;
+END $$;
+
+-- Take back the orders of silent nodes, and those that a live node has left lying.
+CREATE FUNCTION orderloom.take_back_blocked(stall_after float8, dispatcher text)
+RETURNS bigint LANGUAGE plpgsql SET enable_seqscan = off SET enable_bitmapscan = off
+SET enable_hashjoin = off SET enable_mergejoin = off SET jit = off AS $$
+DECLARE
+    taken_count bigint;
+BEGIN
+    WITH assigned AS MATERIALIZED (
+        SELECT id, fence, version, processing_node AS node, in_flight, touched_at,
+               processing_node = ANY (ARRAY(
+                   SELECT id FROM orderloom.nodes WHERE heartbeat_at + timeout > now()
+               )) AS node_is_live
+        FROM orderloom.orders WHERE processing_node IS NOT NULL
+    ), blocked AS MATERIALIZED (
+        SELECT assigned.* FROM assigned, LATERAL (
+            SELECT fence, version FROM orderloom.orders WHERE id = assigned.id
+              AND (NOT node_is_live OR (NOT assigned.in_flight
+                   AND assigned.touched_at < now() - make_interval(secs => stall_after)))
+            FOR UPDATE SKIP LOCKED
+        ) AS locked
+        WHERE (locked.fence - assigned.fence, locked.version - assigned.version) = (0, 0)
+    ), taken AS (
+        UPDATE orderloom.orders
+        SET processing_node = NULL, fence = nextval('orderloom.fences'), due_at = orderloom.now()
+        FROM blocked WHERE orders.id = blocked.id
+        RETURNING number, node, node_is_live
+    )
+    INSERT INTO orderloom.audit (order_number, actor, node, entries)
+    SELECT number, dispatcher, node,
+           CASE WHEN node_is_live THEN '[["stalled"]]' ELSE '[["node_lost"]]' END::json
+    FROM taken;
+    GET DIAGNOSTICS taken_count = ROW_COUNT;
+    RETURN taken_count;
+END $$;
+
+-- Orders that have been due for a while, although processors run, because none has their plan.
+CREATE FUNCTION orderloom.stranded(patience float8) RETURNS SETOF text LANGUAGE plpgsql STABLE
+SET enable_seqscan = off SET enable_bitmapscan = off SET enable_sort = off SET jit = off AS $$
+BEGIN
+    RETURN QUERY
+    WITH RECURSIVE queued (plan) AS (
+        SELECT min(plan) FROM orderloom.orders WHERE due_at IS NOT NULL
+        UNION ALL
+        SELECT (SELECT min(plan) FROM orderloom.orders
+                WHERE due_at IS NOT NULL AND plan > queued.plan)
+        FROM queued WHERE plan IS NOT NULL
+    ), offered AS MATERIALIZED (
+        SELECT unnest(plans) AS plan FROM orderloom.nodes WHERE heartbeat_at + timeout > now()
+    ), missing AS MATERIALIZED (
+        SELECT plan FROM queued
+        WHERE EXISTS (SELECT FROM offered) AND plan NOT IN (SELECT plan FROM offered)
+    )
+    SELECT id FROM missing, LATERAL (
+        SELECT id FROM orderloom.orders
+        WHERE plan = missing.plan AND attention IS NULL
+          AND due_at < orderloom.now() - make_interval(secs => patience)
+        LIMIT 200
+    ) AS waiting;
+END $$;

@@ -1,0 +1,22 @@
+-- name: all
+SELECT * FROM orderloom.order_documents WHERE flow = $1;
+
+-- name: by_id
+SELECT * FROM orderloom.order_documents WHERE flow = $1 AND id = ANY ($2);
+
+-- name: sample
+-- A run of consecutive orders of each status from a random start costs the same at any size.
+WITH start AS MATERIALIZED (
+    SELECT (random() * greatest(max(order_number) - $2 / 2, 0))::bigint - $2 / 2 AS number
+    FROM orderloom.order_details
+)
+SELECT * FROM orderloom.order_documents WHERE id = ANY (ARRAY(
+    SELECT id
+    FROM unnest('{SCHEDULED,IN_PROGRESS,COMPLETE,ROLLING_BACK,FAILED}'::text[]) AS wanted (status),
+    LATERAL (
+        SELECT id, number FROM orderloom.orders
+        WHERE orders.status = wanted.status AND number > (SELECT number FROM start) AND flow = $1
+        ORDER BY number LIMIT $2
+    ) AS run
+    ORDER BY number LIMIT $2
+));

@@ -1,0 +1,37 @@
+"""A processor's slots. An order takes one, or all of them if it must run alone."""
+
+import asyncio
+from collections import deque
+
+
+class Slots:
+    """First come, first served, so that an order that needs them all is not starved."""
+
+    def __init__(self, size: int) -> None:
+        self.size = size
+        self._free = size
+        self._queue: deque[tuple[int, asyncio.Future[None]]] = deque()
+
+    async def take(self, count: int) -> None:
+        if not self._queue and self._free >= count:
+            self._free -= count
+            return
+        turn: asyncio.Future[None] = asyncio.get_running_loop().create_future()
+        self._queue.append((count, turn))
+        try:
+            await turn
+        except asyncio.CancelledError:
+            self.give_back(0 if turn.cancelled() else count)
+            raise
+
+    def give_back(self, count: int) -> None:
+        self._free += count
+        while self._queue and (self._queue[0][1].done() or self._queue[0][0] <= self._free):
+            wanted, turn = self._queue.popleft()
+            if not turn.done():
+                self._free -= wanted
+                turn.set_result(None)
+
+    def open_wide(self) -> None:
+        """Let everyone through, for a node that is only handing its orders back."""
+        self.give_back(10**12)

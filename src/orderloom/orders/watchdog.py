@@ -1,0 +1,95 @@
+"""Timeouts for users' code, fair even when some of that code blocks the event loop."""
+
+import asyncio
+import signal
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass
+from time import monotonic
+
+_TICK = 0.05
+_SAMPLE = 0.1
+
+
+class BlockedTheLoop(BaseException):
+    """Raised inside an async step that has not given way for too long."""
+
+
+@dataclass(eq=False, slots=True)
+class Watch:
+    timeout: float
+    started: float
+    over: asyncio.Future[bool]
+    """True once the code has ended, False if its time ran out first."""
+    blocking: float = 0
+    blocking_since_tick: float = 0
+
+
+watched: ContextVar[Watch] = ContextVar("watched")
+"""Set by the task that runs the code, and inherited by the tasks that it starts."""
+
+
+class Watchdog:
+    def __init__(self, longest_block: float) -> None:
+        self._longest_block = longest_block
+        self._watches: set[Watch] = set()
+        self._ticked_at = monotonic()
+        self._stalled = 0.0
+
+    def clock(self) -> float:
+        """Stands still while the loop does, so that no step times out for another's fault."""
+        return min(monotonic(), self._ticked_at + 2 * _TICK) - self._stalled
+
+    def start(self, timeout: float) -> Watch:
+        watch = Watch(timeout, self.clock(), asyncio.get_running_loop().create_future())
+        self._watches.add(watch)
+        return watch
+
+    def stop(self, watch: Watch) -> None:
+        self._watches.discard(watch)
+
+    async def run(self) -> None:
+        with self._interrupting():
+            while True:
+                now = self.clock()
+                self._ticked_at = monotonic()
+                self._stalled = self._ticked_at - now
+                for watch in self._watches:
+                    if now - watch.started >= watch.timeout and not watch.over.done():
+                        watch.over.set_result(False)
+                await asyncio.sleep(_TICK)
+
+    @contextmanager
+    def _interrupting(self) -> Iterator[None]:
+        """Only a signal gets into code that blocks, and only on the main thread."""
+        if threading.current_thread() is not threading.main_thread():
+            yield
+            return
+        loop_thread, done = threading.get_ident(), threading.Event()
+
+        def sample() -> None:
+            while not done.wait(_SAMPLE):
+                if self._watches and monotonic() - self._ticked_at > _SAMPLE:
+                    signal.pthread_kill(loop_thread, signal.SIGURG)
+
+        # SIGURG is ignored by default and all but unused, so a stray one does no harm.
+        previous = signal.signal(signal.SIGURG, self._on_sample)
+        threading.Thread(target=sample, name="orderloom-watchdog", daemon=True).start()
+        try:
+            yield
+        finally:
+            done.set()
+            signal.signal(signal.SIGURG, previous)
+
+    def _on_sample(self, *_: object) -> None:
+        # Counting samples, not seconds, keeps a frozen process from blaming its step.
+        watch = watched.get(None)
+        if watch is None or watch not in self._watches:
+            return
+        if watch.blocking_since_tick != self._ticked_at:
+            watch.blocking_since_tick, watch.blocking = self._ticked_at, 0
+        watch.blocking += _SAMPLE
+        if watch.blocking >= max(min(watch.timeout, self._longest_block), 2 * _SAMPLE):
+            raise BlockedTheLoop
