@@ -1,27 +1,24 @@
 """What a function under `@app.importer` is given, and what it yields."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
+from datetime import UTC, tzinfo
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from pydantic import BaseModel
 
+from orderloom import documents
+from orderloom.errors import Invalid, TooLarge
 
-@dataclass(frozen=True)
-class ImportFile:
-    path: Path
-    encoding: str = "utf-8-sig"
-    currency: str | None = None
-    timezone: str | None = None
-    columns: Mapping[str, str] = field(default_factory=dict)
+_LONGEST_LINE = documents.MAX_BATCH_BYTES
 
 
 @dataclass(frozen=True)
 class ImportedOrder:
     details: BaseModel | Mapping[str, Any]
-    key: str
-    """The same order always has the same key, so that importing it again adds nothing."""
+    key: str | None
+    """What the order is known by, so that importing it again adds nothing. None: its contents."""
     line: int
 
 
@@ -29,6 +26,57 @@ class ImportedOrder:
 class RefusedOrder:
     line: int
     cause: str
+
+
+@dataclass(frozen=True)
+class ImportFile:
+    """A file, with what the command's options say about it."""
+
+    path: Path
+    encoding: str = "utf-8-sig"
+    currency: str | None = None
+    timezone: tzinfo = UTC
+    columns: Mapping[str, str] = field(default_factory=dict)
+    date_order: Literal["dmy", "mdy", "ymd"] | None = None
+    decimal: Literal[".", ","] | None = None
+    note: Callable[[str], None] = lambda _: None
+    """Tells the user how the file was understood."""
+
+    def lines(self) -> Iterator[str]:
+        """The file's text, line by line, with the line ends as they are."""
+        try:
+            with self.path.open(encoding=self.encoding, newline="") as text:
+                while line := text.readline(_LONGEST_LINE):
+                    if len(line) == _LONGEST_LINE:
+                        raise TooLarge(f"{self.path.name} has a line over the limit of 8 MiB")
+                    # Files that were joined end to end have byte order marks inside.
+                    yield line.removeprefix("\ufeff")
+        except UnicodeError:
+            raise Invalid(
+                f"{self.path.name} is not {self.encoding.removesuffix('-sig')} text. Name its "
+                "encoding: --encoding cp1252 for Excel's CSV on Western Windows, "
+                "--encoding utf-16 for its Unicode Text."
+            ) from None
+        except LookupError:
+            raise Invalid(f"--encoding {self.encoding} is not a text encoding") from None
+        except OSError as error:
+            raise Invalid(f"Cannot read {self.path}: {error.strerror}") from None
+
+    def json_lines(self) -> Iterator[ImportedOrder | RefusedOrder]:
+        """The file as JSON Lines: an order's details on each line that is not empty."""
+        # Read through once, so that a wrong encoding is found before any order goes in.
+        for _ in self.lines():
+            pass
+        for number, line in enumerate(self.lines(), 1):
+            if not line.strip():
+                continue
+            try:
+                details = documents.parse(line)
+                if not isinstance(details, dict):
+                    raise Invalid("Each line must be one JSON object, an order's details")
+                yield ImportedOrder(details, None, number)
+            except Invalid as error:
+                yield RefusedOrder(number, str(error))
 
 
 Importer = Callable[[ImportFile], Iterable[ImportedOrder | RefusedOrder]]

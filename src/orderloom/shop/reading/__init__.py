@@ -1,0 +1,1 @@
+"""Reading carts from files, as people and their spreadsheets save them."""

@@ -1,0 +1,196 @@
+"""Dates as people write them. What `01/02/2024` means is settled by the rest of its file."""
+
+import re
+import unicodedata
+from contextlib import suppress
+from datetime import UTC, date, datetime, time, timedelta, timezone, tzinfo
+from functools import cache, lru_cache
+from typing import NamedTuple
+
+from orderloom import Invalid
+
+_ORDERS = ("dmy", "mdy", "ymd")
+_CLOCK = re.compile(
+    r"(?:(?P<early_half>上午|下午|午前|午後|오전|오후) ?|(?<=\d)t|(?<![\d:]))"
+    r"(?P<hour>\d\d?)(?::|(?<=\s\d)[.h]|(?<=\s\d\d)[.h])(?P<minute>\d\d)"
+    r"(?:[:.](?P<second>\d\d)(?:[.,](?P<fraction>\d+))?)?(?![\d.])"
+    r" ?(?:(?P<half>[ap])\.? ?m\b\.?|uhr\b)?"
+    r" ?(?P<zone>[a-z]{1,5}(?![a-z]))? ?(?P<offset>[+-]\d\d?(?::?\d\d)?)?"
+)
+_AFTERNOON = ("p", "下午", "午後", "오후")
+_LANGUAGES = ("en", "en_GB", "de", "fr", "es", "it", "nl", "pt", "sv", "da", "nb", "fi", "pl", "tr")
+_FILLERS = {"st", "nd", "rd", "th", "er", "of", "at", "de", "um", "à", "kl", "г", *"年月日년월일"}
+_SPREADSHEET_DAY = re.compile(r"[2-6]\d{4}(?:[.,]\d+)?")
+_SPREADSHEET_EPOCH = datetime.fromisoformat("1899-12-30")
+_UNIX_TIME = re.compile(r"(1\d{9})(\d{3})?")
+_LONGEST = 80
+
+
+class Written(NamedTuple):
+    readings: dict[str, datetime]
+    """The moment under each order of day, month and year that can read the text."""
+    zone: str = ""
+    """An abbreviation such as CET, which only the user's time zone can explain."""
+    dotted: bool = False
+
+
+class Dates:
+    """Shown every date of a file by `observe`, it then reads them all the same way."""
+
+    def __init__(self, order: str | None, zone: tzinfo) -> None:
+        self._orders = [order] if order else list(_ORDERS)
+        self._chosen = order
+        self._zone = zone
+        self._ruled_out: dict[str, tuple[int, str]] = {}
+        self._differ: dict[tuple[str, str], tuple[int, str]] = {}
+        self._all_dotted = True
+
+    def observe(self, text: str, line: int) -> None:
+        readings, _, dotted = _written(text)
+        if not readings or (len(readings) == len(_ORDERS) and len(set(readings.values())) == 1):
+            return
+        self._all_dotted &= dotted
+        for order in _ORDERS:
+            if order not in readings:
+                self._ruled_out.setdefault(order, (line, text))
+            for other in readings:
+                if order in readings and readings[order] != readings[other]:
+                    self._differ.setdefault((order, other), (line, text))
+
+    def settle(self) -> None:
+        if self._chosen:
+            return
+        self._orders = [order for order in _ORDERS if order not in self._ruled_out]
+        if not self._orders:
+            (line, text), *_, (other_line, other) = sorted(set(self._ruled_out.values()))
+            raise Invalid(
+                f"The date {text!r} on line {line} and the date {other!r} on line {other_line} "
+                "have day and month in different orders. Pass --date-order dmy, mdy or ymd; "
+                "orders whose dates do not fit are then refused."
+            )
+        # No country's spreadsheets put the month first between dots.
+        if self._all_dotted and "dmy" in self._orders:
+            return
+        for pair, (line, text) in self._differ.items():
+            if set(pair) <= set(self._orders):
+                choices = ", or ".join(
+                    f"--date-order {order} if it is {_written(text).readings[order]:%d %B %Y}"
+                    for order in self._orders
+                )
+                raise Invalid(
+                    f"Line {line}: the date {text!r} is ambiguous, and the rest of the file does "
+                    f"not settle it. Pass {choices}."
+                )
+
+    def read(self, text: str) -> datetime:
+        readings, zone, _ = _written(text)
+        if not readings:
+            raise ValueError("is not a date; write it as in 2024-01-31 14:30")
+        if (moment := readings.get(self._orders[0])) is None:
+            raise ValueError(f"is not a date in the --date-order {self._orders[0]}")
+        if moment.tzinfo:
+            return moment
+        # The hour that repeats when summer time ends is its first, unless the zone says otherwise.
+        for fold in (0, 1):
+            local = moment.replace(tzinfo=self._zone, fold=fold)
+            if zone in ("", (local.tzname() or "").lower()):
+                return local
+        raise ValueError(f"is in {zone.upper()}; name that zone, as in --timezone Europe/London")
+
+
+@lru_cache(maxsize=4096)
+def _written(text: str) -> Written:
+    plain = " ".join(unicodedata.normalize("NFKC", text).split()).lstrip("'")
+    if len(plain) > _LONGEST:
+        return Written({})
+    if moment := _machine_written(plain):
+        return Written(dict.fromkeys(_ORDERS, moment))
+    plain, clock, zone = plain.lower(), time(), ""
+    try:
+        if found := _CLOCK.search(plain):
+            plain = f"{plain[: found.start()]} {plain[found.end() :]}"
+            clock, zone = _clock(found)
+        days = _days(plain)
+    except ValueError:
+        return Written({})
+    readings = {order: datetime.combine(day, clock) for order, day in days.items()}
+    return Written(readings, zone, dotted=bool(re.match(r"\d\d?\. ?\d\d?\.", plain)))
+
+
+def _machine_written(text: str) -> datetime | None:
+    if _SPREADSHEET_DAY.fullmatch(text):
+        seconds = round(float(text.replace(",", ".")) * 86400)
+        return _SPREADSHEET_EPOCH + timedelta(seconds=seconds)
+    if found := _UNIX_TIME.fullmatch(text):
+        return datetime.fromtimestamp(int(found[1]), UTC) + timedelta(
+            milliseconds=int(found[2] or 0)
+        )
+    # Python would read the 8.26 of a Finnish clock as a fraction of an hour.
+    if re.match(r"(19|2\d)\d\d(?!\S+ \d\d\.)", text):
+        with suppress(ValueError):
+            return datetime.fromisoformat(text)
+    return None
+
+
+def _clock(found: re.Match[str]) -> tuple[time, str]:
+    hour, half = int(found["hour"]), found["half"] or found["early_half"]
+    if half and hour <= 12:
+        hour = hour % 12 + (12 if half in _AFTERNOON else 0)
+    zone, offset = found["zone"] or "", None
+    if found["offset"]:
+        hours, minutes = re.findall(r"(\d\d?):?(\d\d)?$", found["offset"])[0]
+        ahead = timedelta(hours=int(hours), minutes=int(minutes or 0))
+        offset = timezone(-ahead if found["offset"][0] == "-" else ahead)
+    elif zone in ("z", "utc", "gmt"):
+        offset = UTC
+    microseconds = int((found["fraction"] or "").ljust(6, "0")[:6])
+    return time(hour, int(found["minute"]), int(found["second"] or 0), microseconds, offset), zone
+
+
+def _days(text: str) -> dict[str, date]:
+    numbers = re.findall(r"\d+", text)
+    if month := _month_named(set(re.findall(r"[^\W\d]+", text)) - _FILLERS):
+        day, year = sorted(numbers, key=lambda number: len(number) == 4)
+        return dict.fromkeys(_ORDERS, _day(y=year, m=str(month), d=day))
+    if numbers and len(numbers[0]) == 4:
+        year, number, day = numbers
+        return dict.fromkeys(_ORDERS, _day(y=year, m=number, d=day))
+    days = {}
+    for order in _ORDERS:
+        with suppress(ValueError):
+            days[order] = _day(**dict(zip(order, numbers, strict=True)))
+    return days
+
+
+def _day(*, y: str, m: str, d: str) -> date:
+    if len(y) not in (2, 4) or len(m) > 2 or len(d) > 2:
+        raise ValueError
+    century = 0 if len(y) == 4 else 1900 if int(y) >= 70 else 2000
+    return date(century + int(y), int(m), int(d))
+
+
+def _month_named(words: set[str]) -> int | None:
+    """The month among words that are all names of months or weekdays in one language."""
+    if not words:
+        return None
+    for language in _LANGUAGES:
+        months, weekdays = _names(language)
+        named = {months[word] for word in words if word in months}
+        if len(named) <= 1 and words <= months.keys() | weekdays:
+            return min(named, default=None)
+    raise ValueError
+
+
+@cache
+def _names(language: str) -> tuple[dict[str, int], set[str]]:
+    from babel.dates import get_day_names, get_month_names
+
+    months: dict[str, int] = {}
+    weekdays: set[str] = set()
+    for width in ("wide", "abbreviated"):
+        for number, name in get_month_names(width, locale=language).items():
+            months[name.lower().rstrip(".")] = number
+        weekdays.update(
+            day.lower().rstrip(".") for day in get_day_names(width, locale=language).values()
+        )
+    return months, weekdays

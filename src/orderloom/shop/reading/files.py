@@ -1,0 +1,127 @@
+"""The shop's importers."""
+
+import re
+from collections.abc import Iterator
+from contextlib import suppress
+from datetime import datetime
+
+from orderloom import ImportedOrder, ImportFile, Invalid, RefusedOrder
+from orderloom.shop.money import currencies
+from orderloom.shop.reading.carts import BadRow, CartReader
+from orderloom.shop.reading.columns import split_sign
+from orderloom.shop.reading.dates import Dates
+from orderloom.shop.reading.grouping import grouped
+from orderloom.shop.reading.identifiers import identifier, is_nothing
+from orderloom.shop.reading.numbers import Numbers, sign_beside
+from orderloom.shop.reading.signs import currency_of
+from orderloom.shop.reading.table import Row, Table
+
+_NUMBERS = ("quantity", "unit_price", "line_total", "some_total", "total", "adjustment")
+_OF_A_LINE = {"sku", "name", "quantity", "unit_price", "line_total", "some_total"}
+_NEVER_WORDS = ("reference", "customer_id", "email", "placed_at", "time", "currency", *_NUMBERS)
+_SUMMARY = re.compile(r"((grand |sub ?)?totals?|sum|summe|gesamt|totaal|totale):?", re.IGNORECASE)
+
+
+def read_csv(file: ImportFile) -> Iterator[ImportedOrder | RefusedOrder]:
+    """One row per line item. Whatever is wrong with the file as a whole is raised first."""
+    table = Table(file)
+    columns = table.columns
+    reader = CartReader(
+        columns, Numbers(file.decimal), Dates(file.date_order, file.timezone), _currency(file)
+    )
+    if columns.unused:
+        file.note(f"Columns not used: {', '.join(columns.unused)}")
+    with grouped(_observed(_item_rows(table, file), reader)) as orders:
+        for rows in orders:
+            reference = rows[0].cells.get("reference")
+            try:
+                for row in rows:
+                    if fault := table.fault_of(row):
+                        raise BadRow(row, fault)
+                if reference is None:
+                    raise BadRow(rows[0], f"{columns.header_of('reference')} is empty")
+                yield ImportedOrder(reader.read(rows), reference, rows[0].line)
+            except BadRow as bad:
+                which = f"order {reference[:128]}: " if reference else ""
+                yield RefusedOrder(bad.line, f"{which}{bad}")
+
+
+def read_json_lines(file: ImportFile) -> Iterator[ImportedOrder | RefusedOrder]:
+    """As for any flow, but a cart is known by its reference and takes the command's defaults."""
+    currency = _currency(file)
+    for order in file.json_lines():
+        if isinstance(order, RefusedOrder):
+            yield order
+            continue
+        cart = ({"currency": currency} if currency else {}) | dict(order.details)
+        with suppress(KeyError, TypeError, ValueError):
+            if (placed_at := datetime.fromisoformat(cart["placed_at"])).tzinfo is None:
+                cart["placed_at"] = placed_at.replace(tzinfo=file.timezone).isoformat()
+        reference = cart.get("reference")
+        yield ImportedOrder(cart, reference if isinstance(reference, str) else None, order.line)
+
+
+def _currency(file: ImportFile) -> str | None:
+    if file.currency and file.currency.upper() not in currencies():
+        raise Invalid(f"--currency {file.currency} is not an ISO 4217 code, such as GBP")
+    return file.currency.upper() if file.currency else None
+
+
+def _item_rows(table: Table, file: ImportFile) -> Iterator[Row]:
+    """The rows that are line items, each under its order's reference if it has one."""
+    above: dict[str, str] = {}
+    for row in table.rows():
+        cells = row.cells
+        for name in _NEVER_WORDS:
+            if name in cells and is_nothing(cells[name]):
+                del cells[name]
+        if _is_remark(cells):
+            file.note(f"Line {row.line} is not a line item, and was passed over")
+            continue
+        if "time" in cells:
+            cells["placed_at"] = f"{cells.get('placed_at', '')} {cells['time']}".strip()
+        if "reference" in cells:
+            cells["reference"] = identifier(cells["reference"])
+            above = cells
+        elif cells.keys() <= _OF_A_LINE and above.keys() - _OF_A_LINE - {"reference"}:
+            # Merged cells: all that belongs to the order stands on its first row alone.
+            cells["reference"] = above["reference"]
+        else:
+            above = {}
+        yield row
+
+
+def _is_remark(cells: dict[str, str]) -> bool:
+    """A sum or a note under the table."""
+    labels = [cells[name] for name in ("reference", "sku", "name") if name in cells]
+    if not labels:
+        return not cells.keys() >= {"quantity", "unit_price"} or len(cells) == 2
+    if cells.keys() == {"reference"}:
+        return " " in labels[0] or bool(_SUMMARY.fullmatch(labels[0]))
+    return len(labels) == 1 and bool(_SUMMARY.fullmatch(labels[0]))
+
+
+def _observed(rows: Iterator[Row], reader: CartReader) -> Iterator[Row]:
+    """Pass the rows on, learning how the file writes its numbers, dates and currency."""
+    header_sign = split_sign(reader.columns.header_of("unit_price"))[1]
+    has_currency = bool(reader.currency or (header_sign and currency_of(header_sign)))
+    empty = True
+    for row in rows:
+        cells, empty = row.cells, False
+        # Shifted cells would be false evidence.
+        if not row.overflows:
+            for name in _NUMBERS:
+                if name in cells:
+                    reader.numbers.observe(cells[name], row.line)
+            if "placed_at" in cells:
+                reader.dates.observe(cells["placed_at"], row.line)
+        if not has_currency:
+            sign = sign_beside(cells.get("unit_price", ""))
+            has_currency = "currency" in cells or bool(sign and currency_of(sign))
+        yield row
+    if not has_currency and not empty:
+        raise Invalid(
+            "The file does not say which currency it is in. Pass one, as in --currency GBP."
+        )
+    reader.numbers.settle()
+    reader.dates.settle()

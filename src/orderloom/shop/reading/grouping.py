@@ -1,0 +1,26 @@
+"""Gathering each order's rows, wherever they stand, in flat memory."""
+
+import marshal
+import sqlite3
+from collections.abc import Iterable, Iterator
+from contextlib import closing, contextmanager
+from itertools import groupby
+
+from orderloom import Statements
+from orderloom.shop.reading.table import Row
+
+_sql = Statements(__file__)
+
+
+@contextmanager
+def grouped(rows: Iterable[Row]) -> Iterator[Iterator[list[Row]]]:
+    """Read all the rows, then give them by reference, in the order of first appearance."""
+    # Without a name, SQLite spills to a file that is already unlinked.
+    with closing(sqlite3.connect("", check_same_thread=False)) as spool:
+        spool.execute(_sql.create)
+        spool.executemany(
+            _sql.add,
+            ((row.line, row.cells.get("reference"), marshal.dumps(tuple(row))) for row in rows),
+        )
+        by_order = groupby(spool.execute(_sql.by_order), key=lambda found: found[0])
+        yield ([Row(*marshal.loads(row)) for _, row in found] for _, found in by_order)

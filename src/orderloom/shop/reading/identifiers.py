@@ -1,0 +1,37 @@
+"""References, customer numbers and SKUs, after a spreadsheet has treated them as numbers."""
+
+import hashlib
+import re
+
+_KEPT_AS_TEXT = re.compile(r'="(.*)"|\'(\d.*)')
+_WHOLE_NUMBER = re.compile(r"(\d+)[.,]00?")
+_ROUNDED = re.compile(r"\d([.,]\d+)?E\+\d\d", re.IGNORECASE)
+_NOTHING = {"null", "nan", "none", "n/a", "#n/a", "na", "<na>", "nat", "\\n", "-", "–", "—"}
+
+
+def is_nothing(text: str) -> bool:
+    """Whether this is how some program or person writes an empty cell."""
+    return text.lower() in _NOTHING
+
+
+def as_text(text: str) -> str:
+    """Without the marks that keep a spreadsheet from dropping leading zeros."""
+    found = _KEPT_AS_TEXT.fullmatch(text)
+    return found[1] or found[2] or "" if found else text
+
+
+def identifier(text: str) -> str:
+    """`17850.0` is 17850, and `00123` stays as it is."""
+    found = _WHOLE_NUMBER.fullmatch(text)
+    return found[1] if found else as_text(text)
+
+
+def intact(text: str) -> str:
+    if _ROUNDED.fullmatch(text):
+        raise ValueError("lost digits in a spreadsheet; export it again with that column as text")
+    return text
+
+
+def opaque_id(email: str) -> str:
+    """The same for the same address in any file. Ids outlive an erasure, so it is not in there."""
+    return "c-" + hashlib.sha256(f"customer {email.lower()}".encode()).hexdigest()[:24]
