@@ -1,5 +1,13 @@
-"""The built-in app."""
+"""The built-in app: a shop that is written on Orderloom's public API alone."""
 
-from orderloom import App
+from orderloom.shop.cart import Cart
+from orderloom.shop.flow import checkout
+from orderloom.shop.reading.files import read_csv, read_json_lines
+from orderloom.shop.registry import app
+from orderloom.shop.routes import add_routes
 
-app = App()
+app.importer(".csv", ".tsv", ".txt")(read_csv)
+app.importer(".jsonl", ".ndjson")(read_json_lines)
+app.routes(add_routes)
+
+__all__ = ["Cart", "app", "checkout"]
