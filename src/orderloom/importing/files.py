@@ -33,7 +33,7 @@ class ImportFile:
     """A file, with what the command's options say about it."""
 
     path: Path
-    encoding: str = "utf-8-sig"
+    encoding: str = "utf-8"
     currency: str | None = None
     timezone: tzinfo = UTC
     columns: Mapping[str, str] = field(default_factory=dict)
@@ -49,11 +49,11 @@ class ImportFile:
                 while line := text.readline(_LONGEST_LINE):
                     if len(line) == _LONGEST_LINE:
                         raise TooLarge(f"{self.path.name} has a line over the limit of 8 MiB")
-                    # Files that were joined end to end have byte order marks inside.
+                    # On any line, because files that were joined end to end have several.
                     yield line.removeprefix("\ufeff")
         except UnicodeError:
             raise Invalid(
-                f"{self.path.name} is not {self.encoding.removesuffix('-sig')} text. Name its "
+                f"{self.path.name} is not {self.encoding} text. Name its "
                 "encoding: --encoding cp1252 for Excel's CSV on Western Windows, "
                 "--encoding utf-16 for its Unicode Text."
             ) from None

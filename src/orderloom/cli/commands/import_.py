@@ -1,0 +1,157 @@
+"""`orderloom import`."""
+
+from collections.abc import Collection
+from enum import StrEnum
+from itertools import chain, islice
+from pathlib import Path
+from typing import Annotated, Literal
+from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
+
+import typer
+
+from orderloom.app import App
+from orderloom.cli.command import AsJson, Invocation, command
+from orderloom.cli.output import print_json, print_table, progress_bar, say, warn
+from orderloom.errors import Invalid
+from orderloom.importing.files import Importer, ImportFile
+from orderloom.importing.outcomes import Outcomes, outcomes_of
+from orderloom.importing.submitting import Import, Tally
+from orderloom.roles.node import running_node
+from orderloom.runtime import Runtime
+
+commands = typer.Typer()
+
+
+class DecimalMark(StrEnum):
+    POINT = "point"
+    COMMA = "comma"
+
+
+@commands.command("import")
+@command
+async def import_(
+    call: Invocation,
+    path: Annotated[Path, typer.Argument(metavar="FILE", help="CSV or JSON Lines.")],
+    currency: Annotated[
+        str | None, typer.Option(metavar="CODE", help="For the orders that state none.")
+    ] = None,
+    column: Annotated[
+        list[str] | None,
+        typer.Option(metavar="FIELD=HEADER", help="Where a field is. May be repeated."),
+    ] = None,
+    timezone: Annotated[
+        str, typer.Option(metavar="ZONE", help="For the times that state none.")
+    ] = "UTC",
+    encoding: Annotated[str, typer.Option(help="Such as cp1252 or utf-16.")] = "utf-8",
+    date_order: Annotated[
+        Literal["dmy", "mdy", "ymd"] | None, typer.Option(help="How to read 01/02/03.")
+    ] = None,
+    decimal: Annotated[DecimalMark | None, typer.Option(help="How to read 1.234.")] = None,
+    origin: Annotated[
+        str,
+        typer.Option(metavar="NAME", help="Keeps these orders apart from those of other origins."),
+    ] = "",
+    flow: Annotated[str | None, typer.Option(help="Needed if the app has several.")] = None,
+    process: Annotated[
+        bool, typer.Option("--process", help="Run the workers until these orders have ended.")
+    ] = False,
+    as_json: AsJson = False,
+) -> None:
+    """Submit a file of orders. Importing it again adds nothing."""
+    file = ImportFile(
+        path,
+        encoding=encoding,
+        currency=currency,
+        timezone=_zone(timezone),
+        columns=_columns(column or []),
+        date_order=date_order,
+        decimal=None if decimal is None else "." if decimal is DecimalMark.POINT else ",",
+        note=warn,
+    )
+    chosen = call.app.flows.newest(flow)
+    found = iter(_importer(call.app, path)(file))
+    # What is wrong with the whole file comes out here, before a database is started for it.
+    first = list(islice(found, 1))
+    if not first:
+        warn(f"{path.name} holds no orders.")
+    async with call.connect() as runtime:
+        with progress_bar() as bar:
+            task = bar.add_task("Importing", total=None)
+            tally = await Import(
+                runtime.orders,
+                chosen,
+                origin=origin,
+                actor=call.actor,
+                on_refusal=lambda refusal: warn(f"Refused, line {refusal.line}: {refusal.cause}"),
+                on_progress=lambda so_far: bar.update(task, completed=so_far.read),
+            ).submit(chain(first, found))
+            bar.update(task, total=tally.read)
+        if process:
+            async with running_node(runtime):
+                outcomes = await await_ends(runtime, tally.order_ids)
+        else:
+            outcomes = await outcomes_of(runtime.orders, tally.order_ids, wait=False)
+    report(tally, outcomes, as_json=as_json)
+    if outcomes.unfinished and not (process or as_json):
+        say("`orderloom serve` runs the unfinished orders, as does this command with --process.")
+    if tally.refused or outcomes.need_attention:
+        raise typer.Exit(1)
+
+
+async def await_ends(runtime: Runtime, order_ids: Collection[str]) -> Outcomes:
+    """Wait until the orders have ended and the views show it."""
+    with progress_bar() as bar:
+        task = bar.add_task("Processing", total=len(order_ids))
+        outcomes = await outcomes_of(
+            runtime.orders,
+            order_ids,
+            wait=True,
+            on_progress=lambda so_far: bar.update(task, completed=so_far.counted),
+        )
+    return outcomes
+
+
+def report(tally: Tally, outcomes: Outcomes, *, as_json: bool) -> None:
+    counts = {
+        "accepted": tally.accepted,
+        "already_imported": tally.already_imported,
+        "refused": tally.refused,
+        "complete": outcomes.complete,
+        "failed": outcomes.failed,
+    }
+    totals = {currency: f"{total:f}" for currency, total in sorted(tally.totals.items())}
+    if as_json:
+        print_json({**counts, "totals": totals})
+    else:
+        rows: list[tuple[str, object]] = [
+            (name.replace("_", " ").capitalize(), count) for name, count in counts.items()
+        ]
+        rows += [("Unfinished", outcomes.unfinished)] if outcomes.unfinished else []
+        rows += [(f"Total accepted, {currency}", total) for currency, total in totals.items()]
+        print_table(["Orders", ""], rows)
+    if outcomes.need_attention:
+        warn(f"Needing attention: {outcomes.need_attention}. See `orderloom orders list --help`.")
+
+
+def _importer(app: App, path: Path) -> Importer:
+    importers = dict.fromkeys((".jsonl", ".ndjson"), ImportFile.json_lines) | app.importers
+    if path.suffix.lower() not in importers:
+        raise Invalid(
+            f"Cannot tell how to read {path.name}. Save it as one of: {', '.join(sorted(importers))}"
+        )
+    return importers[path.suffix.lower()]
+
+
+def _zone(name: str) -> ZoneInfo:
+    try:
+        return ZoneInfo(name)
+    except (ZoneInfoNotFoundError, ValueError, OSError):
+        raise typer.BadParameter(
+            f"{name!r} is not a time zone such as Europe/London", param_hint="--timezone"
+        ) from None
+
+
+def _columns(pairs: list[str]) -> dict[str, str]:
+    if wrong := [pair for pair in pairs if "=" not in pair]:
+        raise typer.BadParameter(f"{wrong[0]!r} is not FIELD=HEADER", param_hint="--column")
+    return {name.strip(): header.strip() for name, _, header in (p.partition("=") for p in pairs)}

@@ -1,0 +1,144 @@
+"""Submitting what an importer yields, so that a second import of it adds nothing."""
+
+import hashlib
+import json
+import uuid
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+from decimal import MAX_PREC, Context, Decimal
+from itertools import islice
+from typing import Any
+
+from pydantic import BaseModel
+from pydantic_core import from_json, to_json
+
+from orderloom.errors import Invalid
+from orderloom.importing.files import ImportedOrder, RefusedOrder
+from orderloom.orders.flow import Flow
+from orderloom.orders.service import Orders
+from orderloom.orders.submission import Accepted, Submission
+
+_AT_ONCE = 100
+_IMPORTS = uuid.UUID("8d1c7f0e-5b0a-4f6e-9a53-2c4be7d1a6f9")
+_UNROUNDED = Context(prec=MAX_PREC)
+
+
+@dataclass
+class Tally:
+    accepted: int = 0
+    already_imported: int = 0
+    refused: int = 0
+    totals: dict[str, Decimal] = field(default_factory=lambda: defaultdict(Decimal))
+    """Of the accepted orders, by currency, where the details have a `total` and a `currency`."""
+    order_ids: dict[str, None] = field(default_factory=dict)
+    """The file's orders that are now stored, each once, in the file's order."""
+
+    @property
+    def read(self) -> int:
+        return self.accepted + self.already_imported + self.refused
+
+
+class Import:
+    """An order's id follows from its key, or failing that from its contents.
+
+    `origin` keeps apart files whose keys overlap, such as those of two shops.
+    """
+
+    def __init__(
+        self,
+        orders: Orders,
+        flow: Flow[Any],
+        *,
+        origin: str = "",
+        actor: str = "import",
+        on_refusal: Callable[[RefusedOrder], None] = lambda _: None,
+        on_progress: Callable[[Tally], None] = lambda _: None,
+    ) -> None:
+        self._orders = orders
+        self._flow = flow
+        self._origin = origin
+        self._actor = actor
+        self._on_refusal = on_refusal
+        self._on_progress = on_progress
+        self._tally = Tally()
+        self._repeats: Counter[bytes] = Counter()
+
+    async def submit(self, found: Iterable[ImportedOrder | RefusedOrder]) -> Tally:
+        remaining = iter(found)
+        while batch := list(islice(remaining, _AT_ONCE)):
+            orders = [each for each in batch if isinstance(each, ImportedOrder)]
+            refusals = [each for each in batch if isinstance(each, RefusedOrder)]
+            submissions = [self._submission(order) for order in orders]
+            outcomes = await self._orders.submit_many(self._flow, submissions)
+            for order, submission, outcome in zip(orders, submissions, outcomes, strict=True):
+                if cause := await self._count(order, str(submission.id), outcome):
+                    refusals.append(RefusedOrder(order.line, cause))
+            self._tally.refused += len(refusals)
+            for refusal in sorted(refusals, key=lambda each: each.line):
+                self._on_refusal(refusal)
+            self._on_progress(self._tally)
+        return self._tally
+
+    def _submission(self, order: ImportedOrder) -> Submission:
+        details = order.details
+        identity: object = order.key
+        if order.key is None:
+            # Two equal lines are two orders: the first and the second of their kind.
+            digest = hashlib.sha256(json.dumps(_data(details), sort_keys=True).encode()).digest()
+            self._repeats[digest] += 1
+            identity = [digest.hex(), self._repeats[digest]]
+        order_id = uuid.uuid5(_IMPORTS, json.dumps([self._flow.name, self._origin, identity]))
+        given = details if isinstance(details, BaseModel) else to_json(dict(details))
+        return Submission(given, id=str(order_id), actor=self._actor)
+
+    async def _count(
+        self, order: ImportedOrder, order_id: str, outcome: Accepted | Invalid
+    ) -> str | None:
+        """Returns the cause, if the order is refused."""
+        if isinstance(outcome, Invalid):
+            if "already used" not in outcome.fields.get("id", ""):
+                return str(outcome)
+            if order.key is not None and not await self._only_reordered(order, order_id):
+                return (
+                    f"order {order.key}: it was imported before with other contents, as "
+                    f"{order_id}, which stands. If this is another order, from another shop "
+                    "or series, name that with --origin"
+                )
+        self._tally.order_ids[order_id] = None
+        if isinstance(outcome, Invalid) or not outcome.created:
+            self._tally.already_imported += 1
+            return None
+        self._tally.accepted += 1
+        model = self._model(order)
+        total, currency = getattr(model, "total", None), getattr(model, "currency", None)
+        if isinstance(total, (Decimal, int)) and isinstance(currency, str):
+            self._tally.totals[currency] = _UNROUNDED.add(self._tally.totals[currency], total)
+        return None
+
+    async def _only_reordered(self, order: ImportedOrder, order_id: str) -> bool:
+        """Whether the file was merely sorted another way since it was imported."""
+        stored = (await self._orders.get(order_id)).details
+        given = from_json(self._flow.write_details(self._model(order)))
+        return _unordered(stored) == _unordered(given)
+
+    def _model(self, order: ImportedOrder) -> Any:
+        if isinstance(order.details, self._flow.details_model):
+            return order.details
+        return self._flow.read_details(to_json(_data(order.details)))
+
+
+def _data(details: Any) -> Any:
+    if isinstance(details, BaseModel):
+        return details.model_dump(mode="json", by_alias=True, exclude_unset=True)
+    return from_json(to_json(dict(details)))
+
+
+def _unordered(value: Any) -> str:
+    if isinstance(value, dict):
+        return (
+            f"{{{','.join(sorted(f'{key!r}:{_unordered(each)}' for key, each in value.items()))}}}"
+        )
+    if isinstance(value, list):
+        return f"[{','.join(sorted(map(_unordered, value)))}]"
+    return repr(value)
