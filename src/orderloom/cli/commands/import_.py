@@ -102,13 +102,12 @@ async def await_ends(runtime: Runtime, order_ids: Collection[str]) -> Outcomes:
     """Wait until the orders have ended and the views show it."""
     with progress_bar() as bar:
         task = bar.add_task("Processing", total=len(order_ids))
-        outcomes = await outcomes_of(
+        return await outcomes_of(
             runtime.orders,
             order_ids,
             wait=True,
             on_progress=lambda so_far: bar.update(task, completed=so_far.counted),
         )
-    return outcomes
 
 
 def report(tally: Tally, outcomes: Outcomes, *, as_json: bool) -> None:
@@ -136,9 +135,8 @@ def report(tally: Tally, outcomes: Outcomes, *, as_json: bool) -> None:
 def _importer(app: App, path: Path) -> Importer:
     importers = dict.fromkeys((".jsonl", ".ndjson"), ImportFile.json_lines) | app.importers
     if path.suffix.lower() not in importers:
-        raise Invalid(
-            f"Cannot tell how to read {path.name}. Save it as one of: {', '.join(sorted(importers))}"
-        )
+        known = ", ".join(sorted(importers))
+        raise Invalid(f"Cannot tell how to read {path.name}. Save it as one of: {known}")
     return importers[path.suffix.lower()]
 
 
