@@ -1,0 +1,31 @@
+"""Four empty steps, each with an empty undo. One order in ten fails at the third."""
+
+from pydantic import BaseModel
+
+from orderloom import App, Context, Reject
+
+
+class Details(BaseModel):
+    number: int
+
+
+async def nothing(ctx: Context[Details]) -> None:
+    pass
+
+
+async def decline_every_tenth(ctx: Context[Details]) -> None:
+    if ctx.details.number % 10 == 0:
+        raise Reject("declined")
+
+
+app = App()
+
+saga = app.flow("saga", details=Details)
+saga.step(name="check")(nothing).undo(nothing)
+saga.step(name="reserve")(nothing).undo(nothing)
+saga.step(name="charge")(decline_every_tenth).undo(nothing)
+saga.step(name="ship")(nothing).undo(nothing)
+
+# Its orders wait, with a deadline, for a signal that never comes.
+patient = app.flow("patient", details=Details)
+patient.step(name="await_payment", signal="paid", signal_timeout=86400)(nothing)

@@ -1,0 +1,145 @@
+"""Draining a backlog: against DBOS, at ten times the size, and under strain."""
+
+from collections.abc import Awaitable, Callable
+from functools import partial
+from statistics import median
+
+from benchmarks import backlog
+from benchmarks.apps.saga import patient
+from benchmarks.apps.saga import saga as saga_flow
+from benchmarks.backlog import ORDERS, Drain, Workers, drain, drain_copy, median_rate
+from benchmarks.figures import Baseline, Figure, Target, expect
+from benchmarks.lab import Lab, connected, database_name, note
+from benchmarks.processes import serving
+from benchmarks.proxy import delayed
+
+DEFAULT = Workers()
+TUNED = (Workers(500), Workers(250, processes=2))
+ADDED_DELAY = 0.002
+
+_RATE = "orders/s"
+
+
+async def saga(lab: Lab) -> list[Figure]:
+    from benchmarks.peer import backlog as peer
+
+    orders = lab.size(ORDERS)
+    theirs = await peer.trials(lab)
+
+    async def rate(workers: Workers) -> float:
+        drained = await drain_copy(lab, orders, workers)
+        note(f"{workers}: {drained}")
+        return drained.rate
+
+    ours = {str(workers): partial(rate, workers) for workers in (DEFAULT, *TUNED)}
+    rates = await lab.medians({**theirs, **ours})
+    peers_best, best = (max(side, key=rates.__getitem__) for side in (theirs, ours))
+    baseline = Baseline(peers_best, rates[peers_best])
+    default = rates[str(DEFAULT)]
+    target = Target("at least", 15)
+    return [
+        Figure(f"Draining the saga, default ({DEFAULT})", default, _RATE, baseline, target),
+        Figure(f"Draining the saga, best ({best})", rates[best], _RATE, baseline, target),
+    ]
+
+
+async def scale(lab: Lab) -> list[Figure]:
+    few = lab.size(ORDERS)
+    many = 10 * few
+    # The long drain runs once, between two short ones.
+    drains = []
+    for orders in (few, many, few):
+        drains.append(await drain_copy(lab, orders, DEFAULT))
+        note(f"{orders:,} orders: {drains[-1]}")
+    large = drains.pop(1)
+    work, against, flat = f"a backlog of {many:,}", f"a backlog of {few:,}", Target("at most", 1.3)
+    cost = Baseline(against, 1e6 / median_rate(drains))
+    memory = Baseline(against, median(each.peak_mb for each in drains))
+    return [
+        Figure(f"Time per order, {work}", 1e6 / large.rate, "µs", cost, flat),
+        Figure(f"A processor's memory, {work}", large.peak_mb, "MB", memory, flat),
+        Figure("A processor's memory", large.peak_mb, "MB", target=Target("under", 200)),
+    ]
+
+
+async def waiting(lab: Lab) -> list[Figure]:
+    orders, waiters = lab.size(ORDERS), lab.size(100_000)
+    async with lab.database() as crowded:
+        await backlog.submit(crowded, patient, waiters)
+        async with (
+            connected(crowded) as db,
+            serving(backlog.APP, crowded, "dispatcher,processor", concurrency=500) as node,
+        ):
+            await node.until(lambda: db.fetchval(backlog.sql.have_begun_to_wait), every=0.5)
+        await backlog.submit(crowded, saga_flow, orders)
+
+        async def beside_waiting_orders() -> Drain:
+            async with lab.database(crowded) as url, connected(url) as db:
+                drained = await drain(url, orders, DEFAULT)
+                expect("Orders still waiting", await db.fetchval(backlog.sql.waiting), waiters)
+                return drained
+
+        work = f"Draining beside {waiters:,} waiting orders"
+        return [await _against_plain(lab, work, beside_waiting_orders, 0.9)]
+
+
+async def snapshot(lab: Lab) -> list[Figure]:
+    orders = lab.size(ORDERS)
+
+    async def under_old_snapshot() -> Drain:
+        async with (
+            lab.database(await lab.once(backlog.filled, orders)) as url,
+            connected(url) as reader,
+            reader.transaction(isolation="repeatable_read"),
+        ):
+            expect("Orders ended", await reader.fetchval(backlog.sql.have_ended, 1), None)
+            drained = await drain(url, orders, DEFAULT)
+            expect("The same, later", await reader.fetchval(backlog.sql.have_ended, 1), None)
+            return drained
+
+    return [await _against_plain(lab, "Draining with an old snapshot open", under_old_snapshot)]
+
+
+async def delay(lab: Lab) -> list[Figure]:
+    """Two readings of a slow commit: a slow disk or standby, and a distant server."""
+    orders = lab.size(ORDERS // 2)
+
+    async def trial(*, flush: float = 0, network: float | None = None) -> Drain:
+        async with lab.database(await lab.once(backlog.filled, orders)) as url:
+            for setting in ("commit_siblings = 0", f"commit_delay = {flush * 1e6:.0f}"):
+                await lab.execute(f"ALTER DATABASE {database_name(url)} SET {setting}")
+            if network is None:
+                return await drain(url, orders, DEFAULT)
+            with delayed(url, network) as distant:
+                return await drain(url, orders, DEFAULT, through=distant)
+
+    pairs = {
+        ("Draining with 2 ms added to each commit", "plain"): (
+            partial(trial, flush=ADDED_DELAY),
+            trial,
+        ),
+        ("Draining with 2 ms added to every round trip", "the same proxy, no delay"): (
+            partial(trial, network=ADDED_DELAY),
+            partial(trial, network=0),
+        ),
+    }
+    return [
+        await _compare(lab, dict(zip(names, trials, strict=True)), 0.7)
+        for names, trials in pairs.items()
+    ]
+
+
+async def _against_plain(
+    lab: Lab, work: str, trial: Callable[[], Awaitable[Drain]], least: float = 0.7
+) -> Figure:
+    plain = partial(drain_copy, lab, lab.size(ORDERS), DEFAULT)
+    return await _compare(lab, {work: trial, "plain": plain}, least)
+
+
+async def _compare(
+    lab: Lab, trials: dict[str, Callable[[], Awaitable[Drain]]], least: float
+) -> Figure:
+    """The first trial's rate against the second's."""
+    (work, strained), (name, plain) = (await lab.alternate(trials)).items()
+    baseline = Baseline(name, median_rate(plain))
+    return Figure(work, median_rate(strained), _RATE, baseline, Target("at least", least))

@@ -1,0 +1,1 @@
+"""The same work on DBOS. Only this package imports it."""
