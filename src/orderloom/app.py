@@ -3,7 +3,7 @@
 import asyncio
 import inspect
 from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine
-from contextlib import asynccontextmanager
+from contextlib import AsyncExitStack, asynccontextmanager
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar, overload
@@ -220,8 +220,13 @@ class App:
         arguments = [self] if inspect.signature(enter).parameters else []
         if inspect.isasyncgenfunction(enter):
             enter = asynccontextmanager(enter)
-        async with enter(*arguments) as deps:
-            yield deps
+        async with AsyncExitStack() as stack:
+            deps = await stack.enter_async_context(enter(*arguments))
+            try:
+                yield deps
+            finally:
+                # Closed as if all were well, so that clean-up needs no `finally` of its own.
+                await stack.aclose()
 
     async def _orders(self) -> Orders:
         return (await self.runtime()).orders

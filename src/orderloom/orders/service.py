@@ -11,7 +11,6 @@ from orderloom.db.batching import GroupCommit
 from orderloom.db.pool import Database
 from orderloom.db.sql import Statements
 from orderloom.db.wakeups import Wakeups
-from orderloom.documents import printable
 from orderloom.errors import Invalid, Misconfigured, NotFound
 from orderloom.events import outbox
 from orderloom.orders import metrics, topics
@@ -92,11 +91,11 @@ class Orders:
         cursor: str | None = None,
     ) -> Page[Order]:
         """Newest first."""
+        if flow is not None:
+            self._flows.newest(flow)
         (before,) = _read_cursor(cursor, (2**63 - 1,))
         statuses = [status] if status else list(OrderStatus)
-        rows = await self._db.fetch(
-            _sql.list, statuses, before, limit + 1, needs_attention, flow and printable(flow)
-        )
+        rows = await self._db.fetch(_sql.list, statuses, before, limit + 1, needs_attention, flow)
         next_cursor = str(rows[limit - 1]["number"]) if len(rows) > limit else None
         return Page(items=[order_of(row) for row in rows[:limit]], next_cursor=next_cursor)
 

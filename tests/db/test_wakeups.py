@@ -1,0 +1,20 @@
+import asyncio
+
+from orderloom.db.wakeups import Wakeups
+from tests.support.waiting import eventually
+
+
+async def test_a_burst_reaches_another_process_as_few_notices(db):
+    notices = []
+    listener = await db.connect()
+    await listener.add_listener("orderloom_topic", lambda *notice: notices.append(notice))
+    async with Wakeups.open(db) as sender, Wakeups.open(db) as receiver:
+        for _ in range(1000):
+            sender.send("topic")
+        await eventually(lambda: notices)
+        assert len(notices) == 1
+
+        with receiver.listen("topic") as alarm:
+            woken = asyncio.create_task(alarm.wait(1000))
+            await eventually(lambda: sender.send("topic") or woken.done())
+    await listener.close()

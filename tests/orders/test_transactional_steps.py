@@ -1,0 +1,128 @@
+import asyncio
+from contextlib import asynccontextmanager, suppress
+
+import asyncpg
+import pytest
+
+from orderloom import Reject, RetryPolicy
+
+ONCE = RetryPolicy(attempts=1)
+
+
+@pytest.fixture
+def with_ledger(start):
+    @asynccontextmanager
+    async def run(**options):
+        async with start(**options) as engine:
+            await engine.db.execute(
+                "CREATE TABLE ledger (entry text UNIQUE DEFERRABLE INITIALLY DEFERRED)"
+            )
+            yield engine
+
+    return run
+
+
+async def ledger(engine):
+    return [row[0] for row in await engine.db.fetch("SELECT entry FROM ledger ORDER BY 1")]
+
+
+async def test_its_undo_runs_only_if_it_committed(flow, add_step, with_ledger):
+    @flow.step(transactional=True)
+    async def book(ctx):
+        await ctx.db.execute("INSERT INTO ledger VALUES ($1)", f"{ctx.order_id} booked")
+        if ctx.details.note:
+            raise Reject("no")
+
+    @book.undo
+    async def unbook(ctx):
+        async with ctx.db.transaction():
+            await ctx.db.execute("INSERT INTO ledger VALUES ($1)", f"{ctx.order_id} unbooked")
+
+    add_step("after")
+    async with with_ledger() as engine:
+        engine.fail("after")
+        await flow.submit({"note": "reject"}, id="rejected")
+        await flow.submit({}, id="later")
+        await engine.run_until_idle()
+        assert await ledger(engine) == ["later booked", "later unbooked"]
+        assert (await engine.app.get("rejected")).steps[0].status == "ROLLBACKED"
+
+
+async def swallow_an_error(ctx):
+    with suppress(asyncpg.PostgresError):
+        await ctx.db.execute("SELECT 1 / 0")
+
+
+async def fail_at_commit(ctx):
+    await ctx.db.execute("INSERT INTO ledger VALUES ('entry')")
+
+
+async def run_a_slow_query(ctx):
+    await ctx.db.execute("SELECT pg_sleep(100)")
+
+
+async def return_nan(ctx):
+    return float("nan")
+
+
+@pytest.mark.parametrize(
+    "mistake", [swallow_an_error, fail_at_commit, run_a_slow_query, return_nan]
+)
+async def test_a_step_that_goes_wrong_leaves_nothing(flow, with_ledger, mistake):
+    @flow.step(transactional=True, retry=ONCE, timeout=1)
+    async def book(ctx):
+        await ctx.db.execute("INSERT INTO ledger VALUES ('entry')")
+        return await mistake(ctx)
+
+    async with with_ledger() as engine:
+        order = await engine.app.get((await flow.submit({})).id, wait=30)
+        assert (order.status, order.steps[0].attempts) == ("FAILED", 1)
+        assert await ledger(engine) == []
+
+
+async def test_an_idle_transaction_is_ended_before_the_node_would_time_out(flow, with_ledger):
+    @flow.step(transactional=True, retry=ONCE)
+    async def book(ctx):
+        await ctx.db.execute("INSERT INTO ledger VALUES ('entry')")
+        await asyncio.sleep(2.5)
+
+    async with with_ledger(node_timeout=2.5) as engine:
+        order = await engine.app.get((await flow.submit({})).id, wait=60)
+        assert order.status == "FAILED"
+        assert await ledger(engine) == []
+
+
+async def test_a_deadlock_spends_no_attempt(flow, with_ledger):
+    both_hold_one = asyncio.Barrier(2)
+    first_tries = set()
+
+    @flow.step(transactional=True, retry=ONCE)
+    async def lock_both(ctx):
+        await ctx.db.execute("SET LOCAL deadlock_timeout = '20ms'")
+        await ctx.db.execute("SELECT pg_advisory_xact_lock($1)", ctx.details.amount)
+        if ctx.order_id not in first_tries:
+            first_tries.add(ctx.order_id)
+            await both_hold_one.wait()
+        await ctx.db.execute("SELECT pg_advisory_xact_lock($1)", -ctx.details.amount)
+
+    async with with_ledger() as engine:
+        orders = [await flow.submit({"amount": amount}) for amount in (1, -1)]
+        await engine.run_until_idle()
+        assert [(await engine.app.get(order.id)).status for order in orders] == ["COMPLETE"] * 2
+        actions = [entry.action for order in orders for entry in await engine.audit(order.id)]
+        assert "postponed" in actions
+
+
+async def test_a_cancel_during_the_transaction_is_seen_by_its_transition(flow, with_ledger):
+    @flow.step(transactional=True)
+    async def book(ctx):
+        await ctx.db.execute("INSERT INTO ledger VALUES ('booked')")
+        await engine.app.cancel(ctx.order_id)
+
+    @book.undo
+    async def unbook(ctx):
+        await ctx.db.execute("INSERT INTO ledger VALUES ('unbooked')")
+
+    async with with_ledger() as engine:
+        order = await engine.app.get((await flow.submit({})).id, wait=30)
+        assert (order.status, await ledger(engine)) == ("FAILED", ["booked", "unbooked"])
