@@ -5,4 +5,4 @@ from orderloom.runtime import Runtime
 
 
 async def run(runtime: Runtime, node: Node) -> None:
-    await node.stopping.wait()
+    await runtime.views.project(node.name)

@@ -6,19 +6,92 @@ from orderloom.db.pool import Database
 from orderloom.db.wakeups import Wakeups
 from orderloom.events.log import Log
 from orderloom.settings import Settings
+from orderloom.views import status
 from orderloom.views.catalog import Views
+from orderloom.views.context import ViewContext
+from orderloom.views.dead_letters import DeadLetters
+from orderloom.views.reading import RowReader
+from orderloom.views.registry import Registry
+from orderloom.views.reports import PersonalData, RowAnswer, RowPage, ViewStatus
+from orderloom.views.shape import Shape
+from orderloom.views.supervisor import Supervisor
 
-RowPage = Any
+__all__ = ["RowPage", "ViewService"]
 
 
 class ViewService:
     def __init__(
-        self, views: Views, read_db: Database, log: Log, wakeups: Wakeups, settings: Settings
+        self,
+        views: Views,
+        read_db: Database,
+        log: Log,
+        wakeups: Wakeups,
+        settings: Settings,
+        *,
+        db: Database | None = None,
     ) -> None:
-        pass
+        """`db` is the main database, where that is not `read_db`."""
+        self.context = ViewContext(views, read_db, db or read_db, log, wakeups, settings)
+        self.registry = Registry(self.context)
+        self.dead_letters = DeadLetters(self.context, self.registry)
+        self._reader = RowReader(self.context, self.registry)
 
     async def prepare(self) -> None:
         """Called at every start: refuse a changed definition, create what is missing."""
+        await self.registry.prepare()
+
+    async def project(self, name: str) -> None:
+        """Keep every generation whose code this is up to date, as `name`, until cancelled."""
+        if self.context.views.names:
+            await Supervisor(self.context, self.registry, name).run()
+
+    async def caught_up(self) -> bool:
+        """Whether those generations have applied the log to its end, and rebuilt all they must.
+
+        One that has stopped, because the log is broken, is not waited for.
+        """
+        return await status.caught_up(self.context, self.registry)
 
     async def rows(self, view: str, /, **query: Any) -> RowPage:
-        raise NotImplementedError
+        """`query` takes what the route's query string does, as text or as Python values."""
+        return await self._reader.page(view, query)
+
+    async def row(self, view: str, key: str, *, read_token: str | None = None) -> RowAnswer:
+        return await self._reader.row(view, key, read_token)
+
+    async def shape(self, view: str) -> Shape:
+        """The columns, indexes and search fields of the live generation."""
+        return (await self.registry.live(view)).shape
+
+    async def statuses(self) -> list[ViewStatus]:
+        statuses = await status.view_statuses(self.context)
+        if new := set(self.context.views.names) - {each.name for each in statuses}:
+            await self.registry.prepare(*new)
+            return await status.view_statuses(self.context)
+        return statuses
+
+    async def status(self, view: str) -> ViewStatus:
+        for each in await self.statuses():
+            if each.name == view:
+                return each
+        raise self.context.views.unknown(view)
+
+    async def personal_data(self) -> list[PersonalData]:
+        """Of every version that this code defines or that has a generation."""
+        views, generations = self.context.views, await self.registry.all()
+        shapes = {(each.view, each.version): each.shape for each in generations}
+        shapes |= {(view.name, view.version): views.shape(view) for view in views}
+        live = {(each.view, each.version) for each in generations if each.state == "live"}
+        return [
+            PersonalData(
+                view=name,
+                version=version,
+                source=source,
+                field=str(field),
+                person=".".join(field.of or ["key"]),
+                live=(name, version) in live,
+            )
+            for (name, version), shape in sorted(shapes.items(), key=lambda item: item[0])
+            for source, privacy in {slot.source: slot.privacy for slot in shape.slots}.items()
+            for field in privacy.fields
+        ]

@@ -1,0 +1,123 @@
+"""`orderloom dead-letters`."""
+
+from typing import Annotated
+
+import typer
+
+from orderloom.cli.command import AsJson, Invocation, command
+from orderloom.cli.output import print_json, print_table, say, warn
+from orderloom.views.dead_letters import DeadLetters
+from orderloom.views.query import MAX_LIMIT
+from orderloom.views.reports import DeadLetter
+
+commands = typer.Typer(
+    name="dead-letters",
+    help="List, retry and discard what views could not take.",
+    no_args_is_help=True,
+)
+
+Ids = Annotated[list[int] | None, typer.Argument(metavar="[ID]...", show_default=False)]
+Every = Annotated[bool, typer.Option("--all", help="All of them, or all of --view.")]
+OfView = Annotated[str | None, typer.Option(help="Only this view's.")]
+
+
+@commands.command("list")
+@command
+async def list_dead_letters(
+    call: Invocation,
+    view: OfView = None,
+    generation: Annotated[int | None, typer.Option(help="Only this generation's.")] = None,
+    limit: Annotated[int, typer.Option(min=1, max=MAX_LIMIT)] = 100,
+    cursor: Annotated[str | None, typer.Option(help="Where the last page ended.")] = None,
+    as_json: AsJson = False,
+) -> None:
+    """List them, newest first."""
+    async with call.connect() as runtime:
+        page = await runtime.views.dead_letters.page(
+            view=view, generation=generation, limit=limit, cursor=cursor
+        )
+    if as_json:
+        print_json(page)
+        return
+    print_table(
+        ["Id", "View", "What", "Superseded", "Since", "Cause"],
+        [
+            (each.id, each.view, _what(each), each.superseded, each.created_at, each.cause)
+            for each in page.items
+        ],
+        empty="No dead letters.",
+    )
+    if page.next_cursor:
+        warn(f"There are more: add --cursor {page.next_cursor}")
+
+
+@commands.command()
+@command
+async def retry(
+    call: Invocation,
+    ids: Ids = None,
+    every: Every = False,
+    view: OfView = None,
+    as_json: AsJson = False,
+) -> None:
+    """Try them again with this code. Exits 1 if any still fails."""
+    _check_choice(ids, every, view)
+    async with call.connect() as runtime:
+        letters = runtime.views.dead_letters
+        chosen = ids or await _all_ids(letters, view, messages=False)
+        results = [await letters.retry(each) for each in chosen]
+    failed = [each for each in results if not each.mended]
+    if as_json:
+        print_json({"items": results})
+    else:
+        for each in failed:
+            say(f"{each.id} still fails: {each.cause}")
+        say(f"Mended {len(results) - len(failed)} of {len(results)}.")
+    if failed:
+        raise typer.Exit(1)
+
+
+@commands.command()
+@command
+async def discard(
+    call: Invocation,
+    ids: Ids = None,
+    every: Every = False,
+    view: OfView = None,
+    as_json: AsJson = False,
+) -> None:
+    """Give up on them. The views stay as they are."""
+    _check_choice(ids, every, view)
+    async with call.connect() as runtime:
+        letters = runtime.views.dead_letters
+        chosen = ids or await _all_ids(letters, view, messages=True)
+        discarded = [await letters.discard(each) for each in chosen]
+    if as_json:
+        print_json({"items": discarded})
+    else:
+        say(f"Discarded {len(discarded)}.")
+
+
+def _check_choice(ids: list[int] | None, every: bool, view: str | None) -> None:
+    if bool(ids) == every or (ids and view):
+        raise typer.BadParameter("give either ids, or --all with or without --view")
+
+
+async def _all_ids(letters: DeadLetters, view: str | None, *, messages: bool) -> list[int]:
+    """Oldest first."""
+    ids: list[int] = []
+    cursor = None
+    while True:
+        page = await letters.page(view=view, limit=MAX_LIMIT, cursor=cursor)
+        ids += [each.id for each in page.items if messages or each.kind != "message"]
+        if not (cursor := page.next_cursor):
+            return ids[::-1]
+
+
+def _what(letter: DeadLetter) -> str:
+    event = f"{letter.event_type} {letter.entity_key or letter.event_id}"
+    if letter.entity_version is not None:
+        event += f" at version {letter.entity_version}"
+    if letter.kind == "row":
+        return f"row {letter.row_key}" + (f", after {event}" if letter.event_type else "")
+    return event if letter.kind == "event" else "a message"

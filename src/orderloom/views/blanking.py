@@ -1,0 +1,84 @@
+"""Blanking an entity's personal fields against the record of erasures."""
+
+from collections.abc import Collection, Iterable
+from dataclasses import dataclass
+from typing import Any, Literal, Self
+
+from orderloom.db.pool import Connection, Database
+from orderloom.db.sql import Statements
+from orderloom.events.personal import EVERYONE, PersonalField, blank, persons
+
+Kind = Literal["person", "order", "their order"]
+
+_sql = Statements(__file__)
+
+
+@dataclass(frozen=True)
+class Erased:
+    """The part of the record that concerns some entities."""
+
+    persons: frozenset[str] = frozenset()
+    orders: frozenset[str] = frozenset()
+    their_orders: frozenset[str] = frozenset()
+
+    @classmethod
+    async def among(cls, db: Connection | Database, ids: Iterable[str]) -> Self:
+        rows = await db.fetch(_sql.among, [each for each in ids if "\0" not in each])
+        kinds = ("person", "order", "their order")
+        return cls(*(frozenset(id for id, of in rows if of == kind) for kind in kinds))
+
+    def __bool__(self) -> bool:
+        return bool(self.persons or self.orders or self.their_orders)
+
+
+@dataclass(frozen=True)
+class Privacy:
+    """A source's personal fields, and how its entities belong to orders, as a guest's do."""
+
+    fields: tuple[PersonalField, ...]
+    keyed_by_order: bool
+    order_fields: tuple[str, ...]
+
+    def subjects(self, data: Any, key: str | None) -> set[str]:
+        """The persons and orders whose erasure would change this parsed JSON."""
+        return persons(self.fields, data, key) | self._orders(data, key)
+
+    def blank(self, data: Any, key: str | None, erased: Erased) -> bool:
+        """In place. True if anything changed."""
+        orders = self._orders(data, key)
+        if orders & erased.orders:
+            return blank(self.fields, data, key, EVERYONE)
+        if theirs := orders & erased.their_orders:
+            # A field that names nobody, or only the entity or its order, is the buyer's.
+            return blank(self.fields, data, key, {*erased.persons, *theirs, key, None})
+        return blank(self.fields, data, key, erased.persons)
+
+    def __or__(self, other: "Privacy") -> "Privacy":
+        return Privacy(
+            tuple(dict.fromkeys(self.fields + other.fields)),
+            self.keyed_by_order or other.keyed_by_order,
+            tuple(dict.fromkeys(self.order_fields + other.order_fields)),
+        )
+
+    def _orders(self, data: Any, key: str | None) -> set[str]:
+        named = [data.get(name) for name in self.order_fields] if isinstance(data, dict) else []
+        ids = [*named, key if self.keyed_by_order else None]
+        return {str(each) for each in ids if each is not None}
+
+
+async def anyone_erased(db: Connection | Database) -> bool:
+    return bool(await db.fetchval(_sql.any))
+
+
+async def record(db: Connection | Database, kind: Kind, ids: Collection[str]) -> None:
+    await db.execute(_sql.record, list(ids), [kind] * len(ids))
+
+
+async def copy_record(db: Database, read_db: Database) -> None:
+    """Give a separate read database, which may be brand new, what it lacks of the record."""
+    if db is read_db or await db.fetchval(_sql.digest) == await read_db.fetchval(_sql.digest):
+        return
+    after = "", ""
+    while rows := await db.fetch(_sql.page, *after):
+        await read_db.execute(_sql.record, *zip(*rows, strict=True))
+        after = rows[-1]["id"], rows[-1]["kind"]

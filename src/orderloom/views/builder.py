@@ -1,0 +1,180 @@
+"""Building rows from the stored parts."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from time import monotonic
+from typing import Any
+
+from pydantic import BaseModel
+from pydantic_core import from_json
+
+from orderloom.db.pool import Connection
+from orderloom.db.sql import Statements
+from orderloom.events.personal import EVERYONE, blank
+from orderloom.views.definition import Parameter, View
+from orderloom.views.failures import ATTEMPTS, describe
+from orderloom.views.generation import Generation
+from orderloom.views.intake import PartId
+from orderloom.views.joins import Lookup, One
+from orderloom.views.parts import key_text, link_to, read_state
+from orderloom.views.search import leaves, words_of
+
+_CHUNK_BYTES = 4 * 1024 * 1024
+_CHUNK_SECONDS = 0.2
+"""A slow function must not keep the event loop, or leave its transaction idle, for long."""
+
+_Stored = dict[int, dict[str, str]]
+"""A row's parts: their data by slot and key."""
+
+_sql = Statements(__file__)
+
+
+@dataclass
+class Chunk:
+    """Some rows, built. Each of `keys` is in one of `rows`, `absent` and `failed`."""
+
+    keys: list[str] = field(default_factory=list)
+    rows: list[tuple[str, str, str | None]] = field(default_factory=list)
+    """The key, the fields as JSON, and the words to search."""
+    absent: list[str] = field(default_factory=list)
+    failed: dict[str, str] = field(default_factory=dict)
+    """The cause, by key."""
+    links: list[tuple[int, str]] = field(default_factory=list)
+
+
+class Builder:
+    def __init__(
+        self,
+        connection: Connection,
+        generation: Generation,
+        view: View,
+        states: Mapping[PartId, BaseModel],
+    ) -> None:
+        """`states` are stored parts that need not be parsed again."""
+        self._connection = connection
+        self._generation = generation
+        self._view = view
+        self._given = states
+        self._states: dict[PartId, BaseModel] = {}
+        self._stored: dict[str, _Stored] = {}
+
+    async def build(self, keys: Sequence[str]) -> Chunk:
+        """As many of the first keys as fit a chunk, and at least one."""
+        self._states = dict(self._given)
+        keys = await self._load_own_parts(keys)
+        chunk, errors = Chunk(), dict[str, BaseException]()
+        for parameter in self._view.parameters:
+            if isinstance(parameter.join, Lookup):
+                await self._load_lookups(parameter, parameter.join.via, chunk, errors)
+        deadline = monotonic() + _CHUNK_SECONDS
+        for key in keys:
+            chunk.keys.append(key)
+            if key not in self._stored:
+                # Or a row would exist only where a part had once been in it.
+                chunk.absent.append(key)
+            elif error := errors.get(key) or self._try_row(key, chunk):
+                chunk.failed[key] = self.describe(key, error)
+            if monotonic() > deadline:
+                break
+        return chunk
+
+    def describe(self, key: str, error: BaseException) -> str:
+        """Why a row of the last chunk failed."""
+        values: set[str] = set()
+        for slot in self._generation.shape.slots:
+            for data in self._stored[key].get(slot.number, {}).values():
+                whole, blanked = from_json(data), from_json(data)
+                blank(slot.privacy.fields, blanked, None, EVERYONE)
+                values |= set(leaves(whole)) - set(leaves(blanked))
+        return describe(error, values)
+
+    async def _load_own_parts(self, keys: Sequence[str]) -> Sequence[str]:
+        ones = [each.slot for each in self._view.parameters if isinstance(each.join, One)]
+        statement = self._generation.sql(_sql.own_parts)
+        parts = await self._connection.fetch(statement, keys, ones, _CHUNK_BYTES)
+        self._stored = {}
+        for number, slot, key, data, _ in parts:
+            self._stored.setdefault(keys[number - 1], {}).setdefault(slot, {})[key] = data
+        if parts and parts[-1]["bytes"] >= _CHUNK_BYTES:
+            return keys[: parts[-1]["number"]]
+        return keys
+
+    async def _load_lookups(
+        self, parameter: Parameter, via: str, chunk: Chunk, errors: dict[str, BaseException]
+    ) -> None:
+        name, _, field_name = via.partition(".")
+        origin = next(each for each in self._view.parameters if each.name == name)
+        targets: dict[str, list[str]] = {}
+        for row_key, stored in self._stored.items():
+            try:
+                values = [getattr(each, field_name) for each in self._of(origin, stored).values()]
+            except Exception as error:
+                errors[row_key] = error
+            else:
+                targets[row_key] = _keys_in(values)
+        wanted = {key: link_to(parameter.slot, key) for keys in targets.values() for key in keys}
+        if not wanted:
+            return
+        statement = self._generation.sql(_sql.looked_up)
+        parts = await self._connection.fetch(statement, parameter.slot, list(wanted))
+        found = {part["key"]: part["data"] for part in parts}
+        for row_key, keys in targets.items():
+            chunk.links += [(wanted[key], row_key) for key in keys]
+            self._stored[row_key][parameter.slot] = {k: found[k] for k in keys if k in found}
+
+    def _try_row(self, key: str, chunk: Chunk) -> BaseException | None:
+        for _ in range(ATTEMPTS):
+            try:
+                row = self._call(self._stored[key])
+                if row is None:
+                    chunk.absent.append(key)
+                else:
+                    chunk.rows.append((key, *self._written(row)))
+                return None
+            except (Exception, SystemExit) as error:
+                last = error
+        return last
+
+    def _call(self, stored: _Stored) -> BaseModel | None:
+        arguments: dict[str, Any] = {}
+        for parameter in self._view.parameters:
+            states = self._of(parameter, stored)
+            if parameter.container:
+                several = states if parameter.container is dict else list(states.values())
+                arguments[parameter.name] = several
+            elif states or not parameter.required:
+                arguments[parameter.name] = next(iter(states.values()), None)
+            else:
+                return None
+        return self._view.function(**arguments)
+
+    def _of(self, parameter: Parameter, stored: _Stored) -> dict[str, BaseModel]:
+        """A parameter's entities in one row, sorted by key."""
+        parts, states = stored.get(parameter.slot), {}
+        for key in sorted(parts) if parts else ():
+            state = self._states.get((parameter.slot, key))
+            if state is None:
+                state = read_state(parameter.source.model, stored[parameter.slot][key])
+                self._states[parameter.slot, key] = state
+            states[key] = state
+        return states
+
+    def _written(self, row: BaseModel) -> tuple[str, str | None]:
+        model, search = self._view.row_model, self._view.search
+        if not isinstance(row, model):
+            raise TypeError(f"the view returned {type(row).__name__}, not {model.__name__}")
+        writer = model.__pydantic_serializer__
+        fields = writer.to_json(row, by_alias=False, warnings=False).decode()
+        if not search:
+            return fields, None
+        searched = writer.to_python(row, mode="json", include=set(search), warnings=False)
+        return fields, " ".join(words_of(searched))
+
+
+def _keys_in(values: Iterable[object]) -> list[str]:
+    keys = [
+        key_text(each)
+        for value in values
+        for each in (value if isinstance(value, (list, tuple, set, frozenset)) else [value])
+    ]
+    return [key for key in dict.fromkeys(keys) if key and "\0" not in key]

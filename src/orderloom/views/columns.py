@@ -1,0 +1,120 @@
+"""The typed columns that a row model becomes."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from datetime import date, datetime
+from decimal import Decimal
+from enum import Enum
+from types import NoneType, UnionType
+from typing import Annotated, Any, Literal, Union, get_args, get_origin
+
+from pydantic import BaseModel, PydanticUserError, TypeAdapter
+
+ColumnType = Literal[
+    "text", "bigint", "numeric", "float8", "boolean", "timestamptz", "date", "jsonb"
+]
+
+# bool is an int, and datetime is a date, so their order matters.
+PYTHON_TYPES: dict[ColumnType, type] = {
+    "boolean": bool,
+    "bigint": int,
+    "numeric": Decimal,
+    "float8": float,
+    "timestamptz": datetime,
+    "date": date,
+    "text": str,
+}
+_BY_FORMAT: dict[str | None, ColumnType] = {"date-time": "timestamptz", "date": "date"}
+
+
+@dataclass(frozen=True)
+class Column:
+    name: str
+    type: ColumnType
+    choices: tuple[str, ...] = ()
+    """The only values that it can have, for an enum or a literal."""
+
+    @property
+    def quoted(self) -> str:
+        return quote(self.name)
+
+    @property
+    def comparable(self) -> bool:
+        """Whether it can be filtered, sorted and indexed."""
+        return self.type != "jsonb"
+
+
+KEY = Column("key", "text")
+
+
+def quote(name: str) -> str:
+    return '"' + name.replace('"', '""') + '"'
+
+
+def columns_of(model: type[BaseModel]) -> tuple[Column, ...]:
+    annotations = {name: field.annotation for name, field in model.model_fields.items()}
+    annotations |= {name: field.return_type for name, field in model.model_computed_fields.items()}
+    return tuple(_column(name, annotation) for name, annotation in annotations.items())
+
+
+def alternatives(annotation: Any) -> list[Any]:
+    """The members of a union, without their metadata."""
+    origin = get_origin(annotation)
+    if origin is Annotated:
+        return alternatives(get_args(annotation)[0])
+    if origin in (Union, UnionType):
+        return [each for member in get_args(annotation) for each in alternatives(member)]
+    if inner := getattr(annotation, "__value__", getattr(annotation, "__supertype__", None)):
+        return alternatives(inner)
+    return [annotation]
+
+
+def is_model(annotation: Any) -> bool:
+    return isinstance(annotation, type) and issubclass(annotation, BaseModel)
+
+
+def field_paths(annotation: Any, within: tuple[Any, ...] = ()) -> Iterator[str]:
+    """The dotted name of every field inside it, however deep."""
+    for member in alternatives(annotation):
+        if member in within:
+            continue
+        if is_model(member):
+            for name, field in member.model_fields.items():
+                yield name
+                inner = field_paths(field.annotation, (*within, member))
+                yield from (f"{name}.{path}" for path in inner)
+        else:
+            for argument in get_args(member):
+                yield from field_paths(argument, (*within, member))
+
+
+def _column(name: str, annotation: Any) -> Column:
+    members = [member for member in alternatives(annotation) if member is not NoneType]
+    values = [value for member in members for value in _values(member)]
+    types = {_type_of(type(value)) for value in values}
+    types |= {_type_of(member) for member in members if not _values(member)}
+    if types in ({"bigint", "float8"}, {"bigint", "numeric"}):
+        types.remove("bigint")
+    column_type = types.pop() if len(types) == 1 else "jsonb"
+    closed = column_type == "text" and all(map(_values, members))
+    return Column(name, column_type, tuple(values) if closed else ())
+
+
+def _values(member: Any) -> list[Any]:
+    is_enum = isinstance(member, type) and issubclass(member, Enum)
+    values = member if is_enum else get_args(member) if get_origin(member) is Literal else ()
+    return [getattr(value, "value", value) for value in values if value is not None]
+
+
+def _type_of(member: Any) -> ColumnType:
+    for column_type, python_type in PYTHON_TYPES.items():
+        if isinstance(member, type) and issubclass(member, python_type):
+            return column_type
+    try:
+        # Such as AwareDatetime, UUID and URLs, which are written as strings.
+        schema = TypeAdapter(member).json_schema(mode="serialization")
+    except PydanticUserError:
+        return "jsonb"
+    if schema.get("type") == "string":
+        return _BY_FORMAT.get(schema.get("format"), "text")
+    return "jsonb"

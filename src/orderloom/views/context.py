@@ -1,0 +1,26 @@
+"""What the work on views needs from the process that it runs in."""
+
+from dataclasses import dataclass
+
+from orderloom.db.pool import Database
+from orderloom.db.wakeups import Wakeups
+from orderloom.events.log import Log
+from orderloom.settings import Settings
+from orderloom.views.catalog import Views
+
+PROJECTED = "projected"
+"""The wake-up that follows a commit to a generation's rows."""
+GENERATIONS = "generations"
+"""The wake-up that follows when a generation is made, dropped or left by its projector."""
+
+
+@dataclass(frozen=True, eq=False)
+class ViewContext:
+    views: Views
+    db: Database
+    """The read database."""
+    main_db: Database
+    """Where exports read, and where erasures are recorded."""
+    log: Log
+    wakeups: Wakeups
+    settings: Settings

@@ -1,0 +1,142 @@
+"""Applying the log to one generation, as its only projector or as a standby."""
+
+import asyncio
+import secrets
+from contextlib import suppress
+from dataclasses import dataclass
+from time import monotonic
+
+from orderloom.db.loops import keep_running
+from orderloom.db.pool import Connection, Database
+from orderloom.db.sql import Statements
+from orderloom.errors import NotFound, Unavailable
+from orderloom.events.log import Batch, LogBroken, Reader
+from orderloom.telemetry.logs import log
+from orderloom.views.context import GENERATIONS, ViewContext
+from orderloom.views.definition import View
+from orderloom.views.generation import OFFSETS, Generation, reached
+from orderloom.views.intake import Counts, Intake
+from orderloom.views.writer import Writer
+
+BATCH = 2000
+_GATHERING = 0.015
+"""The least seconds between the starts of small batches, so that a trickle shares its commits."""
+
+_sql = Statements(__file__)
+
+
+class _Fenced(Exception):
+    """Another projector has taken the generation over."""
+
+
+@dataclass
+class _Term:
+    """One spell as the active projector."""
+
+    fence: int
+    offsets: dict[int, int]
+    queued: bool
+    first_end: dict[int, int] | None = None
+    """Until the generation has caught up for the first time: where the log ended."""
+
+
+class Projector:
+    def __init__(self, context: ViewContext, generation: Generation, view: View, name: str) -> None:
+        self._context = context
+        self._generation = generation
+        self._view = view
+        self._owner = f"{name}/{secrets.token_hex(4)}"
+        self._lease = context.settings.node_timeout
+        self._pause = min(self._lease / 3, 1)
+
+    async def run(self) -> None:
+        """Until cancelled."""
+        try:
+            await keep_running(f"projector of {self._generation.view}", self._take_turn)
+        finally:
+            with suppress(Unavailable, TimeoutError):
+                async with asyncio.timeout(1):
+                    await self._context.db.execute(_sql.release, self._generation.id, self._owner)
+                self._context.wakeups.send(GENERATIONS)
+
+    async def _take_turn(self) -> None:
+        db, generation = self._context.db, self._generation
+        with self._context.wakeups.listen(GENERATIONS) as alarm:
+            claim = await db.fetchrow(_sql.claim, generation.id, self._owner, self._lease)
+            if claim is None:
+                return await alarm.wait(self._pause)
+        term = _Term(claim["fence"], OFFSETS.validate_json(claim["offsets"]), claim["queued"])
+        try:
+            identity = claim["log"]
+            if not claim["caught_up"]:
+                bounds = await self._context.log.bounds()
+                term.first_end = bounds.end
+                identity = await db.fetchval(_sql.adopt_log, generation.id, bounds.identity)
+            reader = await self._context.log.reader(term.offsets, identity)
+            try:
+                await self._follow(reader, term)
+            finally:
+                await reader.close()
+        except (_Fenced, NotFound):
+            log.info("no longer the active projector", view=generation.view)
+        except LogBroken as error:
+            cause = str(error).replace(" NAME", f" {generation.view}")
+            if cause != claim["stopped"]:
+                log.error("a view has stopped", view=generation.view, cause=cause)
+                await db.execute(_sql.stop, generation.id, term.fence, cause)
+            await asyncio.sleep(self._pause)
+
+    async def _follow(self, reader: Reader, term: _Term) -> None:
+        ahead: asyncio.Task[Batch] | None = None
+        try:
+            while True:
+                wait = 0 if term.queued or term.first_end is not None else self._lease / 3
+                batch = await (ahead or reader.read(BATCH, wait))
+                began, ahead = monotonic(), None
+                if len(batch.records) == BATCH:
+                    # The log's server works on the next batch while this process works on this.
+                    ahead = asyncio.create_task(reader.read(BATCH, 0))
+                await self._commit(batch, term)
+                if not ahead and not term.queued and (batch.records or wait == 0):
+                    await asyncio.sleep(_GATHERING - (monotonic() - began))
+        finally:
+            if ahead:
+                ahead.cancel()
+                await asyncio.gather(ahead, return_exceptions=True)
+
+    async def _commit(self, batch: Batch, term: _Term) -> None:
+        intake = Intake(self._view, self._context.views.sources, self._generation.snapshots)
+        intake.take_records(batch.records)
+        if intake or term.queued:
+            async with Writer.open(self._context, self._generation) as writer:
+                if writer.progress["fence"] != term.fence:
+                    raise _Fenced
+                await writer.apply(intake)
+                await self._advance(writer.connection, batch, term, intake.counts)
+        else:
+            await self._advance(self._context.db, batch, term, intake.counts)
+        if term.first_end is not None and reached(term.offsets, term.first_end):
+            term.first_end = None
+            await self._context.db.execute(_sql.caught_up, self._generation.id)
+
+    async def _advance(
+        self, db: Connection | Database, batch: Batch, term: _Term, counts: Counts
+    ) -> None:
+        offsets = term.offsets | batch.offsets
+        queued = await db.fetchval(
+            _sql.advance,
+            self._generation.id,
+            term.fence,
+            OFFSETS.dump_json(term.offsets).decode(),
+            OFFSETS.dump_json(offsets).decode(),
+            batch.as_of,
+            self._lease,
+            counts.applied,
+            counts.skipped,
+            counts.gaps,
+            counts.conflicts,
+            counts.oldest_event,
+        )
+        if queued is None:
+            raise _Fenced
+        term.offsets, term.queued = offsets, queued

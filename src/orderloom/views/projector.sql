@@ -1,0 +1,36 @@
+-- name: claim
+-- A locked row has a writer that is alive: a frozen one loses its transaction to the idle timeout.
+UPDATE orderloom.view_progress
+SET fence = fence + 1, owner = $2, lease_until = clock_timestamp() + make_interval(secs => $3)
+WHERE generation = (
+    SELECT generation FROM orderloom.view_progress
+    WHERE generation = $1 AND (owner IS NULL OR owner = $2 OR lease_until < clock_timestamp())
+    FOR NO KEY UPDATE SKIP LOCKED
+)
+RETURNING fence, log, offsets, stopped, queued_since IS NOT NULL AS queued,
+          caught_up_at IS NOT NULL AS caught_up;
+
+-- name: release
+UPDATE orderloom.view_progress SET owner = NULL, lease_until = NULL
+WHERE generation = $1 AND owner = $2;
+
+-- name: adopt_log
+UPDATE orderloom.view_progress SET log = coalesce(log, $2) WHERE generation = $1 RETURNING log;
+
+-- name: advance
+UPDATE orderloom.view_progress
+SET offsets = $4,
+    as_of = greatest(as_of, $5),
+    lease_until = clock_timestamp() + make_interval(secs => $6),
+    stopped = NULL,
+    applied = applied + $7, skipped = skipped + $8, gaps = gaps + $9, conflicts = conflicts + $10,
+    apply_delay = coalesce(clock_timestamp() - $11::timestamptz, apply_delay)
+WHERE generation = $1 AND fence = $2 AND offsets = $3 AND owner IS NOT NULL
+RETURNING queued_since IS NOT NULL;
+
+-- name: caught_up
+UPDATE orderloom.view_progress SET caught_up_at = coalesce(caught_up_at, now())
+WHERE generation = $1;
+
+-- name: stop
+UPDATE orderloom.view_progress SET stopped = $3 WHERE generation = $1 AND fence = $2;

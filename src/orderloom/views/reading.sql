@@ -1,0 +1,25 @@
+-- name: rarest_first
+-- The later a word's hundredth key comes, the rarer it is. No count could be had this cheaply.
+SELECT ARRAY(
+    SELECT wanted FROM unnest($1::text[]) AS wanted
+    ORDER BY (SELECT key FROM {terms} WHERE word = wanted ORDER BY key OFFSET 100 LIMIT 1) DESC
+);
+
+-- name: shown
+-- Each write's part has come, its row could be built, and no row that looks it up is queued.
+SELECT bool_and(
+    EXISTS (
+        SELECT FROM {parts} AS part
+        WHERE part.key = write.key AND part.slot = write.slot AND part.version >= write.version
+          AND NOT EXISTS (
+              SELECT FROM orderloom.dead_letters AS letter
+              WHERE generation = {generation}
+                AND letter.row_key = CASE WHEN is_row THEN write.key ELSE part.row_key COLLATE "default" END
+          )
+    ) AND (
+        (SELECT queued_since IS NULL FROM orderloom.view_progress WHERE generation = {generation})
+        OR NOT EXISTS (SELECT FROM {links} JOIN {queue} USING (row_key) WHERE target = write.link)
+    )
+)
+FROM unnest($1::smallint[], $2::boolean[], $3::text[], $4::bigint[], $5::bigint[])
+    AS write (slot, is_row, key, version, link);

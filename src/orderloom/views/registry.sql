@@ -1,0 +1,95 @@
+-- name: all
+SELECT id, view, version, state, shape, snapshots
+FROM orderloom.view_generations
+ORDER BY view, switched_at DESC, id DESC;
+
+-- name: read_committed
+SET TRANSACTION ISOLATION LEVEL READ COMMITTED;
+
+-- name: lock
+SELECT pg_advisory_xact_lock('orderloom.view_generations'::regclass::oid::integer, hashtext($1));
+
+-- name: idle_timeout
+SELECT set_config('idle_in_transaction_session_timeout', $1, true);
+
+-- name: impatient
+SET LOCAL lock_timeout = '100ms';
+
+-- name: create
+WITH generation AS (
+    INSERT INTO orderloom.view_generations (view, version, state, shape) VALUES ($1, $2, $3, $4)
+    RETURNING *
+), progress AS (
+    INSERT INTO orderloom.view_progress (generation) SELECT id FROM generation
+)
+TABLE generation;
+
+-- name: create_tables
+CREATE TABLE {rows} (
+    key text COLLATE "C" PRIMARY KEY, {definitions} _words text[] COLLATE "C"
+) WITH (fillfactor = 85);
+
+-- The newest state of each entity. `slot` is the parameter of the view that takes it.
+CREATE TABLE {parts} (
+    version    bigint      NOT NULL,
+    digest     bigint      NOT NULL,
+    written_at timestamptz NOT NULL DEFAULT now(),
+    -- Settles equal versions before the digest does: the version of the event's type.
+    rank       integer     NOT NULL,
+    slot       smallint    NOT NULL,
+    key        text        COLLATE "C" NOT NULL,
+    -- The entity's key, where the part is an unversioned event and has a key of its own.
+    subject    text,
+    -- The row that a part of a Many belongs to.
+    row_key    text        COLLATE "C",
+    -- JSON; NULL in a tombstone.
+    data       text,
+    PRIMARY KEY (key, slot),
+    CONSTRAINT a_tombstone_is_in_no_row CHECK (data IS NOT NULL OR row_key IS NULL)
+) WITH (fillfactor = 85);
+CREATE INDEX ON {parts} (row_key) WHERE row_key IS NOT NULL;
+
+-- Which rows have looked up which entity, by a hash of its slot and key. A link that is out of
+-- date, or whose hash collides, only costs a needless build.
+CREATE TABLE {links} (target bigint, row_key text COLLATE "C", PRIMARY KEY (target, row_key));
+
+-- Rows still to be rebuilt. Each is right as of `since`.
+CREATE TABLE {queue} (
+    row_key text        COLLATE "C" PRIMARY KEY,
+    since   timestamptz NOT NULL,
+    -- It shows an erased person, so it must go even if it cannot be rebuilt.
+    erasing boolean     NOT NULL DEFAULT false
+);
+CREATE INDEX ON {queue} (since);
+
+-- A B-tree, not GIN: it gives a word's first page without visiting all of its rows.
+CREATE TABLE {terms} (word text COLLATE "C", key text COLLATE "C", PRIMARY KEY (word, key));
+
+-- name: create_index
+CREATE INDEX ON {rows} ({order});
+
+-- name: create_search
+CREATE TRIGGER index_new_words AFTER INSERT ON {rows} REFERENCING NEW TABLE AS after
+EXECUTE FUNCTION orderloom.index_words('{terms}');
+CREATE TRIGGER index_changed_words AFTER UPDATE ON {rows}
+REFERENCING OLD TABLE AS before NEW TABLE AS after
+EXECUTE FUNCTION orderloom.index_words('{terms}');
+CREATE TRIGGER index_gone_words AFTER DELETE ON {rows} REFERENCING OLD TABLE AS before
+EXECUTE FUNCTION orderloom.index_words('{terms}');
+
+-- name: show
+CREATE VIEW {sql_view} AS SELECT {shown} FROM {rows};
+
+-- name: hide
+DROP VIEW IF EXISTS {sql_view};
+
+-- name: restate
+UPDATE orderloom.view_generations SET shape = $2 WHERE id = $1;
+
+-- name: forget
+-- Deleting its progress waits for the batch that is being written, and fences out the next.
+WITH progress AS (DELETE FROM orderloom.view_progress WHERE generation = $1 RETURNING generation)
+DELETE FROM orderloom.view_generations WHERE id = (TABLE progress) RETURNING state;
+
+-- name: drop_tables
+DROP TABLE {rows}, {parts}, {links}, {queue}, {terms};

@@ -1,0 +1,178 @@
+"""What the API, the command line and the console are told about views."""
+
+from datetime import datetime
+from typing import Any, Literal
+
+from pydantic import BaseModel, Field, computed_field
+
+GenerationState = Literal["loading", "next", "live", "previous"]
+DriftKind = Literal["missing", "extra", "stale", "altered", "row"]
+
+
+class Freshness(BaseModel):
+    as_of: datetime | None = Field(
+        description="Dead letters aside, the view holds everything committed before this time."
+    )
+    fresh: bool = Field(
+        description="The lag is under the view's max_lag, and the read token's write has arrived."
+    )
+
+
+class RowPage(Freshness):
+    items: list[dict[str, Any]]
+    next_cursor: str | None
+
+
+class RowAnswer(Freshness):
+    row: dict[str, Any]
+
+
+class Finding(BaseModel):
+    kind: DriftKind
+    source: str | None = Field(description="None for a row.")
+    key: str
+
+
+class SourceDrift(BaseModel):
+    source: str
+    checked: int = 0
+    missing: int = 0
+    extra: int = 0
+    stale: int = 0
+    altered: int = 0
+    unchecked: str | None = Field(default=None, description="Why it was not fully checked.")
+
+    @property
+    def drift(self) -> int:
+        return self.missing + self.extra + self.stale + self.altered
+
+
+class Reconciliation(BaseModel):
+    view: str
+    generation: int
+    at: datetime
+    sample: int | None = Field(description="None where everything was checked.")
+    sources: list[SourceDrift] = []
+    rows_checked: int = 0
+    rows_wrong: int = Field(default=0, description="Rows that differ from what their parts build.")
+    repaired: int = 0
+    examples: list[Finding] = []
+
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def drift(self) -> int:
+        """What was found, whether or not it was repaired."""
+        return self.rows_wrong + sum(source.drift for source in self.sources)
+
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def unchecked(self) -> list[str]:
+        return [source.source for source in self.sources if source.unchecked]
+
+
+class GenerationStatus(Freshness):
+    id: int
+    version: int
+    state: GenerationState
+    progress: float = Field(description="How much of the log it has applied, from 0 to 1.")
+    behind: int | None = Field(description="Positions still to read; null if the log is down.")
+    lag_seconds: float
+    apply_delay_seconds: float | None = Field(
+        description="Apply time minus event time, for the oldest event of the last batch."
+    )
+    rows: int = Field(description="An estimate.")
+    queued_rows: int
+    dead_letters: int
+    applied: int
+    skipped: int = Field(description="Events of a type that no source knows.")
+    gaps: int = Field(description="Times that an entity's version rose by more than one.")
+    conflicts: int = Field(description="Events of an equal version with other data.")
+    projector: str | None = Field(description="Who projects it now.")
+    stopped: str | None = Field(description="Why it cannot read on, and the remedy.")
+    offsets: dict[int, int]
+    created_at: datetime
+    caught_up_at: datetime | None
+
+
+class ViewStatus(Freshness):
+    """The figures are those of the live generation."""
+
+    name: str
+    version: int
+    lag_seconds: float
+    apply_delay_seconds: float | None
+    dead_letters: int
+    skipped: int
+    gaps: int
+    conflicts: int
+    stopped: str | None
+    drift: int | None = Field(description="Found and not repaired; null before the first check.")
+    reconciliation: Reconciliation | None
+    generations: list[GenerationStatus]
+
+
+class Difference(BaseModel):
+    """How a generation's rows differ from the live ones, in the columns that both have."""
+
+    rows: int
+    added: int
+    removed: int
+    changed: int
+    examples: list[str] = Field(description="Some of the keys.")
+    added_columns: list[str]
+    removed_columns: list[str]
+
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def identical(self) -> bool:
+        return not (self.added or self.removed or self.changed)
+
+
+class Rebuild(BaseModel):
+    view: str
+    generation: GenerationStatus
+    resumed: bool
+    difference: Difference
+
+
+class DeadLetter(BaseModel):
+    id: int
+    view: str
+    generation: int
+    kind: Literal["event", "row", "message"] = Field(
+        description="An event that cannot be read, a row that cannot be built, "
+        "or a message that is not a CloudEvent."
+    )
+    row_key: str | None
+    source: str | None
+    event_type: str | None
+    entity_key: str | None
+    entity_version: int | None
+    event_source: str | None
+    event_id: str | None
+    event_time: datetime | None
+    cause: str
+    attempts: int
+    superseded: bool = Field(description="The view has since had a newer state of the entity.")
+    created_at: datetime
+    updated_at: datetime
+
+
+class DeadLetterPage(BaseModel):
+    items: list[DeadLetter]
+    next_cursor: str | None = None
+
+
+class Retry(BaseModel):
+    id: int
+    mended: bool
+    cause: str | None = Field(description="Why it is still a dead letter.")
+
+
+class PersonalData(BaseModel):
+    view: str
+    version: int
+    source: str
+    field: str
+    person: str = Field(description="The field that names the person, or `key`.")
+    live: bool

@@ -1,0 +1,42 @@
+"""Running a projector for every generation whose code this process has."""
+
+import asyncio
+
+from orderloom.db.loops import keep_running
+from orderloom.views.context import GENERATIONS, ViewContext
+from orderloom.views.definition import View
+from orderloom.views.generation import Generation
+from orderloom.views.projector import Projector
+from orderloom.views.registry import Registry
+
+_LOOK_EVERY = 2.0
+
+
+class Supervisor:
+    def __init__(self, context: ViewContext, registry: Registry, name: str) -> None:
+        self._context = context
+        self._registry = registry
+        self._name = name
+        self._running: dict[int, asyncio.Task[None]] = {}
+
+    async def run(self) -> None:
+        """Until cancelled."""
+        async with asyncio.TaskGroup() as group:
+            with self._context.wakeups.listen(GENERATIONS) as alarm:
+
+                async def look() -> None:
+                    self._adjust(group, await self._registry.all())
+                    await alarm.wait(_LOOK_EVERY)
+
+                await keep_running("projectors", look)
+
+    def _adjust(self, group: asyncio.TaskGroup, generations: list[Generation]) -> None:
+        wanted = {each.id: each for each in generations if each.state != "loading"}
+        for gone in self._running.keys() - wanted.keys():
+            self._running.pop(gone).cancel()
+        for generation in wanted.values():
+            if generation.id not in self._running and (view := self._registry.code_of(generation)):
+                self._running[generation.id] = group.create_task(self._tend(generation, view))
+
+    async def _tend(self, generation: Generation, view: View) -> None:
+        await Projector(self._context, generation, view, self._name).run()

@@ -1,0 +1,84 @@
+-- name: configure
+-- Each statement must see what the last holder of the lock committed. All access is by key, and
+-- the statistics of a table that is filling fast would say otherwise. A time without a zone is UTC.
+SET TRANSACTION ISOLATION LEVEL READ COMMITTED;
+SET LOCAL idle_in_transaction_session_timeout = {idle_timeout};
+SET LOCAL enable_seqscan = off;
+SET LOCAL jit = off;
+SET LOCAL work_mem = '32MB';
+SET LOCAL timezone = 'UTC';
+
+-- name: lock
+SELECT * FROM orderloom.view_progress WHERE generation = $1 FOR NO KEY UPDATE;
+
+-- name: heads
+SELECT part.*
+FROM unnest($1::smallint[], $2::text[]) AS wanted (slot, key), LATERAL (
+    SELECT slot, key, version, rank, digest, row_key FROM {parts}
+    WHERE key = wanted.key AND slot = wanted.slot
+    LIMIT 1
+) AS part;
+
+-- name: store
+INSERT INTO {parts} AS part (slot, key, version, rank, digest, subject, row_key, data)
+SELECT * FROM unnest(
+    $1::smallint[], $2::text[], $3::bigint[], $4::integer[], $5::bigint[], $6::text[], $7::text[],
+    $8::text[]
+)
+ON CONFLICT (key, slot) DO UPDATE
+SET version = excluded.version, rank = excluded.rank, digest = excluded.digest,
+    subject = excluded.subject, row_key = excluded.row_key, data = excluded.data, written_at = now()
+WHERE excluded.version >= part.version;
+
+-- name: users
+SELECT row_key FROM {links} WHERE target = ANY ($1::bigint[]) LIMIT $2;
+
+-- name: enqueue
+INSERT INTO {queue} AS queued (row_key, since, erasing)
+SELECT row_key, coalesce($3::timestamptz, '-infinity'), $4
+FROM (
+    SELECT row_key FROM {links} WHERE target = ANY ($1::bigint[])
+    UNION SELECT unnest($2::text[])
+) AS users
+ON CONFLICT (row_key) DO UPDATE SET erasing = true WHERE excluded.erasing AND NOT queued.erasing;
+
+-- name: dequeue
+WITH taken AS (
+    DELETE FROM {queue} WHERE ctid = ANY (ARRAY(SELECT ctid FROM {queue} ORDER BY since LIMIT $1))
+    RETURNING row_key, erasing
+), erased AS (
+    DELETE FROM {rows} WHERE key = ANY (ARRAY(SELECT row_key FROM taken WHERE erasing))
+)
+SELECT row_key FROM taken;
+
+-- name: note_queue
+UPDATE orderloom.view_progress SET queued_since = (SELECT min(since) FROM {queue})
+WHERE generation = {generation}
+RETURNING queued_since IS NOT NULL;
+
+-- name: remove_erased_rows
+WITH erased AS (
+    UPDATE {queue} SET erasing = false WHERE erasing RETURNING row_key
+), letters AS (
+    DELETE FROM orderloom.dead_letters
+    WHERE generation = {generation} AND row_key IN (SELECT row_key FROM erased)
+)
+DELETE FROM {rows} WHERE key IN (SELECT row_key FROM erased);
+
+-- name: write
+WITH written AS (
+    INSERT INTO {rows} AS _stored (key, {columns})
+    SELECT _key, {fields} string_to_array(_built._words, ' ')
+    FROM unnest($1::text[], $2::text[], $3::text[]) AS _built (_key, _json, _words),
+         jsonb_populate_record(NULL::{rows}, _json::jsonb) AS _fields
+    ON CONFLICT (key) DO UPDATE SET ({columns}) = ROW({excluded})
+    -- Compared as bytes, so that 1.5 does not pass for 1.50.
+    WHERE _stored *<> excluded
+), removed AS (
+    DELETE FROM {rows} WHERE key = ANY ($4::text[])
+), linked AS (
+    INSERT INTO {links} SELECT * FROM unnest($5::bigint[], $6::text[]) ON CONFLICT DO NOTHING
+)
+DELETE FROM orderloom.dead_letters
+WHERE generation = {generation} AND identity = ANY ($7::bigint[]) AND kind = 'row'
+  AND EXISTS (SELECT FROM orderloom.dead_letters WHERE generation = {generation});
