@@ -1,12 +1,22 @@
 """What travels on a log, and beside it."""
 
-from dataclasses import dataclass, field
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
 from datetime import datetime
+from typing import Annotated, Any
+
+from pydantic import Field
 
 MAX_TYPE_LENGTH = 200
 MAX_KEY_LENGTH = 512
 """Of an entity's key, and of an event's id and source."""
 VERSIONS = range(-(2**63), 2**63)
+
+Name = Annotated[str, Field(min_length=1, max_length=MAX_KEY_LENGTH, pattern=r"^[^\x00]*$")]
+TypeName = Annotated[Name, Field(max_length=MAX_TYPE_LENGTH)]
+
+REFUSAL = '"Not relayed: '
+"""How the data starts of an event that could not travel: a JSON string, which fits no source."""
 
 
 @dataclass(slots=True)
@@ -21,6 +31,16 @@ class Event:
     time: datetime | None
     source: str
     id: str
+
+    def too_large_for(self, what: str) -> "Event":
+        """What travels in its place, so that it becomes a dead letter and holds nothing up."""
+        return replace(self, data=f'{REFUSAL}it is too large for {what}"')
+
+
+def columns(events: Sequence[Event]) -> Iterator[tuple[Any, ...]]:
+    """One array for each of `Event`'s fields, in their order, for SQL's `unnest`."""
+    rows = ((e.type, e.key, e.version, e.data, e.time, e.source, e.id) for e in events)
+    return zip(*rows, strict=True)
 
 
 @dataclass(frozen=True, slots=True)

@@ -21,15 +21,11 @@ def expected(name: str) -> Watermark:
     return Watermark(f"expected/{name}", name, None)
 
 
-def feeding(watermarks: Sequence[Watermark]) -> list[Watermark]:
-    """The relays that a view has to wait for."""
-    stand_ins = {expected(mark.name).relay for mark in watermarks}
-    have_run = {mark.name for mark in watermarks if mark.relay not in stand_ins}
-    return [
-        mark
-        for mark in watermarks
-        if not mark.retired and not (mark.relay in stand_ins and mark.name in have_run)
-    ]
+def without_stand_ins(watermarks: Sequence[Watermark]) -> list[Watermark]:
+    """Leaves out those whose relay has run."""
+    real = [mark for mark in watermarks if mark.relay != expected(mark.name).relay]
+    have_run = {mark.name for mark in real}
+    return [*real, *(mark for mark in watermarks if mark.name not in have_run)]
 
 
 class Lookout(Generic[H]):
@@ -78,7 +74,8 @@ class Horizon:
         self._passed: dict[str, datetime | None] = {}
 
     def as_of(self, watermarks: Sequence[Watermark], offsets: Offsets) -> datetime | None:
-        times = [self._advance(mark, offsets) for mark in feeding(watermarks)]
+        feeding = [mark for mark in without_stand_ins(watermarks) if not mark.retired]
+        times = [self._advance(mark, offsets) for mark in feeding]
         known = [time for time in times if time]
         return min(known) if known and len(known) == len(times) else None
 

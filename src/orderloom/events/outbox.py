@@ -8,6 +8,8 @@ from pydantic_core import to_json
 
 from orderloom.db.callers import call_function
 from orderloom.documents import check_name, check_size, check_storable
+from orderloom.errors import Invalid
+from orderloom.events.envelope import MAX_KEY_LENGTH, MAX_TYPE_LENGTH, VERSIONS
 from orderloom.events.tokens import Write, read_token
 
 WRITTEN = "outbox"
@@ -18,11 +20,17 @@ def publish(
     db: Any, state: BaseModel | None, *, type: str, key: str, version: int | None
 ) -> str | Coroutine[Any, Any, str]:
     """Write the event and return its read token. A state of None deletes the entity."""
-    check_name(type, "type", 200)
-    check_name(key, "key", 512)
-    data = None if state is None else state.model_dump(by_alias=True)
-    check_storable(data)
-    request = to_json({"type": type, "key": key, "version": version, "data": state})
-    check_size(request, "The event")
-    token = read_token() if version is None else read_token(Write(type, key, version))
+    check_name(type, "type", MAX_TYPE_LENGTH)
+    check_name(key, "key", MAX_KEY_LENGTH)
+    if not (version is None or (isinstance(version, int) and version in VERSIONS)):
+        raise Invalid.of({"version": "must be a whole number that fits a bigint"})
+    if state is not None:
+        if not isinstance(state, BaseModel):
+            raise TypeError("The state must be a pydantic model, or None for a deletion")
+        check_storable(state.model_dump(by_alias=True))
+    data = to_json(state)
+    check_size(data, "The event's data")
+    envelope = to_json({"type": type, "key": key, "version": version})
+    request = b'%b,"data":%b}' % (envelope[:-1], data)
+    token = read_token(Write(type, "", 0) if version is None else Write(type, key, version))
     return call_function(db, "publish", request.decode(), lambda _: token)

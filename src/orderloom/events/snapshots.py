@@ -12,7 +12,8 @@ from pydantic_core import to_json
 
 from orderloom.db.pool import Database
 from orderloom.errors import Invalid
-from orderloom.events.envelope import MAX_KEY_LENGTH, MAX_TYPE_LENGTH, VERSIONS, Event
+from orderloom.events.envelope import VERSIONS, Event, Name, TypeName
+from orderloom.events.exact import load_value
 from orderloom.events.exports import Export
 from orderloom.events.log import Log
 
@@ -22,8 +23,6 @@ MEDIA_TYPE = "application/jsonl"
 
 _LONGEST_LINE = 8 * 1024 * 1024
 _CHUNK_BYTES = 64 * 1024
-
-_Name = Annotated[str, Field(min_length=1, max_length=MAX_KEY_LENGTH, pattern=r"^[^\x00]*$")]
 
 
 class Header(BaseModel):
@@ -37,11 +36,11 @@ class Header(BaseModel):
 
 
 class _Entity(BaseModel):
-    key: _Name
+    key: Name
     version: Annotated[int, Field(ge=VERSIONS[0], le=VERSIONS[-1])] | None
-    type: Annotated[_Name, Field(max_length=MAX_TYPE_LENGTH)]
+    type: TypeName
     time: AwareDatetime | None = None
-    source: _Name = "export"
+    source: Name = "export"
     data: Any
 
 
@@ -128,10 +127,10 @@ class Snapshot:
 
     def _parse(self, model: type[M], number: int, line: bytes) -> M:
         try:
-            return model.model_validate_json(line)
-        except ValidationError as error:
+            return model.model_validate(load_value(line, "it"))
+        except (Invalid, ValidationError) as error:
             what = "a snapshot's header" if model is Header else "valid"
-            cause = Invalid.from_validation(error)
+            cause = error if isinstance(error, Invalid) else Invalid.from_validation(error)
             raise self._refusal(f"line {number} is not {what} ({cause})") from None
 
     def _refusal(self, cause: str) -> Invalid:

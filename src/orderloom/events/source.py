@@ -1,24 +1,22 @@
 """A source: one kind of entity, and how its events become its model."""
 
+import inspect
 import re
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cached_property, lru_cache
-from typing import Any
+from typing import Any, get_args, get_type_hints
 
 from pydantic import BaseModel, ValidationError
-from pydantic_core import from_json, to_json
+from pydantic.fields import FieldInfo
+from pydantic_core import to_json
 
 from orderloom.documents import MAX_DOCUMENT_BYTES, check_size, printable
 from orderloom.errors import Invalid
-from orderloom.events.envelope import Event
+from orderloom.events.envelope import REFUSAL, Event
+from orderloom.events.exact import load_object, may_round
 from orderloom.events.markers import EventTime, Key
 from orderloom.events.personal import PersonalField, personal_fields
-
-Upcaster = Callable[[dict[str, Any]], Any]
-
-_REFUSAL = '"Not relayed: '
-"""How the data starts of an outbox row that could not travel."""
 
 
 def type_version(event_type: str) -> int:
@@ -30,6 +28,25 @@ def type_version(event_type: str) -> int:
 def _split(event_type: str) -> tuple[str, int]:
     found = re.fullmatch(r"(.*)\.v([0-9]{1,9})", event_type, re.DOTALL)
     return (found[1], int(found[2])) if found else (event_type, 0)
+
+
+def _validate(model: type[BaseModel], text: bytes) -> BaseModel:
+    # Fields that a producer adds must not break a consumer, whatever its model says of extras.
+    return model.model_validate_json(text, extra="ignore", by_name=True)
+
+
+class Upcaster:
+    """A user's function, which gets the data as a dict, or as the model that it asks for."""
+
+    def __init__(self, function: Callable[[Any], Any]) -> None:
+        self._function = function
+        parameter = next(iter(inspect.signature(function).parameters))
+        wanted = get_type_hints(function).get(parameter)
+        is_model = isinstance(wanted, type) and issubclass(wanted, BaseModel)
+        self.model: type[BaseModel] | None = wanted if is_model else None
+
+    def convert(self, data: dict[str, Any]) -> Any:
+        return self._function(_validate(self.model, to_json(data)) if self.model else data)
 
 
 @dataclass(frozen=True, eq=False)
@@ -56,12 +73,16 @@ class Source:
             return False
         return any(_split(known)[0] == family for known in (*self.types, *self.upcasters))
 
+    def reads(self, event_type: str) -> bool:
+        known = event_type in self.types or event_type in self.upcasters
+        return known or (self.any_version and self.claims(event_type))
+
     def decode(self, event: Event) -> BaseModel | None:
         """The entity's state, or None if it was deleted. `Invalid` names no value of the data."""
         data, upcaster = event.data, self.upcasters.get(event.type)
-        if data is not None and data.startswith(_REFUSAL):
+        if data is not None and data.startswith(REFUSAL):
             raise Invalid(printable(data.strip('"'), 200))
-        if not (upcaster or event.type in self.types or self.any_version):
+        if not self.reads(event.type):
             raise Invalid(
                 f"The source {self.name} does not know this version of the type. Deploy "
                 f"@app.upcast({self.model.__name__}, {event.type!r}), or add it to ignore=."
@@ -72,15 +93,16 @@ class Source:
         if data is None:
             return None
         try:
+            text = data.encode()
             # The limit is on compact JSON, and PostgreSQL writes it with spaces.
-            if len(data) > MAX_DOCUMENT_BYTES // 4 and len(data.encode()) > MAX_DOCUMENT_BYTES:
-                check_size(to_json(_as_object(data)), "The data")
+            if len(text) > MAX_DOCUMENT_BYTES:
+                check_size(to_json(load_object(text)), "The data")
             if upcaster:
-                data = to_json(upcaster(_as_object(data))).decode()
-            if self._filled:
-                filled = {name: getattr(event, attribute) for name, attribute in self._filled}
-                data = to_json(_as_object(data) | filled).decode()
-            return self.model.model_validate_json(data, extra="ignore", by_name=True)
+                text = to_json(upcaster.convert(load_object(text)))
+            if self.filled or may_round(text):
+                filled = {name: getattr(event, part) for name, part in self.filled.items()}
+                text = to_json(load_object(text) | filled)
+            return _validate(self.model, text)
         except Invalid:
             raise
         except ValidationError as error:
@@ -90,21 +112,17 @@ class Source:
             raise Invalid(f"The {culprit} of {self.name} raised {type(error).__name__}") from error
 
     @cached_property
-    def _filled(self) -> list[tuple[str, str]]:
-        """The JSON name of each field that the envelope fills, with the attribute that does."""
-        return [
-            (info.validation_alias if isinstance(info.validation_alias, str) else name, attribute)
+    def filled(self) -> dict[str, str]:
+        """By its JSON name, each field that the envelope fills, with the attribute that does."""
+        return {
+            info.validation_alias if isinstance(info.validation_alias, str) else name: attribute
             for name, info in self.model.model_fields.items()
             for marker, attribute in ((Key, "key"), (EventTime, "time"))
-            if any(isinstance(each, marker) for each in info.metadata)
-        ]
+            if any(isinstance(each, marker) for each in _annotations(info))
+        }
 
 
-def _as_object(data: str) -> dict[str, Any]:
-    try:
-        value = from_json(data, allow_inf_nan=False)
-    except ValueError as error:
-        raise Invalid(f"The data is not valid JSON: {error}") from None
-    if not isinstance(value, dict):
-        raise Invalid("The data is not a JSON object")
-    return value
+def _annotations(field: FieldInfo) -> list[object]:
+    """Those of `Annotated[X | None, ...]` and of `Annotated[X, ...] | None` alike."""
+    members = get_args(field.annotation)
+    return [*field.metadata, *(each for member in members for each in get_args(member))]

@@ -10,7 +10,7 @@ from orderloom.errors import Misconfigured, NotFound
 from orderloom.events.envelope import MAX_TYPE_LENGTH
 from orderloom.events.exports import Export
 from orderloom.events.personal import personal_fields
-from orderloom.events.source import Source, type_version
+from orderloom.events.source import Source, Upcaster, type_version
 
 __all__ = ["Source", "Sources", "type_version"]
 
@@ -55,6 +55,14 @@ class Sources:
     def export_of(self, source: Source) -> Export | None:
         return self._exports.get(source.name)
 
+    def export_named(self, name: str) -> Export:
+        if export := self.export_of(source := self.named(name)):
+            return export
+        raise NotFound(
+            f"The source {name} has no export here. Ask the service that produces it, "
+            f"or add @app.export({source.model.__name__})."
+        )
+
     def source(
         self, name: str, *, types: Sequence[str], versioned: bool = True, ignore: Sequence[str] = ()
     ) -> Callable[[type[M]], type[M]]:
@@ -80,7 +88,7 @@ class Sources:
         _check_type(event_type, taken=(*source.types, *source.upcasters, *source.ignore))
 
         def register(upcaster: F) -> F:
-            source.upcasters[event_type] = upcaster
+            source.upcasters[event_type] = Upcaster(upcaster)
             return upcaster
 
         return register

@@ -15,10 +15,10 @@ CREATE TABLE orderloom.outbox (
 -- One function with one text argument is a call that every driver can make.
 CREATE FUNCTION orderloom.publish(request text) RETURNS text LANGUAGE plpgsql AS $$
 BEGIN
-    INSERT INTO orderloom.outbox (event_type, entity_key, entity_version, payload, event_id)
-    SELECT type, key, version, data, id
+    INSERT INTO orderloom.outbox (event_type, entity_key, entity_version, payload)
+    SELECT type, key, version, data
     FROM jsonb_to_record(request::jsonb)
-        AS event (type text, key text, version bigint, data jsonb, id text);
+        AS event (type text, key text, version bigint, data jsonb);
     RETURN '';
 END $$;
 
@@ -75,7 +75,7 @@ BEGIN
         DELETE FROM orderloom.outbox
         WHERE id BETWEEN (SELECT first FROM batch) AND (SELECT last FROM batch)
         RETURNING id, event_type, entity_key, entity_version, event_id, event_time, source,
-            event_time NOT BETWEEN '0001-01-02Z' AND '9999-12-30Z' AS timeless,
+            event_time NOT BETWEEN '0002-01-01Z' AND '9998-12-31Z' AS timeless,
             CASE WHEN payload IS NULL THEN 'null'
                  WHEN pg_column_size(payload) < 2000 AND pg_column_compression(payload) IS NULL
                  THEN payload::text
@@ -91,10 +91,10 @@ BEGIN
                 THEN '"Not relayed: event_type is over the limit of 200 characters"'
                 WHEN greatest(length(entity_key), length(event_id), length(source)) > 512
                 THEN '"Not relayed: entity_key, event_id or source is over 512 characters"'
-                WHEN timeless THEN '"Not relayed: event_time is outside the years 1 to 9999"'
+                WHEN timeless THEN '"Not relayed: event_time is outside the years 2 to 9998"'
                 ELSE nullif(data, 'null')
            END,
-           CASE WHEN NOT timeless THEN event_time END,
+           CASE WHEN NOT timeless THEN event_time ELSE orderloom.now() END,
            coalesce(nullif(left(source, 512), ''), service),
            coalesce(nullif(left(event_id, 512), ''), producer || '-' || id),
            id

@@ -1,12 +1,14 @@
 """The logs, chosen by the broker's URL."""
 
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from contextlib import aclosing, asynccontextmanager
 
 from orderloom.db.pool import Database
 from orderloom.db.wakeups import Wakeups
 from orderloom.errors import Misconfigured
 from orderloom.events.log import Log
+from orderloom.events.logs.access import Access
+from orderloom.events.logs.broker import BrokerLog
 from orderloom.events.logs.postgres import PostgresLog
 from orderloom.events.producer import Producer
 from orderloom.settings import Settings
@@ -23,6 +25,23 @@ async def open_log(settings: Settings, db: Database, wakeups: Wakeups) -> AsyncI
         async with Database.open(url, settings.pool_size) as other, Wakeups.open(other) as its_own:
             yield PostgresLog(other, its_own, producer, settings.poll_interval)
     else:
+        async with aclosing(_broker(scheme, url, settings, producer)) as broker:
+            yield broker
+
+
+def _broker(scheme: str, url: str, settings: Settings, producer: Producer) -> BrokerLog:
+    """The clients are extras, and slow to import."""
+    try:
+        if scheme == "nats":
+            from orderloom.events.logs.nats import NatsLog
+
+            return NatsLog(Access.of(url, settings, 4222), producer)
+        if scheme == "kafka":
+            from orderloom.events.logs.kafka import KafkaLog
+
+            return KafkaLog(Access.of(url, settings, 9092), producer)
+    except ModuleNotFoundError:
         raise Misconfigured(
-            "ORDERLOOM_BROKER_URL must start with postgresql://, nats:// or kafka://"
-        )
+            f"A {scheme}:// broker needs its client: pip install 'orderloom[{scheme}]'"
+        ) from None
+    raise Misconfigured("ORDERLOOM_BROKER_URL must start with postgresql://, nats:// or kafka://")

@@ -9,7 +9,7 @@ from orderloom.db.migrate import migrate
 from orderloom.db.pool import Database
 from orderloom.db.sql import Statements
 from orderloom.db.wakeups import Wakeups
-from orderloom.events.envelope import Event, Watermark
+from orderloom.events.envelope import Event, Watermark, columns
 from orderloom.events.horizon import Horizon, Lookout
 from orderloom.events.log import BATCH_BYTES, Batch, Bounds, LogBroken, Offsets, Record
 from orderloom.events.producer import Producer
@@ -43,8 +43,7 @@ class PostgresLog:
     async def append(self, events: Sequence[Event], watermark: Watermark | None = None) -> None:
         await self.prepare()
         if events:
-            rows = ((e.type, e.key, e.version, e.data, e.time, e.source, e.id) for e in events)
-            await self.db.execute(_sql.append, *zip(*rows, strict=True))
+            await self.db.execute(_sql.append, *columns(events))
         if mark := watermark:
             await self.db.execute(_sql.mark, mark.relay, mark.name, mark.time, mark.retired)
         self.wakeups.send(APPENDED)

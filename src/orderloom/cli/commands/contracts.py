@@ -1,0 +1,52 @@
+"""`orderloom contracts`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from orderloom.cli.command import AsJson, Invocation, command
+from orderloom.cli.output import print_json, say
+from orderloom.events.contracts import check_contracts, write_contracts
+
+commands = typer.Typer(
+    name="contracts",
+    help="Keep the event types' JSON Schemas, and catch changes that would break a consumer.",
+    no_args_is_help=True,
+)
+
+Folder = Annotated[Path, typer.Argument(metavar="DIR", help="The folder of the schemas.")]
+
+
+@commands.command()
+@command
+async def write(call: Invocation, folder: Folder, as_json: AsJson = False) -> None:
+    """Write a JSON Schema for each event type."""
+    files = write_contracts(call.app.sources, folder)
+    if as_json:
+        print_json({"written": files})
+    else:
+        say("\n".join(f"Wrote {file}" for file in files) or "The app has no sources.")
+
+
+@commands.command()
+@command
+async def check(call: Invocation, folder: Folder, as_json: AsJson = False) -> None:
+    """Compare the app with the written schemas. Exits with 1 on a breaking change."""
+    changes = check_contracts(call.app.sources, folder)
+    breaking = [change for change in changes if change.breaking]
+    if as_json:
+        additive = [change for change in changes if not change.breaking]
+        print_json({"breaking": breaking, "additive": additive})
+    else:
+        for change in changes:
+            say(f"{'Breaking' if change.breaking else 'Additive'}: {change}")
+        if breaking:
+            say("Undo these, or publish them under a new version of the type, with @app.upcast.")
+        else:
+            say(
+                "No breaking changes."
+                + (" Record the rest with `contracts write`." * bool(changes))
+            )
+    if breaking:
+        raise typer.Exit(1)

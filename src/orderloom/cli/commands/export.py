@@ -1,0 +1,28 @@
+"""`orderloom export`."""
+
+import sys
+from contextlib import aclosing
+from typing import Annotated
+
+import typer
+
+from orderloom.cli.command import Invocation, command
+from orderloom.events.snapshots import write_snapshot
+
+commands = typer.Typer()
+
+
+@commands.command()
+@command
+async def export(
+    call: Invocation, source: Annotated[str, typer.Argument(help="The source's name.")]
+) -> None:
+    """Print a source's snapshot as JSON Lines, for `views rebuild --snapshot`."""
+    entities = call.app.sources.export_named(source)
+    async with (
+        call.connect() as runtime,
+        aclosing(write_snapshot(entities, runtime.db, runtime.log)) as chunks,
+    ):
+        async for chunk in chunks:
+            sys.stdout.buffer.write(chunk)
+        sys.stdout.buffer.flush()

@@ -1,0 +1,62 @@
+"""`orderloom relays`."""
+
+from typing import Annotated
+
+import typer
+
+from orderloom.cli.command import AsJson, Invocation, command
+from orderloom.cli.output import print_json, print_table, say
+from orderloom.events.relays import RelayReport, expect_relay, list_relays, retire_relay
+
+commands = typer.Typer(
+    name="relays", help="The relays that feed the log, and so every view.", no_args_is_help=True
+)
+
+
+@commands.command("list")
+@command
+async def list_all(call: Invocation, as_json: AsJson = False) -> None:
+    """Show how far each relay has come. The one furthest behind sets every view's as_of."""
+    async with call.connect() as runtime:
+        relays = await list_relays(runtime.log)
+    if as_json:
+        print_json({"items": relays})
+    else:
+        print_table(
+            ["Name", "Id", "Has sent all before", "Lag (s)", "Retired"],
+            [(each.name, each.id, each.as_of, each.lag_seconds, each.retired) for each in relays],
+            empty="No relay has run yet. Start one with `orderloom serve`.",
+        )
+
+
+@commands.command()
+@command
+async def retire(
+    call: Invocation,
+    relay: Annotated[str, typer.Argument(metavar="NAME_OR_ID")],
+    as_json: AsJson = False,
+) -> None:
+    """Stop waiting for a relay that is gone for good. If it runs again, it counts again."""
+    async with call.connect() as runtime:
+        retired = await retire_relay(runtime.log, relay)
+    _report(retired, f"Views no longer wait for {retired.name}.", as_json)
+
+
+@commands.command()
+@command
+async def expect(
+    call: Invocation,
+    name: Annotated[str, typer.Argument(help="The service's ORDERLOOM_SERVICE_NAME.")],
+    as_json: AsJson = False,
+) -> None:
+    """Make views wait for a service whose relay has not run yet."""
+    async with call.connect() as runtime:
+        expected = await expect_relay(runtime.log, name)
+    _report(expected, f"No view is fresh unless the relay of {name} runs.", as_json)
+
+
+def _report(relay: RelayReport, message: str, as_json: bool) -> None:
+    if as_json:
+        print_json(relay)
+    else:
+        say(message)

@@ -1,0 +1,103 @@
+"""Events as CloudEvents 1.0 in JSON, for HTTP and for the brokers."""
+
+from base64 import b64decode
+from collections.abc import Mapping
+from datetime import UTC, datetime
+from typing import Annotated, Any, Literal, NotRequired
+from urllib.parse import unquote
+
+from pydantic import AfterValidator, AwareDatetime, Field, TypeAdapter, ValidationError
+from pydantic_core import to_json
+from typing_extensions import TypedDict
+
+from orderloom.errors import Invalid
+from orderloom.events.envelope import VERSIONS, Event, Name, TypeName, Unreadable
+from orderloom.events.exact import load_object, load_value
+
+STRUCTURED = "application/cloudevents+json"
+BATCH = "application/cloudevents-batch+json"
+
+
+def _in_utc(time: datetime) -> datetime:
+    if not 1 < time.year < 9999:
+        raise ValueError("is outside the years 2 to 9998")
+    return time.astimezone(UTC)
+
+
+class CloudEvent(TypedDict):
+    specversion: Literal["1.0"]
+    id: Name
+    source: Name
+    type: TypeName
+    subject: NotRequired[Annotated[Name | None, Field(description="The entity's key.")]]
+    entityversion: NotRequired[Annotated[int, Field(ge=VERSIONS[0], le=VERSIONS[-1])] | None]
+    time: NotRequired[Annotated[AwareDatetime, AfterValidator(_in_utc)] | None]
+    data: NotRequired[Annotated[Any, Field(description="The entity's state. None deletes it.")]]
+    data_base64: NotRequired[str | None]
+
+
+ADAPTER = TypeAdapter(CloudEvent)
+
+
+def write(event: Event) -> bytes:
+    """The structured mode."""
+    attributes = {
+        "specversion": "1.0",
+        "id": event.id,
+        "source": event.source,
+        "type": event.type,
+        "subject": event.key,
+        "entityversion": None if event.version is None else str(event.version),
+        "time": event.time,
+    }
+    text = to_json({name: value for name, value in attributes.items() if value is not None})
+    if event.data is None:
+        return text
+    return b'%b,"datacontenttype":"application/json","data":%b}' % (text[:-1], event.data.encode())
+
+
+def read(document: Any) -> Event:
+    """From a parsed event. `Invalid` names the attribute."""
+    try:
+        attributes = ADAPTER.validator.validate_python(document)
+    except ValidationError as error:
+        raise Invalid.from_validation(error) from None
+    if isinstance(document.get("entityversion"), bool):
+        raise Invalid.of({"entityversion": "must be a whole number"})
+    data = attributes.get("data")
+    if encoded := attributes.get("data_base64"):
+        try:
+            data = load_value(b64decode(encoded, validate=True))
+        except ValueError:
+            raise Invalid.of({"data_base64": "must be JSON in base64"}) from None
+    return Event(
+        attributes["type"],
+        attributes.get("subject"),
+        attributes.get("entityversion"),
+        None if data is None else to_json(data).decode(),
+        attributes.get("time"),
+        attributes["source"],
+        attributes["id"],
+    )
+
+
+def read_message(headers: Mapping[str, str] | None, body: bytes) -> Event:
+    """One event in either mode. Binary headers are `ce-` and percent-encoded, or Kafka's `ce_`."""
+    attributes: dict[str, Any] = {}
+    for name, value in (headers or {}).items():
+        name = name.lower()
+        if name == "content-type" and value.lower().startswith(STRUCTURED):
+            return read(load_object(body, "The event"))
+        if name.startswith(("ce-", "ce_")):
+            attributes[name[3:]] = unquote(value) if name[2] == "-" else value
+    if not attributes:
+        return read(load_object(body, "The event") if body.lstrip().startswith(b"{") else {})
+    return read(attributes | {"data": load_value(body, "data") if body else None})
+
+
+def read_from_broker(headers: Mapping[str, str] | None, body: bytes) -> Event | Unreadable:
+    """There is nobody to refuse it to, so what is wrong travels on, to become a dead letter."""
+    try:
+        return read_message(headers, body)
+    except Invalid as error:
+        return Unreadable(f"Not a CloudEvent: {error}", body)

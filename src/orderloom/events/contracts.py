@@ -1,0 +1,99 @@
+"""Contracts: each event type's JSON Schema, as a file in the user's repository."""
+
+import json
+from dataclasses import dataclass
+from pathlib import Path
+from urllib.parse import quote, unquote
+
+from pydantic import BaseModel
+
+from orderloom.errors import Invalid, NotFound
+from orderloom.events.compatibility import Schema, differences
+from orderloom.events.source import Source
+from orderloom.events.sources import Sources
+
+_DIALECT = "https://json-schema.org/draft/2020-12/schema"
+
+
+@dataclass(frozen=True)
+class Change:
+    type: str
+    field: str
+    change: str
+    breaking: bool
+
+    def __str__(self) -> str:
+        return f"{self.type}: {self.field or 'the type'} {self.change}"
+
+
+def write_contracts(sources: Sources, folder: Path) -> list[Path]:
+    files = []
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        for event_type, schema in _schemas(sources).items():
+            files.append(folder / f"{quote(event_type, safe='')}.json")
+            files[-1].write_text(json.dumps(schema, indent=2) + "\n", encoding="utf-8")
+    except OSError as error:
+        raise Invalid(f"Cannot write to {folder}: {error.strerror}") from None
+    return files
+
+
+def check_contracts(sources: Sources, folder: Path) -> list[Change]:
+    written = {unquote(file.stem): _read(file) for file in sorted(folder.glob("*.json"))}
+    if not written:
+        raise NotFound(f"{folder} has no contracts. Run `orderloom contracts write` first.")
+    current = _schemas(sources)
+    changes = [Change(new, "", "is new", False) for new in current if new not in written]
+    for event_type, schema in written.items():
+        if event_type in current:
+            found = differences(schema, current[event_type])
+            changes += [Change(event_type, *difference) for difference in found]
+        elif not any(source.reads(event_type) or event_type in source.ignore for source in sources):
+            cause = "was removed, though the log may still hold it (if not, delete its file)"
+            changes.append(Change(event_type, "", cause, True))
+    return changes
+
+
+def _schemas(sources: Sources) -> dict[str, Schema]:
+    """A type that several sources read must have the fields of them all."""
+    schemas: dict[str, Schema] = {}
+    for source in sources:
+        models = dict.fromkeys(source.types, source.model) | {
+            event_type: upcaster.model
+            for event_type, upcaster in source.upcasters.items()
+            if upcaster.model
+        }
+        for event_type, model in models.items():
+            schema = {"$schema": _DIALECT, **_data_schema(source, model), "title": event_type}
+            schemas[event_type] = _merged(schemas.get(event_type, schema), schema)
+    return dict(sorted(schemas.items()))
+
+
+def _data_schema(source: Source, model: type[BaseModel]) -> Schema:
+    """Without the fields that the envelope fills."""
+    schema = model.model_json_schema()
+    if "$ref" in schema:
+        schema |= schema["$defs"][schema.pop("$ref").rpartition("/")[2]]
+    filled = source.filled if model is source.model else {}
+    fields = schema.get("properties", {})
+    return schema | {
+        "properties": {name: field for name, field in fields.items() if name not in filled},
+        "required": [name for name in schema.get("required", []) if name not in filled],
+    }
+
+
+def _merged(first: Schema, second: Schema) -> Schema:
+    parts = {"properties": first["properties"] | second["properties"]}
+    if definitions := first.get("$defs", {}) | second.get("$defs", {}):
+        parts["$defs"] = definitions
+    return first | parts | {"required": sorted({*first["required"], *second["required"]})}
+
+
+def _read(file: Path) -> Schema:
+    try:
+        schema = json.loads(file.read_bytes())
+    except (OSError, ValueError) as error:
+        raise Invalid(f"Cannot read the contract {file}: {error}") from None
+    if not isinstance(schema, dict):
+        raise Invalid(f"{file} is not a JSON Schema")
+    return schema

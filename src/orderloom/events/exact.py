@@ -1,0 +1,39 @@
+"""Reading JSON without rounding its numbers."""
+
+import json
+import re
+from decimal import Decimal
+from typing import Any
+
+from pydantic_core import from_json
+
+from orderloom.errors import Invalid
+
+# A float keeps 15 digits, and PostgreSQL writes a `numeric` into JSON with all that it has.
+_LONG_FRACTION = re.compile(rb"\.(?:\d{7}|(?<=\d{10}\.)\d)")
+
+
+def may_round(text: bytes) -> bool:
+    return _LONG_FRACTION.search(text) is not None
+
+
+def load_value(text: bytes, what: str = "The data") -> Any:
+    """A number that a float would round comes out as text, which a Decimal field reads exactly."""
+    try:
+        value = from_json(text, allow_inf_nan=False)
+        return json.loads(text, parse_float=_number) if may_round(text) else value
+    except ValueError as error:
+        cause = "nested too deeply" if "recursion limit" in str(error) else "not valid JSON"
+        raise Invalid(f"{what} is {cause}: {error}") from None
+
+
+def load_object(text: bytes, what: str = "The data") -> dict[str, Any]:
+    value = load_value(text, what)
+    if not isinstance(value, dict):
+        raise Invalid(f"{what} is not a JSON object")
+    return value
+
+
+def _number(text: str) -> float | str:
+    number = float(text)
+    return number if "e" in text.lower() or Decimal(repr(number)) == Decimal(text) else text

@@ -1,0 +1,74 @@
+"""Where a broker is and how to get in, from the settings."""
+
+import re
+from dataclasses import dataclass, field
+from typing import Any, Self
+from urllib.parse import unquote
+
+from pydantic import TypeAdapter, ValidationError
+
+from orderloom.errors import Misconfigured
+from orderloom.settings import Settings
+
+_SERVER = re.compile(r"([\w.-]+|\[[0-9a-fA-F:.]+\])(?::(\d{1,5}))?")
+
+
+@dataclass(frozen=True)
+class Access:
+    servers: list[str]
+    """Each as host:port, and so safe to show."""
+    stream: str
+    replicas: int | None
+    tls: bool
+    ca_file: str | None
+    cert_file: str | None
+    key_file: str | None
+    user: str | None = field(repr=False)
+    password: str | None = field(repr=False)
+    options: dict[str, Any] = field(repr=False)
+
+    @classmethod
+    def of(cls, url: str, settings: Settings, default_port: int) -> Self:
+        """The URL is scheme://[user:password@]host:port,host:port. No error repeats it."""
+        scheme, _, rest = url.partition("://")
+        login, _, hosts = rest.replace(f",{scheme}://", ",").rpartition("@")
+        servers = [_SERVER.fullmatch(host.strip()) for host in hosts.rstrip("/").split(",")]
+        if not all(servers) or "@" in login:
+            raise Misconfigured(
+                f"ORDERLOOM_BROKER_URL must look like {scheme}://user:password@host:port,host:port"
+                ", with the user and the password percent-encoded, or left out"
+            )
+        if not re.fullmatch(r"[A-Za-z0-9_][A-Za-z0-9_.-]{0,199}", settings.broker_stream):
+            raise Misconfigured("ORDERLOOM_BROKER_STREAM may have letters, digits, _, . and -")
+        # A login without a colon is a token.
+        user, _, password = map(unquote, login.rpartition(":"))
+        if settings.broker_password:
+            password = settings.broker_password.get_secret_value()
+        files = [_file(settings, f"broker_{kind}_file") for kind in ("ca", "cert", "key")]
+        return cls(
+            [f"{server[1]}:{server[2] or default_port}" for server in servers if server],
+            settings.broker_stream,
+            settings.broker_replicas,
+            settings.broker_tls or any(files),
+            files[0],
+            files[1],
+            files[2],
+            settings.broker_user or user or None,
+            password or None,
+            _options(settings),
+        )
+
+
+def _file(settings: Settings, name: str) -> str | None:
+    path = getattr(settings, name)
+    if path and not path.is_file():
+        raise Misconfigured(f"ORDERLOOM_{name.upper()} names {path}, which is not a file")
+    return str(path) if path else None
+
+
+def _options(settings: Settings) -> dict[str, Any]:
+    text = settings.broker_options.get_secret_value() if settings.broker_options else "{}"
+    try:
+        return TypeAdapter(dict[str, Any]).validate_json(text)
+    except ValidationError:
+        raise Misconfigured("ORDERLOOM_BROKER_OPTIONS must be a JSON object") from None

@@ -1,0 +1,61 @@
+"""Reading every partition of a Kafka topic from given offsets."""
+
+from datetime import UTC, datetime, timedelta
+from typing import Any
+
+from confluent_kafka import KafkaError, TopicPartition
+
+from orderloom.events.cloudevents import read_from_broker
+from orderloom.events.envelope import Event
+from orderloom.events.log import Record
+from orderloom.events.logs.kafka_link import Link, Worker
+
+_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+_YEAR_9000 = 221_845_392_000_000
+
+
+class KafkaFeed:
+    """Offsets have holes where transactions end, so only the broker can say that some are lost."""
+
+    def __init__(self, link: Link, topic: str, offsets: dict[int, int]) -> None:
+        self.offsets = dict(offsets)
+        self.ended = False
+        self._worker = Worker(link)
+        self._consumer = link.consumer(when_lost="error")
+        self._consumer.assign([TopicPartition(topic, *place) for place in offsets.items()])
+
+    async def take(self, limit: int, wait: float) -> list[Record]:
+        records = []
+        for message in await self._worker.run(self._consume, limit, wait):
+            error = message.error()
+            if not error:
+                records.append(Record(message.partition(), message.offset(), _content(message)))
+                self.offsets[message.partition()] = message.offset() + 1
+            elif error.code() == KafkaError._PARTITION_EOF:
+                partition = message.partition()
+                self.offsets[partition] = max(self.offsets[partition], message.offset())
+            else:
+                # The reader now checks the bounds, which name what is lost, if anything is.
+                self.ended = True
+                break
+        return records
+
+    async def close(self) -> None:
+        self._worker.finish(self._consumer.close)
+
+    def _consume(self, limit: int, wait: float) -> list[Any]:
+        # `consume` alone would wait for a full batch.
+        first = self._consumer.poll(wait)
+        if first is None:
+            return []
+        return [first, *(self._consumer.consume(limit - 1, 0) if limit > 1 else [])]
+
+
+def _content(message: Any) -> Any:
+    pairs = message.headers() or ()
+    headers = {name: value.decode(errors="replace") for name, value in pairs if value}
+    content = read_from_broker(headers, message.value() or b"")
+    if isinstance(content, Event) and not content.time:
+        milliseconds = min(max(message.timestamp()[1], 0), _YEAR_9000)
+        content.time = _EPOCH + timedelta(milliseconds=milliseconds)
+    return content

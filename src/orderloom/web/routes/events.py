@@ -1,0 +1,52 @@
+"""`POST /api/events`: CloudEvents from services that have no outbox."""
+
+import asyncio
+
+from fastapi import Request
+from pydantic import BaseModel
+
+from orderloom.app import App
+from orderloom.documents import MAX_BATCH_BYTES, MAX_DOCUMENT_BYTES
+from orderloom.events import cloudevents, intake, outbox
+from orderloom.events.tokens import token_for
+from orderloom.web.access import Connected
+from orderloom.web.api import Routers
+from orderloom.web.guard import check_query, read_body
+
+# The limit is on the compact data, which may come with an envelope, white space and escapes.
+_MAX_EVENT_BYTES = 2 * MAX_DOCUMENT_BYTES
+
+
+class Accepted(BaseModel):
+    accepted: int
+    read_token: str
+
+
+def add_routes(routers: Routers, app: App) -> None:
+    routers.schemas["CloudEvent"] = cloudevents.ADAPTER.json_schema()
+    one = {"$ref": "#/components/schemas/CloudEvent"}
+    content = {
+        cloudevents.STRUCTURED: {"schema": one},
+        cloudevents.BATCH: {"schema": {"type": "array", "items": one}},
+    }
+
+    @routers.service.post(
+        "/api/events",
+        status_code=202,
+        tags=["events"],
+        openapi_extra={"requestBody": {"content": content}},
+    )
+    async def publish_events(request: Request, runtime: Connected) -> Accepted:
+        """Store one CloudEvent, or a whole batch.
+
+        In the binary mode the attributes are `ce-` headers, and the body is the data as JSON.
+        """
+        check_query(request)
+        if request.headers.get("content-type", "").lower().startswith(cloudevents.BATCH):
+            body = await read_body(request, MAX_BATCH_BYTES)
+            events = await asyncio.to_thread(intake.read_batch, body)
+        else:
+            events = [intake.read_one(request.headers, await read_body(request, _MAX_EVENT_BYTES))]
+        await intake.store(runtime.db, events)
+        runtime.wakeups.send(outbox.WRITTEN)
+        return Accepted(accepted=len(events), read_token=token_for(events))

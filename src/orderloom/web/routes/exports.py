@@ -1,0 +1,50 @@
+"""A source's snapshot over HTTP."""
+
+from collections.abc import AsyncIterator
+from contextlib import AsyncExitStack, aclosing
+from typing import Annotated
+
+from fastapi import Depends, Request
+from fastapi.responses import StreamingResponse
+
+from orderloom.app import App
+from orderloom.db.pool import Database
+from orderloom.events.snapshots import MEDIA_TYPE, write_snapshot
+from orderloom.web.access import Connected
+from orderloom.web.api import Routers
+from orderloom.web.guard import check_query
+
+
+class Lines(StreamingResponse):
+    media_type = MEDIA_TYPE
+
+
+async def _until_sent() -> AsyncIterator[AsyncExitStack]:
+    """Closes after the response, also when the client has left in the middle of it."""
+    async with AsyncExitStack() as stack:
+        yield stack
+
+
+def add_routes(routers: Routers, app: App) -> None:
+    @routers.operator.get("/api/sources/{source}/export", tags=["events"], response_class=Lines)
+    async def export_source(
+        source: str,
+        request: Request,
+        runtime: Connected,
+        stack: Annotated[AsyncExitStack, Depends(_until_sent)],
+    ) -> Lines:
+        """What `orderloom export` prints. A download that broke off lacks its closing count."""
+        check_query(request)
+        export = app.sources.export_named(source)
+        # A connection of its own, so that slow downloads cannot use up the pool.
+        db = await stack.enter_async_context(Database.open(runtime.db.url, size=1))
+        chunks = await stack.enter_async_context(aclosing(write_snapshot(export, db, runtime.log)))
+        # Until the first chunk is here, a failure can still be answered as one.
+        first = await anext(chunks)
+
+        async def body() -> AsyncIterator[bytes]:
+            yield first
+            async for chunk in chunks:
+                yield chunk
+
+        return Lines(body())
