@@ -1,0 +1,62 @@
+"""Who is looking at a page, and whether a form really came from them."""
+
+import hmac
+from typing import Annotated
+from urllib.parse import parse_qsl
+
+from fastapi import Depends, HTTPException, Request
+
+from orderloom import documents
+from orderloom.web.access import Connected, RequireKey, caller_of, keys_of
+from orderloom.web.console import sessions
+from orderloom.web.guard import read_body
+from orderloom.web.keys import Role
+
+COOKIE = "orderloom_session"
+
+_MOST_FIELDS = 20
+_require_key = RequireKey(open_to_services=False)
+
+
+async def require_visitor(request: Request, runtime: Connected) -> None:
+    """A session, or a key in the header as the API takes it. Only an operator may post."""
+    token = request.cookies.get(COOKIE)
+    key = await sessions.find_session(runtime.db, token) if token else None
+    caller = await (await keys_of(request)).identify(key) if key else None
+    if token and caller and caller.role is not Role.SERVICE:
+        request.state.caller, request.state.form_token = caller, sessions.form_token(token)
+    else:
+        await _require_key(request)
+
+
+async def read_form(request: Request) -> dict[str, str]:
+    if request.headers.get("sec-fetch-site", "same-origin") != "same-origin":
+        raise HTTPException(403, "The form came from another site. Use the console's own.")
+    # Percent-encoding can make a document three times its size.
+    body = await read_body(request, 3 * documents.MAX_DOCUMENT_BYTES)
+    try:
+        return dict(parse_qsl(body.decode(), max_num_fields=_MOST_FIELDS))
+    except ValueError:
+        raise HTTPException(422, "The form cannot be read. Reload the page.") from None
+
+
+Form = Annotated[dict[str, str], Depends(read_form)]
+
+
+async def require_own_form(request: Request, form: Form) -> None:
+    """Browsers add a cookie to a request by themselves, but never a key."""
+    expected = getattr(request.state, "form_token", None)
+    if expected and not hmac.compare_digest(form.get("form_token", "").encode(), expected.encode()):
+        raise HTTPException(403, "The form is not from this session. Reload the page.")
+
+
+async def require_operator(request: Request) -> None:
+    if caller_of(request).role is not Role.OPERATOR:
+        raise HTTPException(403, "A viewer can only look. Sign in with an operator's key.")
+
+
+async def _actor(request: Request) -> str:
+    return caller_of(request).actor
+
+
+Actor = Annotated[str, Depends(_actor)]

@@ -1,0 +1,61 @@
+"""Values as people read them: the templates' filters."""
+
+from collections.abc import Callable
+from datetime import UTC, datetime, timedelta
+from typing import Any
+
+from pydantic_core import to_json
+
+_MOST_COLUMNS = 12
+_MOST_ROWS = 2000
+_UNITS = (("d", 86400), ("h", 3600), ("min", 60), ("s", 1))
+
+
+def number(value: float) -> str:
+    return f"{value:,.0f}" if value == int(value) or abs(value) >= 100 else f"{value:.1f}"
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def duration(span: float | timedelta) -> str:
+    seconds = max(span.total_seconds() if isinstance(span, timedelta) else span, 0)
+    if seconds < 0.9995:
+        return f"{seconds * 1000:.0f} ms"
+    if seconds < 10:
+        return f"{seconds:.1f} s".replace(".0", "")
+    unit, size = next((unit, size) for unit, size in _UNITS if size == 1 or seconds >= 2 * size)
+    return f"{seconds // size:,.0f} {unit}"
+
+
+def relative(moment: datetime) -> str:
+    seconds = (datetime.now(UTC) - moment).total_seconds()
+    if abs(seconds) < 1:
+        return "just now"
+    text = duration(int(abs(seconds)))
+    return f"{text} ago" if seconds > 0 else f"in {text}"
+
+
+def in_utc(moment: datetime, pattern: str = "%Y-%m-%d %H:%M:%S UTC") -> str:
+    return moment.astimezone(UTC).strftime(pattern)
+
+
+def as_json(value: object) -> str:
+    return to_json(value, indent=2).decode()
+
+
+def table_columns(value: object) -> list[str]:
+    """The columns of a list that reads well as a table; none for anything else."""
+    if not isinstance(value, list) or len(value) > _MOST_ROWS:
+        return []
+    if not all(isinstance(item, dict) for item in value):
+        return []
+    names = list(dict.fromkeys(name for item in value for name in item))
+    return names if len(names) <= _MOST_COLUMNS else []
+
+
+FILTERS: dict[str, Callable[..., Any]] = {
+    each.__name__: each
+    for each in (number, counted, duration, relative, in_utc, as_json, table_columns)
+}

@@ -1,0 +1,160 @@
+"""One order's page, and what an operator can do there."""
+
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from typing import Annotated
+
+import asyncpg
+from fastapi import Depends, Request, Response
+from fastapi.responses import RedirectResponse
+
+from orderloom import documents
+from orderloom.db.sql import Statements
+from orderloom.errors import Conflict, NotFound
+from orderloom.orders.documents import order_of
+from orderloom.orders.dto import AuditEntry
+from orderloom.orders.state import OrderStatus, Progress
+from orderloom.orders.store import progress_from_json
+from orderloom.runtime import Runtime
+from orderloom.web.access import Connected
+from orderloom.web.console.access import Actor, Form
+from orderloom.web.console.rendering import Links, render
+from orderloom.web.console.routers import Console
+from orderloom.web.console.timeline import draw_timeline
+
+FIRST_ENTRIES = 150
+RECENT_WRITES = 40
+
+_sql = Statements(__file__)
+
+
+async def _order_id(request: Request, id: str) -> str:
+    """See `Links.order` for the ids that travel in the query."""
+    return request.query_params.get("id", id)
+
+
+OrderId = Annotated[str, Depends(_order_id)]
+
+
+@dataclass(frozen=True)
+class Offered:
+    """The requests that the order would accept now."""
+
+    cancel: bool
+    retry: bool
+    resolve: bool
+    signals: list[str]
+
+    @classmethod
+    def of(cls, progress: Progress, cancel_requested: bool) -> "Offered":
+        undoing = progress.status is OrderStatus.ROLLING_BACK
+        going_on = not (progress.status.ended or undoing or cancel_requested)
+        resolvable = progress.attention in ("held", "undo_failing")
+        undo_is_resting = undoing and not (progress.attention or progress.in_flight)
+        ahead = progress.steps[progress.position :] if going_on else []
+        return cls(
+            cancel=going_on and progress.cancellable,
+            retry=resolvable or undo_is_resting or progress.attention == "unreadable",
+            resolve=resolvable,
+            signals=list(dict.fromkeys(step.signal for step in ahead if step.signal)),
+        )
+
+
+def add_pages(console: Console) -> None:
+    @console.pages.get("/orders/{id}")
+    async def show_order(request: Request, runtime: Connected, order_id: OrderId) -> Response:
+        row = await _read(runtime, order_id)
+        order, progress = order_of(row), progress_from_json(row["progress"])
+        first, recent = await _audit_ends(runtime, order_id, row["number"])
+        trail = first + recent
+        rollback = next((n for n, each in enumerate(trail) if each.status == "ROLLING_BACK"), None)
+        return render(
+            request,
+            "order.html",
+            order=order,
+            task=progress.task,
+            node=row["processing_node"],
+            due_at=row["due_at"],
+            cancel_requested=row["cancel_requested"],
+            offered=Offered.of(progress, row["cancel_requested"]),
+            timeline=draw_timeline(order, trail, datetime.now(UTC)),
+            last_error=_last_error(trail, order.current_step),
+            failure_cause=_last_error(
+                trail[:rollback], order.failure.step if order.failure else None
+            ),
+            first_entries=first,
+            recent_entries=recent,
+        )
+
+    @console.pages.get("/orders/{id}/audit")
+    async def show_audit(
+        request: Request, runtime: Connected, order_id: OrderId, cursor: str | None = None
+    ) -> Response:
+        page = await runtime.orders.audit(order_id, cursor=cursor)
+        return render(request, "audit.html", order_id=order_id, page=page)
+
+
+def add_actions(console: Console) -> None:
+    @console.actions.post("/orders/{id}/cancel")
+    async def cancel(
+        request: Request, runtime: Connected, order_id: OrderId, actor: Actor
+    ) -> Response:
+        await runtime.orders.requests.cancel(order_id, actor=actor)
+        return _back(request, order_id, "cancelled")
+
+    @console.actions.post("/orders/{id}/signal")
+    async def signal(
+        request: Request, runtime: Connected, order_id: OrderId, actor: Actor, form: Form
+    ) -> Response:
+        body = documents.parse(form.get("body", "").strip() or "null")
+        await runtime.orders.requests.signal(
+            order_id, form.get("name", ""), body, idempotency_key=None, actor=actor
+        )
+        return _back(request, order_id, "signalled")
+
+    @console.actions.post("/orders/{id}/retry")
+    async def retry(
+        request: Request, runtime: Connected, order_id: OrderId, actor: Actor
+    ) -> Response:
+        await runtime.orders.requests.retry(order_id, actor=actor)
+        return _back(request, order_id, "retried")
+
+    @console.actions.post("/orders/{id}/resolve")
+    async def resolve(
+        request: Request, runtime: Connected, order_id: OrderId, actor: Actor, form: Form
+    ) -> Response:
+        progress = progress_from_json((await _read(runtime, order_id))["progress"])
+        if form.get("task") != progress.task:
+            raise Conflict("The order has moved on since this form was opened. Look at it again.")
+        await runtime.orders.requests.resolve(order_id, actor=actor, reason=form.get("reason", ""))
+        return _back(request, order_id, "resolved")
+
+
+async def _read(runtime: Runtime, order_id: str) -> asyncpg.Record:
+    row = await runtime.db.fetchrow(_sql.get, order_id)
+    if row is None:
+        raise NotFound("There is no order with that id")
+    return row
+
+
+async def _audit_ends(
+    runtime: Runtime, order_id: str, number: int
+) -> tuple[list[AuditEntry], list[AuditEntry]]:
+    """The trail's start and, if it goes on, its end. An undo that is retried for days is long."""
+    first = await runtime.orders.audit(order_id, limit=FIRST_ENTRIES)
+    if first.next_cursor is None:
+        return first.items, []
+    start = await runtime.db.fetchval(_sql.recent_writes_start, number, RECENT_WRITES)
+    if start <= int(first.next_cursor.partition("-")[0]):
+        rest = await runtime.orders.audit(order_id, cursor=first.next_cursor)
+        return first.items + rest.items, []
+    return first.items, (await runtime.orders.audit(order_id, cursor=f"{start}-0")).items
+
+
+def _last_error(trail: list[AuditEntry], step: str | None) -> str | None:
+    failures = (each for each in reversed(trail) if each.action in ("failed", "timed_out", "lost"))
+    return next((each.message for each in failures if each.step == step), None)
+
+
+def _back(request: Request, order_id: str, done: str) -> Response:
+    return RedirectResponse(Links(request).order(order_id, done=done), 303)

@@ -1,0 +1,112 @@
+"""The list of orders, with its filters and its search."""
+
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Annotated
+
+from fastapi import Query, Request, Response
+from pydantic_core import from_json
+
+from orderloom.db.pool import Database
+from orderloom.db.sql import Statements
+from orderloom.orders.documents import ATTENTION
+from orderloom.orders.state import OrderStatus, Progress
+from orderloom.orders.store import progress_from_json
+from orderloom.runtime import Runtime
+from orderloom.web.access import Connected
+from orderloom.web.console.rendering import render
+from orderloom.web.console.routers import Console
+from orderloom.web.monitoring.census import take_census
+
+PAGE = 50
+MOST_MATCHES = 200
+_NEWEST = 2**63 - 1
+
+_sql = Statements(__file__)
+
+
+@dataclass(frozen=True)
+class Filters:
+    status: OrderStatus | None = None
+    needs_attention: bool = False
+    flow: str | None = None
+    step: str | None = None
+    ids: list[str] | None = None
+
+
+@dataclass(frozen=True)
+class Listed:
+    id: str
+    flow: str
+    progress: Progress
+    summary: dict[str, str]
+    """The first plain fields of its details."""
+    created_at: datetime
+    updated_at: datetime
+
+    @property
+    def attention(self) -> str | None:
+        return ATTENTION[self.progress.attention] if self.progress.attention else None
+
+
+@dataclass(frozen=True)
+class Listing:
+    items: list[Listed]
+    next_cursor: int | None
+
+
+def add_pages(console: Console) -> None:
+    @console.pages.get("/orders")
+    async def show_orders(
+        request: Request,
+        runtime: Connected,
+        status: OrderStatus | None = None,
+        needs_attention: bool = False,
+        flow: str = "",
+        step: str = "",
+        q: Annotated[str, Query(max_length=200)] = "",
+        cursor: Annotated[int, Query(ge=0, le=_NEWEST)] = _NEWEST,
+    ) -> Response:
+        ids = await _search(runtime, q.strip()) if q.strip() else None
+        filters = Filters(status, needs_attention, flow or None, step or None, ids)
+        return render(
+            request,
+            "orders.html",
+            filters=filters,
+            page=await list_orders(runtime.db, filters, before=cursor),
+            census=await take_census(runtime.db),
+            flows=runtime.app.flows.names,
+            statuses=list(OrderStatus),
+            too_many=len(ids or ()) >= MOST_MATCHES,
+        )
+
+
+async def list_orders(
+    db: Database, filters: Filters, *, limit: int = PAGE, before: int = _NEWEST
+) -> Listing:
+    statuses = [filters.status] if filters.status else list(OrderStatus)
+    if filters.step or filters.needs_attention:
+        # No ended order matches these, and there may be millions to look through.
+        statuses = [status for status in statuses if not status.ended]
+    rows = await db.fetch(
+        _sql.list,
+        *(statuses, before, limit + 1),
+        *(filters.needs_attention, filters.flow, filters.step, filters.ids),
+    )
+    items = [
+        Listed(
+            row["id"],
+            row["flow"],
+            progress_from_json(row["progress"]),
+            from_json(row["summary"] or "{}"),
+            row["created_at"],
+            row["updated_at"],
+        )
+        for row in rows[:limit]
+    ]
+    return Listing(items, rows[limit - 1]["number"] if len(rows) > limit else None)
+
+
+async def _search(runtime: Runtime, text: str) -> list[str]:
+    rows = await runtime.db.fetch(_sql.ids_like, text, MOST_MATCHES, runtime.app.flows.names)
+    return [row["id"] for row in rows]

@@ -1,0 +1,86 @@
+"""The first page, and the list of nodes."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from fastapi import Request, Response
+
+from orderloom.db.nodes import list_nodes
+from orderloom.db.sql import Statements
+from orderloom.runtime import Runtime
+from orderloom.web.access import Connected
+from orderloom.web.console.order_list import Filters, list_orders
+from orderloom.web.console.plots import WINDOWS, Plot
+from orderloom.web.console.rendering import render
+from orderloom.web.console.routers import Console
+from orderloom.web.monitoring.census import Census, take_census
+
+_sql = Statements(__file__)
+
+
+@dataclass(frozen=True)
+class Stage:
+    step: str
+    forward: int
+    waiting: int
+    undoing: int
+    stuck: int
+
+
+def add_pages(console: Console) -> None:
+    @console.pages.get("")
+    @console.pages.get("/")
+    async def show_overview(
+        request: Request, runtime: Connected, window: Literal["5m", "1h", "24h"] = "5m"
+    ) -> Response:
+        db, shown = runtime.db, WINDOWS[window]
+        census = await take_census(db)
+        starts = shown.starts(await db.fetchval(_sql.now))
+        ended = {
+            (row["start"], row["status"]): row["orders"]
+            for row in await db.fetch(_sql.endings, starts[0], shown.bucket)
+        }
+        complete, failed = (
+            Plot.of(starts, [ended.get((start, status), 0) for start in starts])
+            for status in ("COMPLETE", "FAILED")
+        )
+        return render(
+            request,
+            "overview.html",
+            census=census,
+            pipelines=_pipelines(runtime, census),
+            stuck=(await list_orders(db, Filters(needs_attention=True), limit=3)).items,
+            latest=(await list_orders(db, Filters(), limit=6)).items,
+            nodes=await list_nodes(db),
+            windows=list(WINDOWS),
+            window_name=window,
+            window=shown,
+            complete=complete,
+            failed=failed,
+        )
+
+    @console.pages.get("/nodes")
+    async def show_nodes(request: Request, runtime: Connected) -> Response:
+        return render(request, "nodes.html", nodes=await list_nodes(runtime.db))
+
+
+def _pipelines(runtime: Runtime, census: Census) -> dict[str, list[Stage]]:
+    """Each flow's newest steps, then any that only orders of other versions stand at."""
+    flows = runtime.app.flows
+    steps = {name: [rules.name for rules in flows.newest(name).plan] for name in flows.names}
+    for group in census.groups:
+        if group.step and group.step not in steps.setdefault(group.flow, []):
+            steps[group.flow].append(group.step)
+    return {
+        flow: [
+            Stage(
+                step,
+                census.count(flow=flow, step=step, status="IN_PROGRESS"),
+                census.count("waiting", flow=flow, step=step),
+                census.count(flow=flow, step=step, status="ROLLING_BACK"),
+                census.count("stuck", flow=flow, step=step),
+            )
+            for step in names
+        ]
+        for flow, names in steps.items()
+    }

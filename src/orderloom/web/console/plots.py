@@ -1,0 +1,75 @@
+"""The geometry of the overview's plots. `plots.html` draws it."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import UTC, datetime, timedelta
+
+
+@dataclass(frozen=True)
+class Window:
+    """A stretch of time in equal buckets, of which the last is still filling."""
+
+    bucket: timedelta
+    count: int
+    label: str
+
+    def starts(self, now: datetime) -> list[datetime]:
+        last = now - (now - datetime.fromtimestamp(0, UTC)) % self.bucket
+        return [last - self.bucket * back for back in reversed(range(self.count))]
+
+
+# No bucket is narrower than the spans that the dispatcher has folded endings of that age into.
+WINDOWS = {
+    "5m": Window(timedelta(seconds=10), 30, "5 minutes"),
+    "1h": Window(timedelta(minutes=2), 30, "hour"),
+    "24h": Window(timedelta(hours=1), 24, "24 hours"),
+}
+
+
+@dataclass(frozen=True)
+class Bar:
+    start: datetime
+    value: float | None
+    x: float
+    height: float
+    """Like `x`, in percent of the plot."""
+
+
+@dataclass(frozen=True)
+class Plot:
+    top: float
+    width: float
+    bars: list[Bar]
+
+    @classmethod
+    def of(
+        cls,
+        starts: Sequence[datetime],
+        values: Sequence[float | None],
+        tops: Sequence[float] = (),
+    ) -> "Plot":
+        """The axis ends at the first of `tops` that is high enough, or else at a round number."""
+        peak = max((value or 0 for value in values), default=0)
+        top = next((each for each in tops if each >= peak), None) or _round_up(peak)
+        width = 100 / len(starts)
+        bars = [
+            # One failure beside thousands must still be seen.
+            Bar(start, value, index * width, max(value / top * 100, 1.5) if value else 0)
+            for index, (start, value) in enumerate(zip(starts, values, strict=True))
+        ]
+        return cls(top, width, bars)
+
+    @property
+    def total(self) -> float:
+        return sum(bar.value or 0 for bar in self.bars)
+
+
+def _round_up(value: float) -> float:
+    """To a number whose half is round too."""
+    power = 10.0 ** math.floor(math.log10(max(value, 1)))
+    return next(
+        step * power
+        for step in (1, 2, 3, 4, 6, 8, 10)
+        if step * power >= value and step * power % 2 == 0
+    )

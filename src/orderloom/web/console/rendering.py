@@ -1,0 +1,79 @@
+"""From a template and its values to a page, with links that work under any prefix."""
+
+from functools import cache
+from typing import Any
+from urllib.parse import quote, urlencode
+
+import jinja2
+from fastapi import Request, Response
+from fastapi.responses import HTMLResponse, RedirectResponse
+
+from orderloom.web.console import formats
+from orderloom.web.keys import Role
+
+
+class Links:
+    def __init__(self, request: Request) -> None:
+        self._request = request
+        self.root = quote(request.scope.get("root_path", "").rstrip("/")) + "/console"
+
+    def __call__(self, path: str = "", /, **query: object) -> str:
+        given = {name: value for name, value in query.items() if value not in (None, "")}
+        return self.root + path + (f"?{urlencode(given)}" if given else "")
+
+    def order(self, order_id: str, action: str = "", **query: object) -> str:
+        if order_id in (".", ".."):
+            # A browser resolves these in a path, however they are escaped.
+            return self(f"/orders/-{action}", id=order_id, **query)
+        return self(f"/orders/{quote(order_id, safe='')}{action}", **query)
+
+    def changed(self, **changes: object) -> str:
+        """This page with other parameters, from the top of its list."""
+        return self(self._path, **{**self._query, "cursor": None, **changes})
+
+    @property
+    def here_in_console(self) -> str:
+        return self._path + (f"?{urlencode(self._query)}" if self._query else "")
+
+    @property
+    def _query(self) -> dict[str, str]:
+        return {name: value for name, value in self._request.query_params.items() if name != "done"}
+
+    @property
+    def _path(self) -> str:
+        # NUL is how `Guard` hides an escaped slash from the router.
+        path = quote(self._request.scope["path"]).replace("%00", "%2F")
+        return path.removeprefix(self.root if path.startswith(self.root) else "/console")
+
+
+def render(request: Request, template: str, status_code: int = 200, /, **values: Any) -> Response:
+    caller = getattr(request.state, "caller", None)
+    page = _templates().get_template(template)
+    html = page.render(
+        link=Links(request),
+        query=request.query_params,
+        visitor=caller,
+        may_act=caller is not None and caller.role is Role.OPERATOR,
+        form_token=getattr(request.state, "form_token", None),
+        **values,
+    )
+    return HTMLResponse(html, status_code)
+
+
+def redirect(request: Request, path: str, /, **query: object) -> Response:
+    """`done=` names one of the notices in `notices.html`, so no URL can put words on a page."""
+    return RedirectResponse(Links(request)(path, **query), 303)
+
+
+@cache
+def _templates() -> jinja2.Environment:
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader("orderloom.web.console"),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        auto_reload=False,
+    )
+    environment.filters.update(formats.FILTERS)
+    return environment

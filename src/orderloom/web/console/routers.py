@@ -1,0 +1,64 @@
+"""The console's routers, one for each degree of trust."""
+
+from collections.abc import Callable, Coroutine
+from typing import Any
+
+from fastapi import APIRouter, Depends, Request, Response
+from fastapi.routing import APIRoute
+
+from orderloom.web.console.access import require_operator, require_own_form, require_visitor
+from orderloom.web.console.rendering import Links, redirect, render
+from orderloom.web.problems import problem_of, problem_response
+
+_HEADERS = {
+    "Content-Security-Policy": (
+        "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; "
+        "connect-src 'self'; form-action 'self'; base-uri 'none'; frame-ancestors 'none'"
+    ),
+    "X-Content-Type-Options": "nosniff",
+    "Referrer-Policy": "same-origin",
+    "Cache-Control": "no-store",
+}
+
+
+class _PageRoute(APIRoute):
+    """Answers a browser's error with a page, and puts the policy on every answer."""
+
+    def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
+        handle = super().get_route_handler()
+
+        async def answer(request: Request) -> Response:
+            try:
+                response = await handle(request)
+            except Exception as error:
+                response = _refusal(request, error)
+            for name, value in _HEADERS.items():
+                response.headers.setdefault(name, value)
+            return response
+
+        return answer
+
+
+def _refusal(request: Request, error: Exception) -> Response:
+    if "text/html" not in request.headers.get("accept", ""):
+        return problem_response(error)
+    problem = problem_of(error)
+    if problem.status != 401:
+        return render(request, "error.html", problem.status, problem=problem)
+    if request.method != "GET":
+        return render(request, "sign_in.html", 401, error="Your session has ended.")
+    return redirect(request, "/sign-in", next=Links(request).here_in_console)
+
+
+class Console:
+    def __init__(self) -> None:
+        signed_in = Depends(require_visitor)
+        self.public = _router()
+        self.pages = _router(signed_in)
+        self.actions = _router(signed_in, Depends(require_operator), Depends(require_own_form))
+
+
+def _router(*checks: Any) -> APIRouter:
+    return APIRouter(
+        prefix="/console", dependencies=checks, route_class=_PageRoute, include_in_schema=False
+    )

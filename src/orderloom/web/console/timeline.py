@@ -1,0 +1,74 @@
+"""An order's audit trail as a chart: a lane per step, and a bar per attempt, undo and wait."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+from typing import Literal
+
+from orderloom.orders.dto import AuditEntry, Order, OrderStep
+
+Outcome = Literal["done", "failed", "open"]
+
+_THINNEST = 0.7
+_STARTS = ("run", "undo", "waiting")
+_FAILURES = ("failed", "timed_out", "lost", "signal_timed_out")
+_ENDS = (*_FAILURES, "completed", "undone", "postponed", "signal_dropped", "resolved")
+
+
+@dataclass(frozen=True)
+class Span:
+    work: str
+    attempt: int | None
+    outcome: Outcome
+    took: timedelta
+    x: float
+    width: float
+    """Like `x`, in percent of the order's life."""
+
+
+@dataclass(frozen=True)
+class Lane:
+    step: OrderStep
+    spans: list[Span]
+
+    @property
+    def took(self) -> timedelta:
+        return sum((span.took for span in self.spans), timedelta())
+
+
+@dataclass(frozen=True)
+class Timeline:
+    length: timedelta
+    lanes: list[Lane]
+
+
+def draw_timeline(order: Order, trail: Sequence[AuditEntry], now: datetime) -> Timeline:
+    end = max([order.updated_at if order.status.ended else now, *(entry.at for entry in trail)])
+    length = max(end - order.created_at, timedelta(milliseconds=1))
+    lanes = {step.name: Lane(step, []) for step in order.steps}
+    for start, stop, outcome in _stretches(trail):
+        took = (stop or end) - start.at
+        width = min(max(took / length * 100, _THINNEST), 100)
+        x = max(min((start.at - order.created_at) / length * 100, 100 - width), 0)
+        span = Span(start.action, start.attempt, outcome, took, x, width)
+        lanes[start.step or ""].spans.append(span)
+    return Timeline(length, list(lanes.values()))
+
+
+def _stretches(
+    trail: Sequence[AuditEntry],
+) -> Iterator[tuple[AuditEntry, datetime | None, Outcome]]:
+    """An order does one thing at a time, so each start is ended by whatever comes next."""
+    start: AuditEntry | None = None
+    for entry in trail:
+        if entry.action not in (*_STARTS, *_ENDS, "order"):
+            continue
+        # Where the trail's middle is left out, an attempt may meet the end of another.
+        if start and (
+            start.action == "waiting"
+            or (entry.action in _ENDS and entry.attempt in (None, start.attempt))
+        ):
+            yield start, entry.at, "failed" if entry.action in _FAILURES else "done"
+        start = entry if entry.action in _STARTS else None
+    if start:
+        yield start, None, "open"

@@ -1,0 +1,1 @@
+"""The state of the whole system, as the console and Prometheus see it."""

@@ -1,0 +1,22 @@
+"""The operator's pages, at /console."""
+
+from orderloom.app import App
+from orderloom.errors import NotFound
+from orderloom.web.api import Routers
+from orderloom.web.console import assets, order, order_list, overview, sign_in
+from orderloom.web.console.routers import Console
+
+
+def add_routes(routers: Routers, app: App) -> None:
+    console = Console()
+    for module in (assets, sign_in, overview, order_list, order):
+        module.add_pages(console)
+    for module in (order,):
+        module.add_actions(console)
+
+    @console.pages.get("/{anything:path}")
+    async def refuse_unknown_page() -> None:
+        raise NotFound("The console has no such page")
+
+    for router in (console.public, console.actions, console.pages):
+        routers.public.include_router(router)
