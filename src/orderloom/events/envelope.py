@@ -19,6 +19,10 @@ REFUSAL = '"Not relayed: '
 """How the data starts of an event that could not travel: a JSON string, which fits no source."""
 
 
+def refusal(cause: str) -> str:
+    return f'{REFUSAL}{cause}"'
+
+
 @dataclass(slots=True)
 class Event:
     """The full state of one entity at one version."""
@@ -34,7 +38,7 @@ class Event:
 
     def too_large_for(self, what: str) -> "Event":
         """What travels in its place, so that it becomes a dead letter and holds nothing up."""
-        return replace(self, data=f'{REFUSAL}it is too large for {what}"')
+        return replace(self, data=refusal(f"it is too large for {what}"))
 
 
 def columns(events: Sequence[Event]) -> Iterator[tuple[Any, ...]]:

@@ -12,7 +12,6 @@ from itertools import islice
 from typing import Any
 
 from pydantic import BaseModel
-from pydantic_core import to_json
 
 from orderloom.db.pool import Database
 from orderloom.errors import Misconfigured
@@ -99,7 +98,7 @@ class Export:
     def _as_event(self, entity: Entity) -> Event:
         key, state = str(entity.key), entity.state
         if not (state is None or isinstance(state, str)):
-            state = to_json(state if isinstance(state, BaseModel) else dict(state)).decode()
+            state = self.source.encode(state)
         event_type = entity.type or self.source.types[0]
         return Event(event_type, key, entity.version, state, entity.time, entity.source, key)
 

@@ -2,7 +2,7 @@
 
 import inspect
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property, lru_cache
 from typing import Any, get_args, get_type_hints
@@ -110,6 +110,16 @@ class Source:
         except Exception as error:
             culprit = "upcaster or a validator" if upcaster else "validator"
             raise Invalid(f"The {culprit} of {self.name} raised {type(error).__name__}") from error
+
+    def encode(self, state: BaseModel | Mapping[str, Any]) -> str:
+        """A producer's state as event data, with no field that the model does not declare."""
+        if not isinstance(state, BaseModel):
+            declared = {info.alias or name for name, info in self.model.model_fields.items()}
+            declared |= self.model.model_fields.keys()
+            return to_json(
+                {name: state[name] for name in sorted(declared & set(state.keys()))}
+            ).decode()
+        return to_json(state).decode()
 
     @cached_property
     def filled(self) -> dict[str, str]:

@@ -4,6 +4,7 @@ import asyncio
 
 from orderloom.db.loops import keep_running
 from orderloom.db.nodes import Node
+from orderloom.events.cdc.reader import Reader
 from orderloom.events.logs.postgres import PostgresLog
 from orderloom.events.relay import Relay
 from orderloom.runtime import Runtime
@@ -14,6 +15,8 @@ async def run(runtime: Runtime, node: Node) -> None:
     try:
         async with asyncio.TaskGroup() as group:
             group.create_task(relay.run())
+            if captures := runtime.app.sources.captures:
+                group.create_task(Reader(captures, runtime.db, runtime.log, runtime.settings).run())
             if isinstance(runtime.log, PostgresLog):
                 group.create_task(_keep_compact(runtime.log, runtime.settings.log_retention))
     except ExceptionGroup as failures:

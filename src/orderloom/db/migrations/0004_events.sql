@@ -78,3 +78,23 @@ BEGIN
     )
     SELECT count(*), max(id) INTO moved, last FROM taken;
 END $$;
+
+-- The captured tables whose snapshot has been published. None while a snapshot is due.
+CREATE TABLE orderloom.cdc_tables (
+    source        text   PRIMARY KEY,
+    table_id      oid    NOT NULL,
+    key_column    text   NOT NULL,
+    -- Added to a position in the WAL to make a version. A new cluster's positions start again.
+    version_shift bigint NOT NULL
+);
+
+-- What has been published of each row. TRUNCATE names no rows, and a new snapshot does not show
+-- which have gone, so only this can turn either into deletions.
+CREATE TABLE orderloom.cdc_keys (
+    source  text        NOT NULL,
+    key     text        NOT NULL,
+    version bigint      NOT NULL,
+    deleted boolean     NOT NULL,
+    time    timestamptz NOT NULL,
+    PRIMARY KEY (source, key)
+);

@@ -1,0 +1,56 @@
+"""`orderloom cdc`."""
+
+import typer
+
+from orderloom.cli.command import AsJson, Invocation, command
+from orderloom.cli.output import print_json, print_table, say
+from orderloom.errors import NotFound
+from orderloom.events.cdc.reader import Reader
+from orderloom.events.cdc.slot import drop_slots, list_slots
+from orderloom.events.producer import Producer
+
+commands = typer.Typer(
+    name="cdc", help="Change data capture from this database's tables.", no_args_is_help=True
+)
+
+
+@commands.command()
+@command
+async def status(call: Invocation, as_json: AsJson = False) -> None:
+    """Show the replication slot, and how much WAL the server keeps for it."""
+    async with call.connect() as runtime:
+        slots = await list_slots(runtime.db)
+    if as_json:
+        print_json({"items": slots})
+    else:
+        print_table(
+            ["Slot", "Retained WAL (bytes)", "Unread (bytes)", "Lost"],
+            [(each.slot, each.retained_bytes, each.unread_bytes, each.lost) for each in slots],
+            empty="This database has no slot.",
+        )
+
+
+@commands.command()
+@command
+async def snapshot(call: Invocation, as_json: AsJson = False) -> None:
+    """Make a new slot, publish every row again, and delete the entities whose rows are gone."""
+    if not (captures := call.app.sources.captures):
+        raise NotFound("The app captures no table. Declare one with @app.cdc.")
+    async with call.connect() as runtime:
+        published = await Reader(captures, runtime.db, runtime.log, runtime.settings).snapshot()
+    if as_json:
+        print_json({"published": published})
+    else:
+        say(f"Published {published:,} events. The relay goes on from here.")
+
+
+@commands.command()
+@command
+async def drop(call: Invocation, as_json: AsJson = False) -> None:
+    """Remove the slot and the publication, so that the server keeps no more WAL for them."""
+    async with call.connect() as runtime:
+        dropped = await drop_slots(Producer(runtime.db), runtime.log)
+    if as_json:
+        print_json({"dropped": dropped})
+    else:
+        say(f"Dropped {', '.join(dropped) or 'no slot'}. `orderloom cdc snapshot` starts again.")

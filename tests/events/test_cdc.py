@@ -1,0 +1,305 @@
+import asyncio
+import json
+import random
+from datetime import UTC, date, datetime
+from decimal import Decimal
+from uuid import UUID
+
+import pytest
+from pydantic import BaseModel
+
+from orderloom import App, Invalid, Misconfigured
+from orderloom.db.embedded import throwaway_server
+from orderloom.events.cdc import reader as reading
+from orderloom.events.cdc.reader import Reader
+from orderloom.events.cdc.slot import NeedsSnapshot, drop_slots, list_slots
+from orderloom.events.producer import Producer
+from orderloom.roles.node import running_node
+from tests.events.helpers import everything, tail
+from tests.support.waiting import eventually
+
+TABLE = """CREATE TABLE parcels (no int PRIMARY KEY, st text, lbl text, secret text);
+           ALTER TABLE parcels REPLICA IDENTITY FULL;"""
+
+app = App()
+
+
+@app.source("shipment", types=["ShipmentChanged.v1"])
+class Shipment(BaseModel):
+    status: str
+    label: str | None = None
+
+
+@app.cdc(Shipment, table="parcels", key="no")
+def shipment(row):
+    if row["st"] == "hidden":
+        return None
+    return {"status": row["st"].upper(), "label": row["lbl"], "secret": row["secret"]}
+
+
+class Service:
+    def __init__(self, runtime):
+        self.runtime, self.db, self.log = runtime, runtime.db, runtime.log
+        self.reader = Reader(runtime.app.sources.captures, self.db, self.log, runtime.settings)
+
+    async def run(self, *transactions):
+        async with self.db.connection() as connection:
+            for statements in transactions:
+                await connection.execute(statements)
+
+    async def published(self):
+        """What a consumer has, by the highest version of each key."""
+        await self.reader.catch_up()
+        return newest(await everything(self.log))
+
+
+def newest(events):
+    states = {}
+    for each in events:
+        assert states.setdefault((each.key, each.version), each.data) == each.data, "a conflict"
+    latest = {key: data for (key, _), data in sorted(states.items(), key=lambda item: item[0])}
+    return {key: json.loads(data) for key, data in latest.items() if data}
+
+
+def statuses(states):
+    return {key: state["status"] for key, state in states.items()}
+
+
+@pytest.fixture
+async def service(database_url):
+    async with app.connect(database_url=database_url) as runtime:
+        service = Service(runtime)
+        await service.run(
+            TABLE, "INSERT INTO parcels VALUES (1, 'a', NULL, 's'), (2, 'b', 'x', 's')"
+        )
+        yield service
+
+
+async def test_a_snapshot_and_every_kind_of_change_become_contract_events(service):
+    assert await service.published() == {
+        "1": {"status": "A", "label": None},
+        "2": {"status": "B", "label": "x"},
+    }
+    await service.run(
+        "INSERT INTO parcels VALUES (3, 'c'), (4, 'd'), (5, 'e')",
+        "UPDATE parcels SET st = 'first' WHERE no = 1; UPDATE parcels SET st = 'last' WHERE no = 1",
+        "DELETE FROM parcels WHERE no = 2",
+        "UPDATE parcels SET no = 30 WHERE no = 3",
+        "UPDATE parcels SET st = 'hidden' WHERE no = 5",
+        "BEGIN; INSERT INTO parcels VALUES (6, 'f'); ROLLBACK",
+        "ALTER TABLE parcels ADD COLUMN later int; UPDATE parcels SET st = 'wider' WHERE no = 4",
+    )
+    assert statuses(await service.published()) == {"1": "LAST", "30": "C", "4": "WIDER"}
+    await service.run(
+        "INSERT INTO parcels VALUES (7, 'g'); TRUNCATE parcels; INSERT INTO parcels VALUES (4, 'h')"
+    )
+    assert statuses(await service.published()) == {"4": "H"}
+
+
+async def test_a_large_column_keeps_its_value_when_its_neighbour_changes(service):
+    label = random.Random(1).randbytes(50_000).hex()
+    await service.db.execute("UPDATE parcels SET lbl = $1", label)
+    await service.published()
+    await service.run("UPDATE parcels SET st = 'moved'")
+    assert (await service.published())["1"] == {"status": "MOVED", "label": label}
+
+
+async def test_a_transaction_that_began_first_and_commits_last_is_not_skipped(service):
+    await service.published()
+    async with service.db.transaction() as slow:
+        await slow.execute("INSERT INTO parcels VALUES (3, 'slow')")
+        await service.run("INSERT INTO parcels VALUES (4, 'quick')")
+        assert (await service.published()).keys() == {"1", "2", "4"}
+    assert (await service.published())["3"]["status"] == "SLOW"
+
+
+async def test_the_slot_advances_when_only_other_tables_are_written(service):
+    await service.published()
+    await service.run("CREATE TABLE other AS SELECT generate_series(1, 20000)")
+    written_to = await service.db.fetchval("SELECT pg_current_wal_flush_lsn()")
+    [slot] = await list_slots(service.db)
+    assert slot.retained_bytes >= slot.unread_bytes > 500_000
+
+    assert (await service.reader.catch_up())[0] == 0
+    passed = "SELECT confirmed_flush_lsn >= $2 FROM pg_replication_slots WHERE slot_name = $1"
+    assert await service.db.fetchval(passed, slot.slot, written_to)
+
+
+async def test_random_changes_end_as_the_table_is_whatever_the_size_of_a_peek(service, monkeypatch):
+    monkeypatch.setattr(reading, "_PEEK", 15)
+    chance = random.Random(7)
+
+    def statement():
+        one, other = chance.sample(range(1, 9), 2)
+        status = f"'s{chance.randrange(999)}'"
+        put = f"INSERT INTO parcels VALUES ({one}, {status})"
+        put += " ON CONFLICT (no) DO UPDATE SET st = excluded.st"
+        delete = f"DELETE FROM parcels WHERE no = {one}"
+        move = f"{delete}; UPDATE parcels SET no = {one} WHERE no = {other}"
+        return chance.choices([put, delete, move, "TRUNCATE parcels"], [12, 3, 4, 1])[0]
+
+    async def write():
+        for _ in range(25):
+            await service.run(";".join(statement() for _ in range(chance.randint(1, 4))))
+
+    for _ in range(4):
+        # The first round races the snapshot.
+        await asyncio.gather(write(), service.reader.catch_up())
+        table = await service.db.fetch("SELECT no::text, upper(st) FROM parcels")
+        assert statuses(await service.published()) == dict(map(tuple, table))
+
+
+async def test_a_dropped_slot_stops_it_until_a_snapshot_which_leaves_no_ghost(service, caplog):
+    await service.published()
+    [slot] = await list_slots(service.db)
+    await service.db.execute("SELECT pg_drop_replication_slot($1)", slot.slot)
+    await service.run("DELETE FROM parcels WHERE no = 1", "UPDATE parcels SET st = 'missed'")
+
+    async with running_node(service.runtime, ["relay"]), tail(service.log) as seen:
+        await eventually(lambda: [r for r in caplog.records if "cdc snapshot" in str(vars(r))])
+        await seen.read()
+        assert seen.as_of is None, "a view must not look fresh"
+        await service.reader.snapshot()
+        await service.run("INSERT INTO parcels VALUES (3, 'after')")
+        await seen.fresh()
+    assert statuses(newest(seen.events)) == {"2": "MISSED", "3": "AFTER"}
+
+
+async def test_versions_keep_rising_in_a_cluster_whose_wal_starts_lower(service):
+    await service.published()
+    await service.run(f"UPDATE orderloom.cdc_keys SET version = {2**50}")
+    await service.reader.snapshot()
+    await service.run("UPDATE parcels SET st = 'later' WHERE no = 1")
+    await service.reader.catch_up()
+    *_, snapshot, change = await everything(service.log)
+    assert 2**50 < snapshot.version < change.version
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        "ALTER TABLE parcels REPLICA IDENTITY DEFAULT; UPDATE parcels SET st = 'z'",
+        f"DROP TABLE parcels; {TABLE}",
+        "DROP PUBLICATION orderloom_cdc",
+    ],
+)
+async def test_it_stops_rather_than_miss_a_change(service, change):
+    await service.published()
+    await service.run(change)
+    with pytest.raises(NeedsSnapshot):
+        await service.reader.catch_up()
+
+
+async def test_a_reader_that_is_killed_inside_a_transaction_skips_nothing(service, processes):
+    await service.published()
+    # The second batch of the large transaction waits for this lock, after the first was appended.
+    async with service.db.transaction() as blocker:
+        await blocker.execute("SELECT FROM orderloom.cdc_keys WHERE key = '1' FOR UPDATE")
+        await service.run(
+            "INSERT INTO parcels SELECT n, 'bulk' FROM generate_series(10, 3009) n;"
+            "UPDATE parcels SET st = 'last' WHERE no = 1"
+        )
+        relay = await processes.serve("relay", app=f"{__name__}:app")
+        await eventually(lambda: service.db.fetchval("SELECT count(*) > 2 FROM orderloom.log"))
+        relay.kill()
+    assert len(newest(await everything(service.log))) < 3002
+    published = await service.published()
+    assert (len(published), published["1"]["status"]) == (3002, "LAST")
+
+
+async def test_one_command_removes_the_slot_and_views_stop_waiting_for_it(service):
+    await service.reader.snapshot()
+    assert len(await drop_slots(Producer(service.db), service.log)) == 1
+    assert await list_slots(service.db) == []
+    assert [mark.retired for mark in await service.log.watermarks()] == [True]
+    with pytest.raises(NeedsSnapshot):
+        await service.reader.catch_up()
+
+
+async def test_a_captured_source_has_an_export_that_agrees_with_its_events(service):
+    await service.published()
+    await service.run("DELETE FROM parcels WHERE no = 1", "INSERT INTO parcels VALUES (3, 'c')")
+    await service.reader.catch_up()
+    export = app.sources.export_named("shipment")
+
+    def facts(events):
+        ordered = sorted(events, key=lambda each: each.version)
+        return {each.key: (each.version, each.data, each.time) for each in ordered}
+
+    exported = [each async for each in export.events(service.db)]
+    assert facts(exported) == facts(await everything(service.log))
+    assert [each.key async for each in export.events(service.db, keys=["3", "x"])] == ["3"]
+    assert len(await export.sample(service.db, 2)) == 2
+
+
+async def test_a_row_that_cannot_be_mapped_is_a_dead_letter_and_the_rest_flow(service):
+    await service.published()
+    await service.run("INSERT INTO parcels VALUES (3, NULL), (4, 'fine')")
+    assert (await service.published())["4"]["status"] == "FINE"
+    [bad] = [each for each in await everything(service.log) if each.key == "3"]
+    with pytest.raises(Invalid, match="cdc function raised AttributeError"):
+        app.sources.of(Shipment).decode(bad)
+
+
+async def test_rows_have_the_same_python_values_in_the_snapshot_and_after_it(database_url):
+    typed, rows = App(), []
+    model = typed.source("any", types=["Any.v1"])(type("Any", (BaseModel,), {}))
+    typed.cdc(model, table='"Odd {s}"."T %s"', key="Id")(rows.append)
+    async with typed.connect(database_url=database_url) as runtime:
+        service = Service(runtime)
+        await service.run(
+            """CREATE SCHEMA "Odd {s}"; CREATE TYPE mood AS ENUM ('ok'); CREATE DOMAIN qty AS int;
+            CREATE TABLE "Odd {s}"."T %s" ("Id" uuid PRIMARY KEY, "a b" numeric, at timestamptz,
+                day date, tags text[], doc jsonb, yes bool, mood mood, qty qty, code char(3),
+                raw bytea, twice int GENERATED ALWAYS AS (qty * 2) STORED) PARTITION BY HASH ("Id");
+            CREATE TABLE part PARTITION OF "Odd {s}"."T %s"
+                FOR VALUES WITH (MODULUS 1, REMAINDER 0);
+            ALTER TABLE "Odd {s}"."T %s" REPLICA IDENTITY FULL;
+            ALTER TABLE part REPLICA IDENTITY FULL;
+            INSERT INTO part VALUES (md5('')::uuid, 1.50, '2024-05-01 14:00+02', '2024-05-02',
+                '{a,"b,c"}', '{"n": [1]}', true, 'ok', 2, 'abc', '\\x00ff');
+            INSERT INTO part ("Id", day) VALUES (md5('far')::uuid, '20000-01-01')"""
+        )
+        await service.reader.catch_up()
+        await service.run("UPDATE part SET yes = true")
+        await service.reader.catch_up()
+        refused = [each.data for each in await everything(runtime.log) if each.data]
+    expected = {
+        "Id": UUID("d41d8cd98f00b204e9800998ecf8427e"),
+        "a b": Decimal("1.50"),
+        "at": datetime(2024, 5, 1, 12, tzinfo=UTC),
+        "day": date(2024, 5, 2),
+        "tags": ["a", "b,c"],
+        "doc": {"n": [1]},
+        "yes": True,
+        "mood": "ok",
+        "qty": 2,
+        "code": "abc",
+        "raw": b"\0\xff",
+    }
+    assert rows == [expected, expected]
+    assert ["Python cannot hold" in data for data in refused] == [True, True]
+
+
+@pytest.mark.parametrize(
+    ("table", "fix"),
+    [
+        ("no int PRIMARY KEY", "ALTER TABLE parcels REPLICA IDENTITY FULL;"),
+        ("no int", "CREATE UNIQUE INDEX ON public.parcels (no);"),
+    ],
+)
+async def test_a_table_that_cannot_be_followed_gets_the_statement_that_fixes_it(
+    service, table, fix
+):
+    await service.run(f"DROP TABLE parcels; CREATE TABLE public.parcels ({table})")
+    with pytest.raises(Misconfigured) as refusal:
+        await service.reader.catch_up()
+    assert str(refusal.value).endswith(fix)
+    assert not await service.db.fetch("SELECT FROM pg_publication"), "it would block updates"
+
+
+async def test_a_wrong_wal_level_gets_the_statement_that_fixes_it():
+    with throwaway_server(settings=("fsync=off",)) as url:
+        async with app.connect(database_url=url) as runtime:
+            with pytest.raises(Misconfigured, match="ALTER SYSTEM SET wal_level = logical;"):
+                await Service(runtime).reader.catch_up()
