@@ -1,0 +1,1 @@
+"""A seeded run of orders through real processes that are killed and frozen."""

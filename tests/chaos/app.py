@@ -1,0 +1,96 @@
+"""The app under chaos. Each step and undo records its own effect, for the checker to read."""
+
+import asyncio
+import os
+from contextlib import asynccontextmanager
+from typing import Annotated
+
+import asyncpg
+from pydantic import BaseModel
+
+from orderloom import App, Lookup, Many, One, OrderProgress, Reject, RetryPolicy
+from orderloom.db.nodes import Node
+
+TABLES = """
+CREATE TABLE effects (id bigserial, order_id text, work text, step text, fence bigint);
+CREATE TABLE buyers (id text PRIMARY KEY, name text, version bigint);
+"""
+STEPS = ["reserve", "charge", "pack", "book"]
+TRANSACTIONAL = ["reserve", "book"]
+PATIENT = RetryPolicy(attempts=1000, first_delay=0.1, max_delay=0.5)
+
+if os.environ.get("ORDERLOOM_CHAOS_WITHOUT_FENCE"):
+    Node.holds_lease = lambda self, node_id: bool(node_id)
+
+
+class Sale(BaseModel):
+    buyer_id: str
+    pause: float
+    reject_at: str | None = None
+
+
+@asynccontextmanager
+async def lifespan():
+    url = os.environ["ORDERLOOM_DATABASE_URL"]
+    async with asyncpg.create_pool(url, min_size=0, max_size=4) as pool:
+        yield pool, asyncio.get_running_loop()
+
+
+app = App(lifespan=lifespan)
+sale = app.flow("sale", details=Sale)
+
+
+@app.source("entry", types=["Entered.v1"])
+class Entry(BaseModel):
+    order_id: str
+    what: str
+
+
+@app.source("buyer", types=["BuyerChanged.v1"])
+class Buyer(BaseModel):
+    name: str
+
+
+def effect(work, step):
+    async def perform(ctx):
+        db = ctx.db if step in TRANSACTIONAL else ctx.deps[0]
+        if step not in TRANSACTIONAL:
+            await asyncio.sleep(ctx.details.pause)
+        await db.execute(
+            "INSERT INTO effects VALUES (DEFAULT, $1, $2, $3, $4)", ctx.order_id, work, step, ctx.fence
+        )
+        if step in TRANSACTIONAL:
+            entry = Entry(order_id=ctx.order_id, what=f"{work} {step}")
+            await app.publish(entry, type="Entered.v1", key=ctx.idempotency_key, version=1, db=db)
+        if work == "run" and ctx.details.reject_at == step:
+            raise Reject("as planned")
+
+    def perform_in_thread(ctx):
+        asyncio.run_coroutine_threadsafe(perform(ctx), ctx.deps[1]).result()
+
+    return perform_in_thread if step == "pack" else perform
+
+
+for name in STEPS:
+    step = sale.step(name=name, transactional=name in TRANSACTIONAL, retry=PATIENT)
+    step(effect("run", name)).undo(retry=PATIENT)(effect("undo", name))
+
+
+class Summary(BaseModel):
+    status: str | None
+    buyer_name: str | None
+    entries: str
+
+
+@app.view(version=1)
+def summaries(
+    details: Annotated[Sale | None, One(sale.Details)],
+    progress: Annotated[OrderProgress | None, One(sale.Progress)],
+    entries: Annotated[list[Entry], Many(by="order_id")],
+    buyer: Annotated[Buyer | None, Lookup(via="details.buyer_id")],
+) -> Summary:
+    return Summary(
+        status=progress.status if progress else None,
+        buyer_name=buyer.name if buyer else None,
+        entries=",".join(sorted(entry.what for entry in entries)),
+    )
