@@ -3,6 +3,7 @@
 from orderloom.app import App
 from orderloom.db.pool import Connection
 from orderloom.db.sql import Statements
+from orderloom.erasure.subject import Erasure
 from orderloom.errors import (
     Conflict,
     Invalid,
@@ -21,6 +22,7 @@ from orderloom.orders.flow import Flow
 from orderloom.orders.plan import RetryPolicy
 from orderloom.orders.state import Failure, OrderStatus, StepStatus
 from orderloom.views.joins import Lookup, Many, One
+from orderloom.views.reports import RowPage
 
 __all__ = [
     "App",
@@ -28,6 +30,7 @@ __all__ = [
     "Connection",
     "Context",
     "Entity",
+    "Erasure",
     "EventTime",
     "Failure",
     "Flow",
@@ -50,6 +53,7 @@ __all__ = [
     "Reject",
     "RetryAfter",
     "RetryPolicy",
+    "RowPage",
     "Statements",
     "StepStatus",
     "TooLarge",

@@ -22,12 +22,14 @@ from orderloom.orders.service import Orders
 from orderloom.runtime import Runtime, open_runtime
 from orderloom.settings import Settings
 from orderloom.views.catalog import Views
-from orderloom.views.service import RowPage
+from orderloom.views.reports import RowPage
 
 if TYPE_CHECKING:
     from fastapi import APIRouter, FastAPI
 
-EraseHook = Callable[[Connection, Any], Awaitable[None]]
+    from orderloom.erasure.subject import Erasure
+
+EraseHook = Callable[[Connection, "Erasure"], Awaitable[None]]
 AnyRouteAdder = TypeVar("AnyRouteAdder", bound="Callable[[APIRouter], None]")
 AnyImporter = TypeVar("AnyImporter", bound=Importer)
 AnyEraseHook = TypeVar("AnyEraseHook", bound=EraseHook)

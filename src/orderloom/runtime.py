@@ -61,5 +61,5 @@ async def open_runtime(app: "App", settings: Settings) -> AsyncIterator[Runtime]
         wakeups = await stack.enter_async_context(Wakeups.open(db))
         log = await stack.enter_async_context(open_log(settings, db, wakeups))
         orders = Orders(app.flows, db, wakeups, settings.poll_interval)
-        views = ViewService(app.views, read_db, log, wakeups, settings)
+        views = ViewService(app.views, read_db, log, wakeups, settings, db=db)
         yield Runtime(app, settings, db, read_db, wakeups, log, orders, views, migrated)

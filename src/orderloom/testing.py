@@ -60,10 +60,9 @@ class Harness:
 
         while await self.db.fetchval(_sql.is_busy, SHORT_DELAY, began):
             await pause("orders to come to rest")
-        if hasattr(runtime.views, "caught_up"):
-            await Relay(runtime.db, runtime.log, runtime.wakeups, runtime.settings).drain()
-            while not await runtime.views.caught_up():
-                await pause("the views to catch up")
+        await Relay(runtime.db, runtime.log, runtime.wakeups, runtime.settings).drain()
+        while not await runtime.views.caught_up():
+            await pause("the views to catch up")
 
     async def advance(self, seconds: float) -> None:
         """Move the orders' clock forward, and run whatever that makes due."""

@@ -9,9 +9,6 @@ SELECT EXISTS (
 -- name: now
 SELECT orderloom.now();
 
--- name: outbox_is_empty
-SELECT NOT EXISTS (SELECT FROM orderloom.outbox);
-
 -- name: set_clock
 CREATE OR REPLACE FUNCTION orderloom.now() RETURNS timestamptz
 LANGUAGE sql STABLE PARALLEL SAFE RETURN statement_timestamp() + interval '{seconds:f} seconds';

@@ -57,7 +57,11 @@ def effect(work, step):
         if step not in TRANSACTIONAL:
             await asyncio.sleep(ctx.details.pause)
         await db.execute(
-            "INSERT INTO effects VALUES (DEFAULT, $1, $2, $3, $4)", ctx.order_id, work, step, ctx.fence
+            "INSERT INTO effects VALUES (DEFAULT, $1, $2, $3, $4)",
+            ctx.order_id,
+            work,
+            step,
+            ctx.fence,
         )
         if step in TRANSACTIONAL:
             entry = Entry(order_id=ctx.order_id, what=f"{work} {step}")

@@ -11,7 +11,8 @@ from tests.support.paths import ORDER_PATHS, STEP_PATHS, paths_of
 async def find_violations(db, accepted, cancelled):
     """`accepted` maps each order id to its details; `cancelled` are those whose cancel was taken."""
     orders = {
-        row["id"]: row for row in await db.fetch("SELECT id, status, progress FROM orderloom.orders")
+        row["id"]: row
+        for row in await db.fetch("SELECT id, status, progress FROM orderloom.orders")
     }
     effects, audits = defaultdict(list), defaultdict(list)
     for row in await db.fetch("SELECT * FROM effects ORDER BY id"):
@@ -33,7 +34,9 @@ async def find_violations(db, accepted, cancelled):
         faults = [
             *_path_faults(order["status"], audits[order_id]),
             *_effect_faults(order["status"], effects[order_id]),
-            *_view_faults(order["status"], names[details.buyer_id], effects[order_id], rows.get(order_id)),
+            *_view_faults(
+                order["status"], names[details.buyer_id], effects[order_id], rows.get(order_id)
+            ),
         ]
         if order["status"] == "COMPLETE" and (details.reject_at or order_id in cancelled):
             faults.append("completed though it was rejected or cancelled")
@@ -45,7 +48,11 @@ def _path_faults(status, audit):
     order_path, step_paths = paths_of(audit)
     if order_path not in ORDER_PATHS or order_path[-1] != status:
         yield f"took the path {order_path}"
-    yield from (f"{step} took the path {path}" for step, path in step_paths.items() if path not in STEP_PATHS)
+    yield from (
+        f"{step} took the path {path}"
+        for step, path in step_paths.items()
+        if path not in STEP_PATHS
+    )
 
 
 def _effect_faults(status, effects):
@@ -79,7 +86,9 @@ def _effect_faults(status, effects):
 
 
 def _view_faults(status, buyer_name, effects, row):
-    entries = sorted(f"{each['work']} {each['step']}" for each in effects if each["step"] in TRANSACTIONAL)
+    entries = sorted(
+        f"{each['work']} {each['step']}" for each in effects if each["step"] in TRANSACTIONAL
+    )
     expected = status, buyer_name, ",".join(entries)
     found = row and (row["status"], row["buyer_name"], row["entries"])
     if found != expected:

@@ -55,7 +55,9 @@ async def run_chaos(folder, *, seed, orders, faults, with_fence=True):
                     await connection.execute(TABLES)
                     if not with_fence:
                         await _take_the_fence_out(connection)
-                return await _Chaos(folder, processes, runtime, seed).run(orders, faults, with_fence)
+                return await _Chaos(folder, processes, runtime, seed).run(
+                    orders, faults, with_fence
+                )
         finally:
             processes.close()
 
@@ -96,14 +98,18 @@ class _Chaos:
             dice = random.Random(self.seed)
             async with asyncio.TaskGroup() as self.group:
                 for number, fault in enumerate(faults):
-                    share = range(orders * number // len(faults), orders * (number + 1) // len(faults))
+                    share = range(
+                        orders * number // len(faults), orders * (number + 1) // len(faults)
+                    )
                     await asyncio.gather(self.send(share), self.inflict(fault, dice))
             with suppress(AssertionError):
                 await eventually(self.is_at_rest, 120 if expect_an_end else 3, every=0.2)
         finally:
             for supervisor in supervisors:
                 supervisor.cancel()
-        report.statuses = dict(await self.db.fetch("SELECT status, count(*) FROM orderloom.orders GROUP BY 1"))
+        report.statuses = dict(
+            await self.db.fetch("SELECT status, count(*) FROM orderloom.orders GROUP BY 1")
+        )
         report.attempts_lost = await self.db.fetchval(
             """SELECT count(*) FROM orderloom.audit WHERE entries -> 0 ->> 0 = 'lost'"""
         )
@@ -148,7 +154,9 @@ class _Chaos:
                 "RETURNING name, version",
                 buyer_id,
             )
-            await app.publish(Buyer(name=name), type="BuyerChanged.v1", key=buyer_id, version=version, db=db)
+            await app.publish(
+                Buyer(name=name), type="BuyerChanged.v1", key=buyer_id, version=version, db=db
+            )
 
     async def inflict(self, fault, dice):
         await asyncio.sleep(0.4 + dice.random() / 2)
@@ -166,7 +174,10 @@ class _Chaos:
             return [
                 process
                 for process, its_role in zip(self.running, ROLES, strict=True)
-                if its_role == role and process.running and process not in self.frozen and "is running" in process.output
+                if its_role == role
+                and process.running
+                and process not in self.frozen
+                and "is running" in process.output
             ]
 
         victims = await eventually(working, 60)
