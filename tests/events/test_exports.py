@@ -1,0 +1,112 @@
+import json
+
+import httpx
+import pytest
+from pydantic import BaseModel
+
+from orderloom import App, Entity, Invalid
+from orderloom.events.exports import Export
+from orderloom.events.snapshots import Snapshot, write_snapshot
+from tests.events.helpers import NOON, event, keys
+
+app = App()
+
+
+@app.source("item", types=["ItemChanged.v1"])
+class Item(BaseModel):
+    name: str
+
+
+@app.source("elsewhere", types=["Elsewhere.v1"])
+class Elsewhere(BaseModel):
+    pass
+
+
+@app.export(Item)
+async def items(db):
+    yield Entity("model", 1, Item(name='Zoë\n"count"\u2028'), NOON)
+    yield Entity("deleted", 2, None)
+    yield Entity("dict", 3, {"name": "d", "undeclared": "secret"})
+    yield Entity("text", 4, await db.fetchval("""SELECT E'{\\n"name": "t"}'"""))
+
+
+source = app.sources.of(Item)
+
+
+async def snapshot_of(export, runtime):
+    return b"".join([chunk async for chunk in write_snapshot(export, runtime.db, runtime.log)])
+
+
+async def test_the_command_and_the_route_give_a_snapshot_that_reads_back(processes, tmp_path):
+    settings = {"database_url": processes.settings["database_url"], "api_key": "key"}
+    async with (
+        app.connect(**settings) as runtime,
+        httpx.AsyncClient(
+            transport=httpx.ASGITransport(app.asgi()),
+            base_url="http://orderloom.test/api/sources",
+            headers={"Authorization": "Bearer key"},
+        ) as api,
+    ):
+        await runtime.log.append([event("a"), event("b")])
+        identity = (await runtime.log.bounds()).identity
+        printed = await processes.run("export", "item", app=f"{__name__}:app")
+        for text in (printed.stdout, (await api.get("/item/export")).text):
+            (tmp_path / "items.jsonl").write_text(text)
+            snapshot = Snapshot(tmp_path / "items.jsonl")
+            header = snapshot.header
+            assert (header.source, header.log, header.offsets) == ("item", identity, {0: 2})
+            assert snapshot.check() == 4 and "secret" not in text
+            assert [(e.key, e.version, e.time, source.decode(e)) for e in snapshot.events()] == [
+                ("model", 1, NOON, Item(name='Zoë\n"count"\u2028')),
+                ("deleted", 2, None, None),
+                ("dict", 3, None, Item(name="d")),
+                ("text", 4, None, Item(name="t")),
+            ]
+        for name, remedy in (("elsewhere", "@app.export(Elsewhere)"), ("nothing", "item")):
+            answer = await api.get(f"/{name}/export")
+            assert answer.status_code == 404 and remedy in answer.json()["detail"]
+
+
+async def test_a_file_that_is_cut_anywhere_or_tampered_with_is_refused(local, tmp_path):
+    whole = await snapshot_of(app.sources.export_of(source), local)
+    header, first, *rest = whole.splitlines(keepends=True)
+    broken = [whole[:length] for length in range(len(whole) - 1)]
+    broken += [b"".join([header, *rest]), b"".join([first, *rest]), whole + whole]
+    broken += [whole.replace(b'"version":1', b'"version":"one"'), b"\xff\xfe" * 50]
+    file = tmp_path / "items.jsonl"
+    for text in broken:
+        file.write_bytes(text)
+        with pytest.raises(Invalid, match="orderloom export"):
+            Snapshot(file).check()
+    with pytest.raises(Invalid, match="Cannot read"):
+        Snapshot(tmp_path / "missing").check()
+
+
+async def test_the_log_is_read_before_the_snapshot_opens_and_the_snapshot_stands_still(local):
+    async def racing(db):
+        for key in keys(2):
+            yield Entity(key, await db.fetchval("SELECT count(*) FROM orderloom.log"), None)
+            await local.log.append([event(key)])
+
+    lines = (await snapshot_of(Export(source, racing), local)).splitlines()
+    header, first, second, _ = map(json.loads, lines)
+    assert (header["offsets"], first["version"], second["version"]) == ({"0": 0}, 0, 0)
+
+
+async def test_keys_and_samples_work_whether_or_not_the_function_takes_them(db):
+    asked = []
+
+    def plain():
+        yield from ((number, 1, None) for number in range(1200))
+
+    async def selective(connection, keys, sample):
+        asked.append((keys, sample))
+        for key in keys or range(sample):
+            yield Entity(key, 1, None)
+
+    for function in (plain, selective):
+        export = Export(source, function)
+        assert [each.key async for each in export.events(db, keys=["5", "1100"])] == ["5", "1100"]
+        assert len({each.key for each in await export.sample(db, 30)}) == 30
+    assert asked == [(["5", "1100"], None), (None, 30)]
+    assert max(int(each.key) for each in await Export(source, plain).sample(db, 100)) > 600
