@@ -45,14 +45,10 @@ class Failure:
     @property
     def identity(self) -> int:
         if self.row_key:
-            return row_identity(self.row_key)
+            return digest_of(self.row_key)
         event = self.event
         what = [event.source, event.id, event.type, event.key, event.version] if event else None
         return digest_of(to_json([self.source, what or self.cause]).decode())
-
-
-def row_identity(row_key: str) -> int:
-    return digest_of(row_key)
 
 
 def describe(error: BaseException, personal_values: Iterable[str]) -> str:

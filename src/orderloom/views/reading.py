@@ -94,23 +94,24 @@ class RowReader:
         self, generation: Generation, writes: list[Write], deadline: float
     ) -> bool:
         """Whether the rows show those of the writes that feed this view."""
-        wanted = [
-            (
-                slot.number,
-                slot.join == "One",
-                write.key,
-                write.version,
-                link_to(slot.number, write.key),
-            )
-            for write in writes
-            for slot in generation.shape.slots
-            if self._feeds(write, slot)
-        ]
-        if not wanted:
+        db, slots = self._context.db, generation.shape.slots
+        feeding = [(write, slot) for write in writes for slot in slots if self._feeds(write, slot)]
+        if not feeding:
             return True
-        statement, arguments = generation.sql(_sql.shown), list(zip(*wanted, strict=True))
+        arguments: list[Any]
+        if all(write.key and slot.versioned for write, slot in feeding):
+            statement = generation.sql(_sql.shown)
+            wanted = [
+                (s.number, s.join == "One", write.key, write.version, link_to(s.number, write.key))
+                for write, s in feeding
+            ]
+            arguments = list(zip(*wanted, strict=True))
+        else:
+            # The write names no part to look for, but it was committed before now.
+            statement = generation.sql(_sql.holds_all_before)
+            arguments = [await self._context.main_db.fetchval(_sql.now)]
         with self._context.wakeups.listen(PROJECTED) as alarm:
-            while not await self._context.db.fetchval(statement, *arguments):
+            while not await db.fetchval(statement, *arguments):
                 if monotonic() >= deadline:
                     return False
                 await alarm.wait(min(self._context.settings.poll_interval, deadline - monotonic()))
@@ -121,8 +122,8 @@ class RowReader:
             raise Invalid.of({"read_token": "is not a token that a write returned"})
         sources = [each for each in self._context.views.sources if each.name == slot.source]
         if not sources:
-            return slot.versioned and (write.type.rpartition(".v")[0] or write.type) in slot.types
-        return slot.versioned and any(source.claims(write.type) for source in sources)
+            return (write.type.rpartition(".v")[0] or write.type) in slot.types
+        return any(source.claims(write.type) for source in sources)
 
 
 def is_fresh(as_of: datetime | None, now: datetime, max_lag: float) -> bool:

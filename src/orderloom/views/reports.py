@@ -58,6 +58,10 @@ class Reconciliation(BaseModel):
     repaired: int = 0
     examples: list[Finding] = []
 
+    def give_example(self, kind: DriftKind, source: str | None, key: str) -> None:
+        if len(self.examples) < 100:
+            self.examples.append(Finding(kind=kind, source=source, key=key))
+
     @computed_field  # type: ignore[prop-decorator]
     @property
     def drift(self) -> int:
@@ -77,6 +81,7 @@ class GenerationStatus(Freshness):
     progress: float = Field(description="How much of the log it has applied, from 0 to 1.")
     behind: int | None = Field(description="Positions still to read; null if the log is down.")
     lag_seconds: float
+    max_lag: float
     apply_delay_seconds: float | None = Field(
         description="Apply time minus event time, for the oldest event of the last batch."
     )
@@ -100,6 +105,7 @@ class ViewStatus(Freshness):
     name: str
     version: int
     lag_seconds: float
+    max_lag: float
     apply_delay_seconds: float | None
     dead_letters: int
     skipped: int

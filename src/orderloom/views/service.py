@@ -11,10 +11,13 @@ from orderloom.views.catalog import Views
 from orderloom.views.context import ViewContext
 from orderloom.views.dead_letters import DeadLetters
 from orderloom.views.reading import RowReader
+from orderloom.views.rebuilds import Rebuilds
+from orderloom.views.reconciliation import DEFAULT_SAMPLE, reconcile
 from orderloom.views.registry import Registry
-from orderloom.views.reports import PersonalData, RowAnswer, RowPage, ViewStatus
+from orderloom.views.reports import PersonalData, Reconciliation, RowAnswer, RowPage, ViewStatus
 from orderloom.views.shape import Shape
 from orderloom.views.supervisor import Supervisor
+from orderloom.views.switching import Switch
 
 __all__ = ["RowPage", "ViewService"]
 
@@ -34,6 +37,8 @@ class ViewService:
         self.context = ViewContext(views, read_db, db or read_db, log, wakeups, settings)
         self.registry = Registry(self.context)
         self.dead_letters = DeadLetters(self.context, self.registry)
+        self.rebuilds = Rebuilds(self.context, self.registry)
+        self._switch = Switch(self.context, self.registry)
         self._reader = RowReader(self.context, self.registry)
 
     async def prepare(self) -> None:
@@ -75,6 +80,31 @@ class ViewService:
             if each.name == view:
                 return each
         raise self.context.views.unknown(view)
+
+    async def promote(self, view: str, generation: int | None = None) -> ViewStatus:
+        """Make the next generation the live one, if it has come as far."""
+        await self._switch.promote(view, generation)
+        return await self.status(view)
+
+    async def rollback(self, view: str) -> ViewStatus:
+        """Make the previous generation the live one again, if it has kept up."""
+        await self._switch.rollback(view)
+        return await self.status(view)
+
+    async def drop(self, view: str, generation: int | None = None) -> list[int]:
+        """Drop that generation; or else the previous one, or else the next. Returns their ids."""
+        return await self._switch.drop(view, generation)
+
+    async def reconcile(
+        self, view: str, *, sample: int | None = DEFAULT_SAMPLE, repair: bool = False
+    ) -> Reconciliation:
+        """Check the live generation against its sources' exports: all of it if `sample` is None.
+
+        A relay and a projector must be running, so that changes in flight can be told from drift.
+        """
+        generation = await self.registry.live(view)
+        code = self.registry.require_code(generation)
+        return await reconcile(self.context, generation, code, sample, repair)
 
     async def personal_data(self) -> list[PersonalData]:
         """Of every version that this code defines or that has a generation."""

@@ -33,6 +33,7 @@ async def view_statuses(context: ViewContext) -> list[ViewStatus]:
             fresh = is_fresh(row["as_of"], row["now"], generation.shape.max_lag)
             figures = {
                 "offsets": offsets,
+                "max_lag": generation.shape.max_lag,
                 "behind": behind,
                 "progress": progress,
                 "fresh": fresh and not row["stopped"],

@@ -1,12 +1,12 @@
-"""Running a projector for every generation whose code this process has."""
+"""The background work for every generation whose code this process has."""
 
 import asyncio
 
 from orderloom.db.loops import keep_running
 from orderloom.views.context import GENERATIONS, ViewContext
-from orderloom.views.definition import View
 from orderloom.views.generation import Generation
 from orderloom.views.projector import Projector
+from orderloom.views.reconciliation import reconcile_if_due
 from orderloom.views.registry import Registry
 
 _LOOK_EVERY = 2.0
@@ -22,6 +22,8 @@ class Supervisor:
     async def run(self) -> None:
         """Until cancelled."""
         async with asyncio.TaskGroup() as group:
+            if self._context.settings.reconcile_interval:
+                group.create_task(keep_running("reconciliation", self._reconcile_those_due))
             with self._context.wakeups.listen(GENERATIONS) as alarm:
 
                 async def look() -> None:
@@ -36,7 +38,11 @@ class Supervisor:
             self._running.pop(gone).cancel()
         for generation in wanted.values():
             if generation.id not in self._running and (view := self._registry.code_of(generation)):
-                self._running[generation.id] = group.create_task(self._tend(generation, view))
+                projector = Projector(self._context, generation, view, self._name)
+                self._running[generation.id] = group.create_task(projector.run())
 
-    async def _tend(self, generation: Generation, view: View) -> None:
-        await Projector(self._context, generation, view, self._name).run()
+    async def _reconcile_those_due(self) -> None:
+        await asyncio.sleep(min(self._context.settings.reconcile_interval, 30))
+        for generation in await self._registry.all():
+            if generation.state == "live" and (view := self._registry.code_of(generation)):
+                await reconcile_if_due(self._context, generation, view)

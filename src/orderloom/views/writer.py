@@ -14,7 +14,7 @@ from orderloom.views import failures
 from orderloom.views.builder import Builder, Chunk
 from orderloom.views.context import PROJECTED, ViewContext
 from orderloom.views.definition import View
-from orderloom.views.failures import Failure, row_identity
+from orderloom.views.failures import Failure
 from orderloom.views.generation import Generation
 from orderloom.views.intake import Intake, PartId
 from orderloom.views.parts import Head, Part, blank_parts, link_to
@@ -128,14 +128,19 @@ class Writer:
         if self.queued:
             self.touch(row["row_key"] for row in await self.fetch(_sql.dequeue, QUEUE_STEP))
             await self._note_queue()
+        await self.build_touched(view)
+
+    async def build_touched(self, view: View) -> list[str]:
+        """Returns the keys of the rows that this changed."""
         builder = Builder(self.connection, self.generation, view, self._states)
-        keys = sorted(self._dirty)
+        keys, changed = sorted(self._dirty), []
         while keys:
             chunk = await builder.build(keys)
-            await self._write(builder, chunk, chunk.rows, first=True)
+            changed += await self._write(builder, chunk, chunk.rows, first=True)
             await self._save([self._row_failure(*failed) for failed in chunk.failed.items()])
             keys = keys[len(chunk.keys) :]
         self._dirty.clear()
+        return changed
 
     async def remove_erased_rows(self) -> None:
         """For a generation whose code is gone. They stay in the queue, in case it comes back."""
@@ -158,23 +163,23 @@ class Writer:
         rows: Sequence[tuple[str, str, str | None]],
         *,
         first: bool = False,
-    ) -> None:
+    ) -> list[str]:
         """Where the database refuses a row, halve the rows until it stands alone."""
         absent, links = (chunk.absent, chunk.links) if first else ([], [])
-        mended = [row_identity(key) for key in (*absent, *(row[0] for row in rows))]
         try:
             async with self.connection.transaction():
-                await self.fetch(
-                    _sql.write, *_columns(rows, 3), absent, *_columns(links, 2), mended
-                )
+                arguments = *_columns(rows, 3), absent, *_columns(links, 2)
+                return list((await self.fetch(_sql.write, *arguments))[0][0])
         except _UNSTORABLE as error:
-            if first:
-                await self._write(builder, chunk, [], first=True)
+            if not rows:
+                raise
+            changed = await self._write(builder, chunk, [], first=True) if first else []
             if len(rows) == 1:
                 chunk.failed[rows[0][0]] = builder.describe(rows[0][0], error)
-            else:
-                await self._write(builder, chunk, rows[: len(rows) // 2])
-                await self._write(builder, chunk, rows[len(rows) // 2 :])
+                return changed
+        for half in (rows[: len(rows) // 2], rows[len(rows) // 2 :]):
+            changed += await self._write(builder, chunk, half)
+        return changed
 
     def _row_failure(self, row_key: str, cause: str) -> Failure:
         if part := self._dirty[row_key]:
@@ -185,6 +190,15 @@ class Writer:
     async def _save(self, found: Sequence[Failure]) -> None:
         if found:
             await failures.save(self.connection, self._context.views, self.generation, found)
+
+
+async def work_off_queue(context: ViewContext, generation: Generation, view: View) -> None:
+    """For whoever has queued rows and cannot count on a projector."""
+    while True:
+        async with Writer.open(context, generation) as writer:
+            await writer.rebuild(view)
+        if not writer.queued:
+            return
 
 
 def _columns(rows: Sequence[tuple[object, ...]], width: int) -> Iterable[Sequence[object]]:

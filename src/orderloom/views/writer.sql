@@ -74,11 +74,16 @@ WITH written AS (
     ON CONFLICT (key) DO UPDATE SET ({columns}) = ROW({excluded})
     -- Compared as bytes, so that 1.5 does not pass for 1.50.
     WHERE _stored *<> excluded
+    RETURNING key
 ), removed AS (
-    DELETE FROM {rows} WHERE key = ANY ($4::text[])
+    DELETE FROM {rows} WHERE key = ANY ($4::text[]) RETURNING key
 ), linked AS (
     INSERT INTO {links} SELECT * FROM unnest($5::bigint[], $6::text[]) ON CONFLICT DO NOTHING
+), mended AS (
+    DELETE FROM orderloom.dead_letters
+    WHERE generation = {generation} AND row_key = ANY ($1::text[] || $4::text[])
+      AND EXISTS (
+          SELECT FROM orderloom.dead_letters WHERE generation = {generation} AND row_key IS NOT NULL
+      )
 )
-DELETE FROM orderloom.dead_letters
-WHERE generation = {generation} AND identity = ANY ($7::bigint[]) AND kind = 'row'
-  AND EXISTS (SELECT FROM orderloom.dead_letters WHERE generation = {generation});
+SELECT ARRAY(TABLE written UNION ALL TABLE removed);

@@ -1,0 +1,214 @@
+"""`orderloom views`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from rich.progress import TaskID
+
+from orderloom.cli.command import AsJson, Invocation, command
+from orderloom.cli.output import print_json, print_table, progress_bar, say
+from orderloom.roles.node import running_node
+from orderloom.views.reconciliation import DEFAULT_SAMPLE, MAX_SAMPLE
+from orderloom.views.reports import Rebuild, Reconciliation, ViewStatus
+
+commands = typer.Typer(name="views", help="Watch, rebuild and check views.", no_args_is_help=True)
+
+Name = Annotated[str, typer.Argument(metavar="NAME", show_default=False)]
+OneGeneration = Annotated[int | None, typer.Option(help="Its id, as `views list` shows it.")]
+
+
+@commands.command("list")
+@command
+async def list_views(call: Invocation, as_json: AsJson = False) -> None:
+    """Each view's generations, with their lag, dead letters and drift."""
+    async with call.connect() as runtime:
+        views = await runtime.views.statuses()
+    if as_json:
+        print_json({"items": views})
+        return
+    print_table(
+        ["View", "Generation", "Version", "State", "Rows", "Read", "Lag", "Dead letters", "Drift", "Projector"],
+        [
+            (
+                view.name,
+                each.id,
+                each.version,
+                "stopped" if each.stopped else each.state,
+                f"{each.rows:,}",
+                "?" if each.behind is None else f"{int(each.progress * 100)}%",
+                f"{each.lag_seconds:,.1f} s",
+                each.dead_letters,
+                _drift(view) if each.state == "live" else "",
+                each.projector or "none",
+            )
+            for view in views
+            for each in view.generations
+        ],
+        empty="The app has no views.",
+    )
+    for view in views:
+        for each in view.generations:
+            if each.stopped:
+                say(f"Generation {each.id} of {view.name} has stopped. {each.stopped}")
+
+
+@commands.command()
+@command
+async def rebuild(
+    call: Invocation,
+    name: Name,
+    more: Annotated[list[Path] | None, typer.Argument(hidden=True, metavar="")] = None,
+    snapshot: Annotated[
+        list[Path] | None,
+        typer.Option(metavar="FILE...", help="Start from these files of `orderloom export`."),
+    ] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Fill a new generation beside the live one, and return when it has caught up."""
+    if more and not snapshot:
+        raise typer.BadParameter("files go after --snapshot")
+    tasks: dict[str, TaskID] = {}
+    async with call.connect() as runtime:
+        with progress_bar() as bar:
+
+            def show(what: str, done: int, total: int) -> None:
+                if what not in tasks:
+                    tasks[what] = bar.add_task(f"Reading {what}")
+                bar.update(tasks[what], completed=done, total=total)
+
+            result = await runtime.views.rebuilds.run(name, [*snapshot or (), *more or ()], show)
+    print_json(result) if as_json else _tell_rebuild(result)
+
+
+@commands.command()
+@command
+async def promote(
+    call: Invocation, name: Name, generation: OneGeneration = None, as_json: AsJson = False
+) -> None:
+    """Make the new generation the live one. The old one is kept for a rollback."""
+    async with call.connect() as runtime:
+        _tell_live(await runtime.views.promote(name, generation), as_json)
+
+
+@commands.command()
+@command
+async def rollback(call: Invocation, name: Name, as_json: AsJson = False) -> None:
+    """Make the previous generation the live one again."""
+    async with call.connect() as runtime:
+        _tell_live(await runtime.views.rollback(name), as_json)
+
+
+@commands.command()
+@command
+async def drop(
+    call: Invocation, name: Name, generation: OneGeneration = None, as_json: AsJson = False
+) -> None:
+    """Drop the previous generation or, if there is none, the new one. Never the live one."""
+    async with call.connect() as runtime:
+        dropped = await runtime.views.drop(name, generation)
+    if as_json:
+        print_json({"view": name, "dropped": dropped})
+    else:
+        say(f"Dropped generation {', '.join(map(str, dropped))} of {name}.")
+
+
+@commands.command()
+@command
+async def reconcile(
+    call: Invocation,
+    name: Name,
+    sample: Annotated[
+        int | None,
+        typer.Option(
+            min=1, max=MAX_SAMPLE, help="Entities from each side.", show_default=str(DEFAULT_SAMPLE)
+        ),
+    ] = None,
+    every: Annotated[bool, typer.Option("--all", help="Check every entity and row.")] = False,
+    repair: Annotated[bool, typer.Option("--repair", help="Mend what is found.")] = False,
+    as_json: AsJson = False,
+) -> None:
+    """Check a view against its sources' exports. Exits 1 if drift remains."""
+    if sample and every:
+        raise typer.BadParameter("give --sample or --all, not both")
+    # With these roles, what is in flight arrives even if nothing else is running.
+    async with (
+        call.connect(reconcile_interval=0) as runtime,
+        running_node(runtime, ["relay", "projector"]),
+    ):
+        size = None if every else sample or DEFAULT_SAMPLE
+        report = await runtime.views.reconcile(name, sample=size, repair=repair)
+    print_json(report) if as_json else _tell_reconciliation(report)
+    if report.drift > report.repaired:
+        raise typer.Exit(1)
+
+
+@commands.command("personal-data")
+@command
+async def personal_data(call: Invocation, as_json: AsJson = False) -> None:
+    """Which view holds which personal field, from which source."""
+    async with call.connect() as runtime:
+        fields = await runtime.views.personal_data()
+    if as_json:
+        print_json({"items": fields})
+    else:
+        print_table(
+            ["View", "Version", "Source", "Field", "Person named by"],
+            [(each.view, each.version, each.source, each.field, each.person) for each in fields],
+            empty="No view holds a field that is marked Personal.",
+        )
+
+
+def _drift(view: ViewStatus) -> str:
+    if view.reconciliation is None:
+        return "not checked"
+    unchecked = len(view.reconciliation.unchecked)
+    return f"{view.drift}" + (f", {unchecked} of its sources unchecked" if unchecked else "")
+
+
+def _tell_live(view: ViewStatus, as_json: bool) -> None:
+    [live] = [each for each in view.generations if each.state == "live"]
+    if as_json:
+        print_json(view)
+    else:
+        say(f"Generation {live.id} of {view.name}, version {live.version}, is live.")
+
+
+def _tell_rebuild(result: Rebuild) -> None:
+    new, differs = result.generation, result.difference
+    say(f"Generation {new.id} of {result.view} has caught up, with {differs.rows:,} rows.")
+    if differs.identical:
+        say("They are identical to the live ones in the columns that both have.")
+    else:
+        say(
+            f"Against the live ones: {differs.changed:,} changed, {differs.added:,} added and "
+            f"{differs.removed:,} removed, such as {', '.join(differs.examples)}."
+        )
+    for change, columns in (("Added", differs.added_columns), ("Removed", differs.removed_columns)):
+        if columns:
+            say(f"{change} columns: {', '.join(columns)}.")
+    if new.dead_letters:
+        say(f"Its dead letters: {new.dead_letters:,}. See `orderloom dead-letters list`.")
+    say(f"Make it live with `orderloom views promote {result.view}`.")
+
+
+def _tell_reconciliation(report: Reconciliation) -> None:
+    print_table(
+        ["Source", "Checked", "Missing", "Extra", "Stale", "Altered"],
+        [
+            (each.source, each.checked, each.missing, each.extra, each.stale, each.altered)
+            for each in report.sources
+            if each.checked
+        ],
+        empty="No entity was checked.",
+    )
+    for each in report.sources:
+        if each.unchecked:
+            say(f"{each.source} is unchecked, because {each.unchecked}.")
+    say(f"{report.rows_wrong:,} of {report.rows_checked:,} rows differ from what their parts build.")
+    for found in report.examples[:10]:
+        say(f"  {found.kind} {found.source or 'of key'} {found.key}")
+    if report.repaired:
+        say(f"Repaired {report.repaired:,}.")
+    elif report.drift:
+        say("Mend it with --repair.")

@@ -1,0 +1,114 @@
+"""Filling a new generation beside the live one, from the log or from snapshots and its tail."""
+
+import asyncio
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from pathlib import Path
+
+from orderloom.db.sql import Statements
+from orderloom.errors import Conflict, OrderloomError
+from orderloom.views.context import GENERATIONS, ViewContext
+from orderloom.views.difference import difference
+from orderloom.views.generation import Generation, reached
+from orderloom.views.loading import Loading
+from orderloom.views.position import Position, await_position
+from orderloom.views.projector import Projector
+from orderloom.views.registry import Registry
+from orderloom.views.reports import Difference, Rebuild
+from orderloom.views.status import view_statuses
+
+OnProgress = Callable[[str, int, int], None]
+"""Told what is being read, how much of it is done, and how much there is."""
+
+_sql = Statements(__file__)
+
+
+def _unwatched(what: str, done: int, total: int) -> None:
+    pass
+
+
+class Rebuilds:
+    def __init__(self, context: ViewContext, registry: Registry) -> None:
+        self._context = context
+        self._registry = registry
+
+    async def start(
+        self, name: str, snapshots: Sequence[Path] = (), on_progress: OnProgress = _unwatched
+    ) -> Generation:
+        """Make the next generation with this code's newest version, for any projector to fill.
+
+        One that has never caught up is taken up again. Any other is replaced.
+        """
+        context, view = self._context, self._context.views.newest(name)
+        loading = Loading(context, view, snapshots)
+        await self._registry.prepare(name)
+        earlier = [e for e in await self._registry.of(name) if e.state in ("next", "loading")]
+        for each in earlier if not snapshots else ():
+            position = await Position.of(context.db, each)
+            resumable = each.state == "next" and not (position.caught_up or position.stopped)
+            if resumable and each.version == view.version:
+                return each
+        await loading.check(await context.log.bounds())
+        async with context.db.transaction() as connection:
+            await self._registry.lock(connection, name)
+            generation = await self._registry.create(connection, view, "loading")
+        try:
+            await loading.fill(generation, await self._registry.live(name), on_progress)
+        except BaseException:
+            with suppress(OrderloomError):
+                await self._registry.drop(generation)
+            raise
+        context.wakeups.send(GENERATIONS)
+        for each in earlier:
+            await self._registry.drop(each)
+        return await self._registry.get(generation.id)
+
+    async def run(
+        self, name: str, snapshots: Sequence[Path] = (), on_progress: OnProgress = _unwatched
+    ) -> Rebuild:
+        """Start one and return when it has caught up, projecting it here unless another does."""
+        context = self._context
+        known = {each.id for each in await self._registry.all()}
+        generation = await self.start(name, snapshots, on_progress)
+        projector = Projector(
+            context, generation, self._registry.require_code(generation), "rebuild"
+        )
+        projecting = asyncio.create_task(projector.run())
+        try:
+            await self._await_end(generation, on_progress)
+            async with context.db.connection() as connection:
+                await connection.execute(generation.sql(_sql.analyze))
+            differs = await self.difference(generation.id)
+        finally:
+            projecting.cancel()
+            await asyncio.wait([projecting])
+        [status] = [
+            each
+            for view in await view_statuses(context)
+            for each in view.generations
+            if each.id == generation.id
+        ]
+        return Rebuild(
+            view=name, generation=status, resumed=generation.id in known, difference=differs
+        )
+
+    async def difference(self, generation_id: int) -> Difference:
+        """How a generation's rows differ from the live ones. It reads both in full."""
+        generation = await self._registry.get(generation_id)
+        live = await self._registry.live(generation.view)
+        return await difference(self._context, live, generation)
+
+    async def _await_end(self, generation: Generation, on_progress: OnProgress) -> None:
+        end = (await self._context.log.bounds()).end
+
+        def done(position: Position) -> bool:
+            return position.caught_up and reached(position.offsets, end) and not position.queued
+
+        while True:
+            position = await await_position(self._context, generation, done, 0.2)
+            if position.stopped:
+                raise Conflict(f"The rebuild has stopped: {position.stopped}")
+            total = sum(end.values())
+            on_progress("the log", min(sum(position.offsets.values()), total), total)
+            if done(position):
+                return
