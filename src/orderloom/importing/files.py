@@ -65,18 +65,22 @@ class ImportFile:
     def json_lines(self) -> Iterator[ImportedOrder | RefusedOrder]:
         """The file as JSON Lines: an order's details on each line that is not empty."""
         # Read through once, so that a wrong encoding is found before any order goes in.
-        for _ in self.lines():
-            pass
+        for number, line in enumerate(self.lines(), 1):
+            if number == 1 and line.startswith("[") and not line.rstrip().endswith("]"):
+                raise Invalid(
+                    f"{self.path.name} is one JSON array. Put each order on a line of its own, "
+                    "as `jq -c '.[]'` does."
+                )
         for number, line in enumerate(self.lines(), 1):
             if not line.strip():
                 continue
             try:
-                details = documents.parse(line)
+                details = documents.parse(line.rstrip())
                 if not isinstance(details, dict):
                     raise Invalid("Each line must be one JSON object, an order's details")
                 yield ImportedOrder(details, None, number)
             except Invalid as error:
-                yield RefusedOrder(number, str(error))
+                yield RefusedOrder(number, str(error).replace("at line 1 column", "at column"))
 
 
 Importer = Callable[[ImportFile], Iterable[ImportedOrder | RefusedOrder]]

@@ -119,7 +119,12 @@ class Import:
     async def _only_reordered(self, order: ImportedOrder, order_id: str) -> bool:
         """Whether the file was merely sorted another way since it was imported."""
         stored = (await self._orders.get(order_id)).details
-        given = from_json(self._flow.write_details(self._model(order)))
+        details = self._model(order)
+        given = from_json(self._flow.write_details(details))
+        # A default such as the time of day differs at each import.
+        for name, info in type(details).model_fields.items():
+            if info.default_factory and name not in details.model_fields_set:
+                given[info.alias or name] = stored.get(info.alias or name)
         return _unordered(stored) == _unordered(given)
 
     def _model(self, order: ImportedOrder) -> Any:

@@ -84,7 +84,9 @@ class Cart(Strict):
     reference: Identifier | None = None
     customer_id: Identifier | None = Field(default=None, description="None for a guest.")
     currency: Currency
-    placed_at: Annotated[AwareDatetime, AfterValidator(_in_utc)] | None = None
+    placed_at: Annotated[AwareDatetime, AfterValidator(_in_utc)] | None = Field(
+        default_factory=lambda: datetime.now(UTC), description="Now, if it is left out."
+    )
     ship_to: ShipTo | None = None
     payment_method: Identifier = "invoice"
     adjustment: Money = Field(default=Decimal(0), description="Shipping, tax and discounts.")

@@ -10,9 +10,9 @@ from pydantic import ValidationError
 from orderloom import Invalid
 from orderloom.shop.cart import Cart, Line, ShipTo
 from orderloom.shop.money import currencies, round_to_minor_unit
-from orderloom.shop.reading.columns import Columns, split_sign
+from orderloom.shop.reading.columns import Columns, plain, split_sign
 from orderloom.shop.reading.dates import Dates
-from orderloom.shop.reading.identifiers import as_text, identifier, intact, opaque_id
+from orderloom.shop.reading.identifiers import as_text, identifier, intact, opaque_id, sku
 from orderloom.shop.reading.numbers import Numbers, sign_beside
 from orderloom.shop.reading.signs import can_mean, currency_of
 from orderloom.shop.reading.table import Row
@@ -63,9 +63,9 @@ class CartReader:
         if quantity is None or price is None:
             empty = "quantity" if quantity is None else "unit_price"
             raise BadRow(row, f"{self.columns.header_of(empty)} is empty")
-        sku = self._cell(row, "sku", lambda text: intact(as_text(text)))
+        code = self._cell(row, "sku", sku)
         try:
-            return Line(sku=sku, name=row.cells.get("name"), quantity=quantity, unit_price=price)
+            return Line(sku=code, name=row.cells.get("name"), quantity=quantity, unit_price=price)
         except ValidationError as error:
             raise BadRow(row, str(Invalid.from_validation(error))) from None
 
@@ -162,7 +162,10 @@ class CartReader:
             return None
         first, value = stating[0], self._cell(stating[0], name, read)
         for row in stating:
-            if row.cells[name] != first.cells[name] and self._cell(row, name, read) != value:
+            one, other = first.cells[name], row.cells[name]
+            if one == other or (name.startswith("ship_to.") and plain(one) == plain(other)):
+                continue
+            if self._cell(row, name, read) != value:
                 header = self.columns.header_of(name)
                 raise BadRow(row, f"{header} differs from the one on line {first.line}")
         return value

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from orderloom import Invalid
 from orderloom.shop.reading.signs import is_sign
 
-# The headers of each field, as `_plain` spells them, the most telling first.
+# The headers of each field, as `plain` spells them, the most telling first.
 _USUAL = {
     "reference": "reference orderreference orderref ordernumber orderno ordernr ordernum orderid "
     "invoiceno invoicenumber invoicenr invoiceid invoice order ref",
@@ -64,18 +64,18 @@ class Columns:
     def match(cls, headers: Sequence[str], chosen: Mapping[str, str]) -> "Columns":
         """`chosen` maps fields to headers on the user's word; an empty header drops the field."""
         exact = [header.strip() for header in headers]
-        plain = [_plain(split_sign(header)[0]) for header in exact]
+        simple = [plain(split_sign(header)[0]) for header in exact]
         places, absent = {}, []
         for name, header in chosen.items():
             if header and header in exact:
                 places[name] = exact.index(header)
-            elif _plain(header) and _plain(header) in plain:
-                places[name] = plain.index(_plain(header))
+            elif plain(header) and plain(header) in simple:
+                places[name] = simple.index(plain(header))
             elif header:
                 absent.append(header)
         settled = {*chosen, *(["some_total"] if chosen.keys() & {"total", "line_total"} else [])}
-        for name, known in (_SHOPIFY if "lineitemquantity" in plain else _USUAL).items():
-            found = (plain.index(each) for each in known.split() if each in plain)
+        for name, known in (_SHOPIFY if "lineitemquantity" in simple else _USUAL).items():
+            found = (simple.index(each) for each in known.split() if each in simple)
             free = [place for place in found if place not in places.values()]
             if free and name not in settled:
                 places[name] = free[0]
@@ -116,5 +116,6 @@ def split_sign(header: str) -> tuple[str, str]:
     return header, ""
 
 
-def _plain(header: str) -> str:
-    return re.sub(r"[\W_]", "", unicodedata.normalize("NFKC", header).casefold())
+def plain(text: str) -> str:
+    """Without case, spaces and punctuation."""
+    return re.sub(r"[\W_]", "", unicodedata.normalize("NFKC", text).casefold())

@@ -19,6 +19,7 @@ from orderloom.shop.reading.table import Row, Table
 _NUMBERS = ("quantity", "unit_price", "line_total", "some_total", "total", "adjustment")
 _OF_A_LINE = {"sku", "name", "quantity", "unit_price", "line_total", "some_total"}
 _NEVER_WORDS = ("reference", "customer_id", "email", "placed_at", "time", "currency", *_NUMBERS)
+_DIGIT = re.compile(r"\d")
 _SUMMARY = re.compile(r"((grand |sub ?)?totals?|sum|summe|gesamt|totaal|totale):?", re.IGNORECASE)
 
 
@@ -92,13 +93,15 @@ def _item_rows(table: Table, file: ImportFile) -> Iterator[Row]:
 
 
 def _is_remark(cells: dict[str, str]) -> bool:
-    """A sum or a note under the table."""
-    labels = [cells[name] for name in ("reference", "sku", "name") if name in cells]
-    if not labels:
-        return not cells.keys() >= {"quantity", "unit_price"} or len(cells) == 2
-    if cells.keys() == {"reference"}:
-        return " " in labels[0] or bool(_SUMMARY.fullmatch(labels[0]))
-    return len(labels) == 1 and bool(_SUMMARY.fullmatch(labels[0]))
+    """A sum, a note or a row of units."""
+    reference = cells.get("reference")
+    if reference is None:
+        item = cells.get("sku") or cells.get("name")
+        figures = cells.get("quantity", "") + cells.get("unit_price", "")
+        return item is None or bool(_SUMMARY.fullmatch(item)) or not _DIGIT.search(figures)
+    if len(cells) == 1:
+        return " " in reference or not _DIGIT.search(reference)
+    return bool(_SUMMARY.fullmatch(reference))
 
 
 def _observed(rows: Iterator[Row], reader: CartReader) -> Iterator[Row]:

@@ -4,7 +4,8 @@ import hashlib
 import re
 
 _KEPT_AS_TEXT = re.compile(r'="(.*)"|\'(\d.*)')
-_WHOLE_NUMBER = re.compile(r"(\d+)[.,]00?")
+_WHOLE_NUMBER = re.compile(r"(\d+|[1-9]\d{0,2}(?:,\d{3})+)(?:[.,]00?)?")
+_SKU_AS_FLOAT = re.compile(r"([1-9]\d{3,})[.,]0")
 _ROUNDED = re.compile(r"\d([.,]\d+)?E\+\d\d", re.IGNORECASE)
 _NOTHING = {"null", "nan", "none", "n/a", "#n/a", "na", "<na>", "nat", "\\n", "-", "–", "—"}
 
@@ -21,9 +22,15 @@ def as_text(text: str) -> str:
 
 
 def identifier(text: str) -> str:
-    """`17850.0` is 17850, and `00123` stays as it is."""
+    """`17850.0` and `17,850` are 17850, and `00123` stays as it is."""
     found = _WHOLE_NUMBER.fullmatch(text)
-    return found[1] if found else as_text(text)
+    return found[1].replace(",", "") if found else as_text(text)
+
+
+def sku(text: str) -> str:
+    """Stricter than `identifier`, because `2.0` and `100.00` are SKUs that shops really use."""
+    found = _SKU_AS_FLOAT.fullmatch(text)
+    return found[1] if found else intact(as_text(text))
 
 
 def intact(text: str) -> str:

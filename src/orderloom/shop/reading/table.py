@@ -1,6 +1,7 @@
 """The rows of a CSV file, wherever its header stands and whatever separates its cells."""
 
 import csv
+import unicodedata
 from collections import Counter
 from collections.abc import Iterator
 from itertools import islice
@@ -75,7 +76,8 @@ class Table:
     def _lines(self) -> Iterator[str]:
         for line in islice(self._file.lines(), self._header_line, None):
             self._last_line = line
-            yield line
+            # A SKU is the same one whether or not macOS or a web page has had its hands on it.
+            yield unicodedata.normalize("NFC", line).replace("\xa0", " ")
 
 
 def _find_header(file: ImportFile) -> tuple[int, str, Columns]:
@@ -89,6 +91,8 @@ def _find_header(file: ImportFile) -> tuple[int, str, Columns]:
             if not columns.missing and not columns.absent:
                 return number, separator, columns
             closest = max(closest, columns, key=lambda each: len(each.places))
+    if not any(line.strip() for line in file.lines()):
+        raise Invalid(f"{file.path.name} is empty")
     # A line in which nothing was recognised may be somebody's order, and is not shown.
     found = f" Its headers are {', '.join(closest.headers)[:1000]}." if closest.places else ""
     if closest.absent:

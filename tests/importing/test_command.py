@@ -1,0 +1,53 @@
+import json
+
+from orderloom.shop import app
+from tests.support.needs import outside_data
+
+
+async def test_a_real_day_is_processed_and_a_second_run_adds_nothing(processes, database_url):
+    day = outside_data("online_retail", "2010-12-01.csv")
+    command = ["import", day, "--currency", "GBP", "--process", "--json"]
+    counts = {"refused": 7, "complete": 136, "failed": 0}
+
+    first = await processes.run(*command)
+
+    assert json.loads(first.stdout) == counts | {
+        "accepted": 136,
+        "already_imported": 0,
+        "totals": {"GBP": "58960.79"},
+    }
+    assert first.returncode == 1
+    assert "line 143: order C536379: Quantity '-1' must be 1 or more" in first.stderr
+    async with app.connect(database_url=database_url) as runtime:
+        assert str(await runtime.db.fetchval("SELECT sum(amount) FROM shop.ledger")) == "58960.79"
+
+    again = json.loads((await processes.run(*command)).stdout)
+    assert again == counts | {"accepted": 0, "already_imported": 136, "totals": {}}
+
+
+async def test_an_ambiguous_file_waits_for_its_options(processes, tmp_path, database_url):
+    text = "Nr;sku;qty;price;date\n1;Thé;2;1.250;01/06/2024 12:00\n"
+    (tmp_path / "orders.CSV").write_text(text, encoding="cp1252")
+    command = ["import", "orders.CSV", "--currency", "EUR", "--column", "reference=Nr"]
+    command += ["--encoding", "cp1252", "--timezone", "Europe/Paris", "--decimal", "comma"]
+
+    refused = await processes.run(*command)
+    assert refused.returncode == 1
+    assert "Line 2" in refused.stderr and "--date-order dmy" in refused.stderr
+    assert "Traceback" not in refused.stderr
+
+    done = await processes.run(*command, "--date-order", "dmy")
+    assert done.returncode == 0 and "2500.00" in done.stdout
+    async with app.connect(database_url=database_url) as runtime:
+        (order,) = (await runtime.orders.page()).items
+    assert (order.status, order.details["placed_at"]) == ("SCHEDULED", "2024-06-01T10:00:00Z")
+
+
+async def test_bad_usage_and_unreadable_files_name_their_cause(processes):
+    for arguments, code, cause in [
+        (["missing.csv"], 1, "No such file"),
+        (["orders.xlsx"], 1, ".csv"),
+        (["orders.csv", "--timezone", "Mars"], 2, "not a time zone"),
+    ]:
+        done = await processes.run("import", *arguments)
+        assert (done.returncode, cause in done.stderr) == (code, True), done.stderr

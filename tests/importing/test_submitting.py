@@ -1,0 +1,100 @@
+import json
+from decimal import Decimal
+from uuid import UUID, uuid4
+
+import pytest
+from pydantic import BaseModel, Field
+
+from orderloom import App, ImportFile, Invalid, shop
+from orderloom.importing.submitting import Import
+from tests.shop.carts import cart, line
+
+HEADER = "order,sku,qty,price\n"
+
+
+class Ticket(BaseModel):
+    seat: str
+    code: UUID = Field(default_factory=uuid4)
+
+
+tickets = App()
+
+
+@tickets.flow("ticket", details=Ticket).step
+async def issue(ctx): ...
+
+
+@pytest.fixture
+def import_into(tmp_path, database_url):
+    """Gives the counts of accepted, already imported and refused orders, and keeps the rest."""
+
+    async def run(app, name, text, origin=""):
+        file = ImportFile(tmp_path / name, currency="GBP")
+        file.path.write_text(text, encoding="utf-8")
+        read = app.importers.get(file.path.suffix, ImportFile.json_lines)
+        run.refusals = []
+        async with app.connect(database_url=database_url) as runtime:
+            run.tally = await Import(
+                runtime.orders, app.flows.newest(), origin=origin, on_refusal=run.refusals.append
+            ).submit(read(file))
+        return run.tally.accepted, run.tally.already_imported, run.tally.refused
+
+    return run
+
+
+async def test_a_file_saved_again_or_sorted_adds_nothing(import_into):
+    rows = "1,A,1,2.5\n1,B,2,40.0\n2,A,1,2.5\n"
+    assert await import_into(shop.app, "a.csv", HEADER + rows) == (2, 0, 0)
+    assert import_into.tally.totals == {"GBP": Decimal("85.00")}
+
+    resaved = "Order;SKU;Qty;Price\r\n2;A;1;2,50\r\n1;B;2;40\r\n1;A;1;2,50\r\n3;C;1;1\r\n"
+    assert await import_into(shop.app, "b.csv", resaved) == (1, 2, 0)
+    assert import_into.tally.totals == {"GBP": Decimal("1.00")}
+
+
+async def test_a_known_reference_with_other_contents_is_refused(import_into):
+    await import_into(shop.app, "a.csv", HEADER + "1,A,1,2.50\n")
+
+    assert await import_into(shop.app, "b.csv", HEADER + "1,A,2,2.50\n") == (0, 0, 1)
+    assert "other contents" in import_into.refusals[0].cause
+    assert await import_into(shop.app, "b.csv", HEADER + "1,A,2,2.50\n", "outlet") == (1, 0, 0)
+
+
+async def test_a_cart_is_known_by_its_reference_in_any_kind_of_file(import_into):
+    await import_into(shop.app, "a.csv", HEADER + "1,MUG,1,9.50\n")
+    carts = [cart(reference="1"), cart(reference="2"), cart(line("JAR"), reference="2")]
+
+    assert await import_into(shop.app, "a.jsonl", "\n".join(map(json.dumps, carts))) == (1, 1, 1)
+
+
+async def test_equal_lines_are_separate_orders_and_still_go_in_once(import_into):
+    twice = '{"seat": "any"}\n' * 2
+    assert await import_into(tickets, "a.jsonl", twice) == (2, 0, 0)
+    assert await import_into(tickets, "b.jsonl", "\ufeff" + twice.replace(" ", "")) == (0, 2, 0)
+    assert await import_into(tickets, "c.jsonl", '{"seat": "A1"}\n\n' + twice * 2) == (3, 2, 0)
+    assert import_into.tally.totals == {}
+
+
+async def test_bad_lines_are_refused_by_number_and_the_others_go_in(import_into):
+    bad = ["{", "[1]", '{"seat": 1}', '{"seat": "\\u0000"}', json.dumps({"seat": "x" * 600_000})]
+    text = "\n".join(['{"seat": "A\u2028B"}', *bad, "[" * 100_000, '{"seat": "A2"}'])
+
+    assert await import_into(tickets, "a.jsonl", text) == (2, 0, 6)
+    causes = ["not valid JSON", "one JSON object", "seat", "NUL", "512 KiB", "nested"]
+    for number, (refusal, cause) in enumerate(zip(import_into.refusals, causes, strict=True), 2):
+        assert refusal.line == number and cause in refusal.cause
+
+
+@pytest.mark.parametrize(
+    ("contents", "message"),
+    [
+        (b'{"seat": "A"}\n' * 5000 + b'{"seat": "\xe9"}', "--encoding"),
+        (b'[\n{"seat": "A"}\n]', "one JSON array"),
+        (b"x" * 9_000_000, "8 MiB"),
+    ],
+    ids=["encoding", "array", "endless line"],
+)
+def test_a_fault_of_the_whole_file_comes_before_any_order(tmp_path, contents, message):
+    (tmp_path / "a.jsonl").write_bytes(contents)
+    with pytest.raises(Invalid, match=message):
+        next(ImportFile(tmp_path / "a.jsonl").json_lines())

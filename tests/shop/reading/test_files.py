@@ -1,0 +1,234 @@
+import csv
+import io
+from decimal import Decimal
+
+import pytest
+
+from orderloom import ImportedOrder, ImportFile, Invalid
+from orderloom.shop.reading.files import read_csv
+from tests.support.needs import outside_data
+
+CLEAN = """\
+InvoiceNo,StockCode,Description,Quantity,InvoiceDate,UnitPrice,CustomerID,Country
+7001,A1,"Mug, blue",6,2024-03-25 08:26:00,2.5,17850.0,Germany
+7002,00B2,Thé,1200,2024-03-02 09:00:00,1234.56,00123,France
+7001,A1,"Mug, blue",6,2024-03-25 08:27:00,2.5,17850.0,Germany
+7003,C3,,1,2024-03-02 09:00:00,0.0,,France
+"""
+SHOPIFY = """\
+Name,Email,Currency,Subtotal,Total,Created at,Lineitem quantity,Lineitem name,Lineitem price,\
+Lineitem sku,Shipping Name,Shipping Street,Shipping Zip,Shipping Country,Id
+#1001,Buyer@example.com,EUR,25.20,30.10,2024-03-25 10:15:00 +0100,2,Mug,9.50,M,Zoë,Weg 1,'01067,DE,1
+#1001,buyer@example.com,,,,,1,Tea,6.20,,,,,,
+#1002,buyer@example.com,USD,6.20,5.20,2024-03-26 10:15:00 -0500,1,Tea,6.20,,,,,,2
+"""
+SHORT = "order,sku,qty,price"
+
+
+@pytest.fixture
+def read(tmp_path):
+    def read(text, saved_as="utf-8", **options):
+        path = tmp_path / "orders.csv"
+        path.write_bytes(text.encode(saved_as))
+        found = list(read_csv(ImportFile(path, **{"currency": "GBP"} | options)))
+        carts = {each.key: each.details for each in found if isinstance(each, ImportedOrder)}
+        refusals = [f"{r.line}: {r.cause}" for r in found if not isinstance(r, ImportedOrder)]
+        return carts, refusals
+
+    return read
+
+
+def resaved(separator=",", change=lambda column, text: text, **dialect):
+    header, *rows = csv.reader(CLEAN.splitlines())
+    text = io.StringIO()
+    writer = csv.writer(text, delimiter=separator, **dialect)
+    writer.writerows([header, *(map(change, header, row) for row in rows)])
+    return text.getvalue()
+
+
+def in_german(column, text):
+    if column == "UnitPrice":
+        return f"{Decimal(text):,.2f}\xa0£".translate(str.maketrans(",.", ".,"))
+    if column == "InvoiceDate":
+        return f"{text[8:10]}.{text[5:7]}.{text[:4]} {text[11:16]}"
+    return {"1200": "1.200", "17850.0": "17850"}.get(text, text)
+
+
+def test_rows_are_grouped_by_reference_wherever_they_stand(read):
+    carts, refusals = read(CLEAN)
+
+    assert refusals == []
+    assert [(key, cart.customer_id, str(cart.total)) for key, cart in carts.items()] == [
+        ("7001", "17850", "30.00"),
+        ("7002", "00123", "1481472.00"),
+        ("7003", None, "0.00"),
+    ]
+    assert [line.name for line in carts["7001"].lines] == ["Mug, blue"] * 2
+    assert carts["7001"].placed_at.isoformat() == "2024-03-25T08:26:00+00:00"
+    assert carts["7002"].lines[0].sku == "00B2"
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        resaved(";", in_german),
+        resaved("\t"),
+        resaved("|", lineterminator="\r"),
+        resaved(quoting=csv.QUOTE_ALL).replace('","', '", "'),
+        "\ufeff" + resaved(quoting=csv.QUOTE_ALL),
+        "sep=;\n" + resaved(";"),
+        'Sales, "March\n,,,\n\n' + CLEAN.replace("\n", "\n\n,,,,,,,\n"),
+        CLEAN.replace("\n", ",,\n"),
+        CLEAN.replace("InvoiceNo", " INVOICE_NO ").replace("UnitPrice", "unit price (£)"),
+        CLEAN.replace("InvoiceNo", "Invoice").replace("UnitP", "P").replace("rID", "r ID"),
+        CLEAN.replace("Thé", "The\u0301").replace("Mug, ", "Mug,\xa0"),
+        CLEAN.replace("00123", '"=""00123"""').replace(",,France", ",NULL,France"),
+        CLEAN + CLEAN.splitlines()[0] + "\nTotal,9,,1213,,1239.56,,\nExported on Monday\n",
+        CLEAN.replace("Country\n", "Country\n,,,pieces,,GBP,,\n"),
+    ],
+)
+def test_a_file_as_people_save_it_reads_like_the_clean_one(read, text):
+    def as_stored(carts, refusals):
+        return [cart.model_dump_json() for cart in carts.values()], refusals
+
+    assert as_stored(*read(text)) == as_stored(*read(CLEAN))
+
+
+@pytest.mark.parametrize("encoding", ["cp1252", "utf-16"])
+def test_another_encoding_asks_to_be_named(read, encoding):
+    with pytest.raises(Invalid, match=f"--encoding {encoding}"):
+        read(CLEAN, saved_as=encoding)
+    assert read(CLEAN, saved_as=encoding, encoding=encoding) == read(CLEAN)
+
+
+def test_a_shopify_export(read):
+    carts, refusals = read(SHOPIFY, currency=None)
+    first, second = carts.values()
+
+    assert refusals == []
+    assert (first.reference, first.currency, str(first.adjustment)) == ("#1001", "EUR", "4.90")
+    assert (str(first.total), str(second.total), second.currency) == ("30.10", "5.20", "USD")
+    assert (first.ship_to.name, first.ship_to.full_address) == ("Zoë", "Weg 1, 01067")
+    assert first.placed_at.isoformat() == "2024-03-25T09:15:00+00:00"
+    assert first.customer_id == second.customer_id and "buyer" not in first.customer_id.lower()
+
+
+@pytest.mark.parametrize(
+    ("row", "cause"),
+    [
+        ("1,B,-1,2.00,", "qty '-1' must be 1 or more"),
+        ("1,B,1.5,2.00,", "qty '1.5' is not a whole number"),
+        ("1,B,,2.00,", "qty is empty"),
+        ("1,B,1,-2.00,", "price '-2.00' must be 0 or more"),
+        ("1,B,1,#REF!,", "price '#REF!' is not a number"),
+        ("1,B,1,€2.00,", "is not an amount in GBP"),
+        ("1,B,1,1E+99,", "is too large"),
+        ("1,,1,2.00,", "a sku or a name"),
+        ("1,5.01235E+12,1,2.00,", "lost digits"),
+        ("1,B,1,2,50,", "6 cells and the header 5"),
+        ("1,B,1,2.00,other", "customer differs from the one on line 2"),
+    ],
+)
+def test_a_bad_line_refuses_its_whole_order_and_no_other(read, row, cause):
+    carts, refusals = read(f'{SHORT},customer\n1,A,1,2.00,c\n2,"A\nA",1,2.00,c\n{row}\n')
+
+    assert list(carts) == ["2"]
+    assert len(refusals) == 1 and refusals[0].startswith("5: order 1: ") and cause in refusals[0]
+
+
+def test_a_file_cut_short_loses_only_its_last_order(read):
+    carts, refusals = read(CLEAN[: CLEAN.index(".56")])
+    assert (list(carts), refusals) == (
+        ["7001"],
+        ["3: order 7002: the file ends in the middle of this row"],
+    )
+
+
+def test_rows_under_merged_cells_belong_to_the_order_above(read):
+    carts, refusals = read(f"{SHORT},customer\n1,A,1,2.00,c\n,B,1,3.00,\n,C,1,4.00,d\n")
+    assert (carts["1"].total, refusals) == (5, ["4: order is empty"])
+
+
+@pytest.mark.parametrize(
+    ("totals", "columns", "expected"),
+    [
+        (("4.00", "3.00"), {}, "7.00"),
+        (("9.00", "9.00"), {}, "9.00"),
+        (("9.00", ""), {}, "9.00"),
+        (("4.80", "3.60"), {"line_total": "Total"}, "8.40"),
+        (("4.80", "3.60"), {"total": ""}, "7.00"),
+        (("4.80", "3.60"), {}, None),
+    ],
+)
+def test_a_bare_total_is_the_lines_or_the_orders(read, totals, columns, expected):
+    text = f"{SHORT},Total\n1,A,2,2.00,{totals[0]}\n1,B,1,3.00,{totals[1]}\n"
+    carts, refusals = read(text, columns=columns)
+    if expected:
+        assert str(carts["1"].total) == expected
+    else:
+        assert not carts and "--column 'line_total=Total'" in refusals[0]
+
+
+def test_a_sign_names_the_currency_unless_many_share_it(read):
+    assert read(f"{SHORT}\n1,A,1,€2.00\n", currency=None)[0]["1"].currency == "EUR"
+    assert read(f"{SHORT} (CHF)\n1,A,1,2.00\n", currency=None)[0]["1"].currency == "CHF"
+    assert read(f"{SHORT}\n1,A,1,$2.00\n", currency="cad")[0]["1"].currency == "CAD"
+    with pytest.raises(Invalid, match="--currency"):
+        read(f"{SHORT}\n1,A,1,$2.00\n", currency=None)
+
+
+def test_unknown_headers_are_named_by_option(read):
+    text = "Auftrag;Artikel;Menge;Preis;Rabatt\n1;A;2;2,50;0\n"
+    with pytest.raises(Invalid, match="--column quantity=HEADER"):
+        read(text)
+    notes = []
+    columns = {"reference": "Auftrag", "sku": "artikel", "quantity": "Menge", "unit_price": "Preis"}
+    assert read(text, columns=columns, note=notes.append)[0]["1"].total == 5
+    assert notes == ["Columns not used: Rabatt"]
+
+
+@pytest.mark.parametrize(
+    ("text", "options", "message"),
+    [
+        ("", {}, "is empty"),
+        ("order,sku,qty,price (cents)\n1,A,1,200\n", {}, "no column for unit_price"),
+        (f"{SHORT},price\n1,A,1,2,3\n", {}, "Two columns are headed 'price'"),
+        (f'{SHORT}\n1,"A,1,2\n2,B,1,2\n', {}, "Line 2: a quoted cell"),
+        (f"{SHORT}\n1,A,1,2\n2,A,1,1.234\n", {}, "Line 3.*--decimal"),
+        (f"{SHORT},date\n1,A,1,2,1/2/2024\n", {}, "Line 2.*--date-order"),
+        (CLEAN, {"currency": "pounds"}, "ISO 4217"),
+        (CLEAN, {"encoding": "hex"}, "not a text encoding"),
+        (CLEAN, {"columns": {"colour": "Country"}}, "no field is named 'colour'"),
+        (CLEAN, {"columns": {"sku": "Code"}}, "no header 'Code'"),
+    ],
+)
+def test_a_fault_of_the_whole_file_comes_before_any_order(tmp_path, text, options, message):
+    path = tmp_path / "orders.csv"
+    path.write_text(text, encoding="utf-8")
+    with pytest.raises(Invalid, match=message):
+        next(read_csv(ImportFile(path, **{"currency": "GBP"} | options)))
+
+
+@pytest.mark.parametrize(
+    ("day", "accepted", "refused", "lines", "guests", "total"),
+    [
+        ("2010-12-01", 136, 7, 3081, 15, "58960.79"),
+        ("2011-04-15", 56, 1, 1480, 15, "28334.12"),
+        ("2011-10-31", 75, 34, 3373, 12, "57369.15"),
+    ],
+)
+def test_real_days_of_a_wholesaler(read, day, accepted, refused, lines, guests, total):
+    carts, refusals = read(outside_data("online_retail", f"{day}.csv").read_text(encoding="utf-8"))
+
+    assert (len(carts), len(refusals)) == (accepted, refused)
+    assert sum(len(cart.lines) for cart in carts.values()) == lines
+    assert sum(cart.customer_id is None for cart in carts.values()) == guests
+    assert str(sum(cart.total for cart in carts.values())) == total
+
+
+def test_northwind_order_lines(read):
+    text = outside_data("northwind", "order_details.csv").read_text(encoding="utf-8")
+    carts, refusals = read(text, currency="USD")
+
+    assert (len(carts), refusals) == (830, [])
+    assert str(sum(cart.total for cart in carts.values())) == "1354458.59"
