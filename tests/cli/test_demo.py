@@ -28,5 +28,8 @@ async def test_the_printed_curl_line_works_though_the_usual_port_is_taken(proces
         assert placed.status_code == 201
         ended = await client.get(f"{url}/{placed.json()['id']}?wait=30")
         assert ended.json()["status"] == "COMPLETE"
+        client.headers.pop("Authorization")
+        link = (await demo.wait_for(r"The console: (\S+)"))[1]
+        assert (await client.get(link, follow_redirects=True)).status_code == 200
     await demo.wait_for("FAILED +card declined; undid processing, pre_processing, scheduling")
     assert await demo.terminate() == 0

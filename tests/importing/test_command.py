@@ -20,6 +20,9 @@ async def test_a_real_day_is_processed_and_a_second_run_adds_nothing(processes, 
     assert "line 143: order C536379: Quantity '-1' must be 1 or more" in first.stderr
     async with app.connect(database_url=database_url) as runtime:
         assert str(await runtime.db.fetchval("SELECT sum(amount) FROM shop.ledger")) == "58960.79"
+        # No worker runs any more, so the command itself must have brought the view up to date.
+        rows = (await app.rows("order_history", complete=True, limit=500)).items
+        assert len(rows) == 136
 
     again = json.loads((await processes.run(*command)).stdout)
     assert again == counts | {"accepted": 0, "already_imported": 136, "totals": {}}

@@ -5,9 +5,10 @@ from orderloom.shop.flow import checkout
 from orderloom.shop.reading.files import read_csv, read_json_lines
 from orderloom.shop.registry import app
 from orderloom.shop.routes import add_routes
+from orderloom.shop.views import order_history, order_search
 
 app.importer(".csv", ".tsv", ".txt")(read_csv)
 app.importer(".jsonl", ".ndjson")(read_json_lines)
 app.routes(add_routes)
 
-__all__ = ["Cart", "app", "checkout"]
+__all__ = ["Cart", "app", "checkout", "order_history", "order_search"]

@@ -49,6 +49,7 @@ async def demo(
     """Watch the shop take orders, some failing, on a throwaway database."""
     # Imported here, so that the other commands start without them.
     from orderloom.shop import app, checkout, samples
+    from orderloom.web.console.sessions import sign_in_link
     from orderloom.web.keys import Keys, Role
     from orderloom.web.server import serving, url_of
 
@@ -69,7 +70,7 @@ async def demo(
         await stack.enter_async_context(running_node(runtime, ROLES))
         await stack.enter_async_context(serving(app.asgi(), listener))
         url = url_of(listener)
-        tell(f"The console: {url}/console")
+        tell(f"The console: {await sign_in_link(runtime.db, url, key)}")
         tell(f"The API key: {key}")
         tell(f"Place an order of your own:\n\n{_curl(url, key)}\n")
         if orders is None:

@@ -14,7 +14,7 @@ from orderloom.cli.command import AsJson, Invocation, command
 from orderloom.cli.output import print_json, print_table, progress_bar, say, warn
 from orderloom.errors import Invalid
 from orderloom.importing.files import Importer, ImportFile
-from orderloom.importing.outcomes import Outcomes, outcomes_of
+from orderloom.importing.outcomes import Outcomes, await_views, outcomes_of
 from orderloom.importing.submitting import Import, Tally
 from orderloom.roles.node import running_node
 from orderloom.runtime import Runtime
@@ -102,12 +102,16 @@ async def await_ends(runtime: Runtime, order_ids: Collection[str]) -> Outcomes:
     """Wait until the orders have ended and the views show it."""
     with progress_bar() as bar:
         task = bar.add_task("Processing", total=len(order_ids))
-        return await outcomes_of(
+        outcomes = await outcomes_of(
             runtime.orders,
             order_ids,
             wait=True,
             on_progress=lambda so_far: bar.update(task, completed=so_far.counted),
         )
+        task = bar.add_task("Updating views", total=1)
+        await await_views(runtime)
+        bar.advance(task)
+    return outcomes
 
 
 def report(tally: Tally, outcomes: Outcomes, *, as_json: bool) -> None:

@@ -49,7 +49,7 @@ class CartReader:
             "placed_at": min(filter(None, times), default=None),
             "ship_to": ship_to if any(ship_to.values()) else None,
             "payment_method": self._agreed(rows, "payment_method", str),
-            "adjustment": _spelt(self._adjustment(rows, lines, currency), currency),
+            "adjustment": _spelt(self._adjustment(rows, lines, currency), currency) or None,
             "lines": lines,
         }
         try:
