@@ -28,7 +28,18 @@ async def list_views(call: Invocation, as_json: AsJson = False) -> None:
         print_json({"items": views})
         return
     print_table(
-        ["View", "Generation", "Version", "State", "Rows", "Read", "Lag", "Dead letters", "Drift", "Projector"],
+        [
+            "View",
+            "Generation",
+            "Version",
+            "State",
+            "Rows",
+            "Read",
+            "Lag",
+            "Dead letters",
+            "Drift",
+            "Projector",
+        ],
         [
             (
                 view.name,
@@ -77,7 +88,8 @@ async def rebuild(
                     tasks[what] = bar.add_task(f"Reading {what}")
                 bar.update(tasks[what], completed=done, total=total)
 
-            result = await runtime.views.rebuilds.run(name, [*snapshot or (), *more or ()], show)
+            files = (snapshot or []) + (more or [])
+            result = await runtime.views.rebuilds.run(name, files, show)
     print_json(result) if as_json else _tell_rebuild(result)
 
 
@@ -205,7 +217,9 @@ def _tell_reconciliation(report: Reconciliation) -> None:
     for each in report.sources:
         if each.unchecked:
             say(f"{each.source} is unchecked, because {each.unchecked}.")
-    say(f"{report.rows_wrong:,} of {report.rows_checked:,} rows differ from what their parts build.")
+    say(
+        f"{report.rows_wrong:,} of {report.rows_checked:,} rows differ from what their parts build."
+    )
     for found in report.examples[:10]:
         say(f"  {found.kind} {found.source or 'of key'} {found.key}")
     if report.repaired:
