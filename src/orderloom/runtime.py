@@ -25,6 +25,8 @@ class Runtime:
     app: "App"
     settings: Settings
     db: Database
+    hot_db: Database
+    """The same database, for the statements that every order passes through."""
     read_db: Database
     wakeups: Wakeups
     log: Log
@@ -60,6 +62,7 @@ async def open_runtime(app: "App", settings: Settings) -> AsyncIterator[Runtime]
 
         wakeups = await stack.enter_async_context(Wakeups.open(db))
         log = await stack.enter_async_context(open_log(settings, db, wakeups))
-        orders = Orders(app.flows, db, wakeups, settings.poll_interval)
+        hot_db = await stack.enter_async_context(Database.open(url, settings.pool_size, hot=True))
+        orders = Orders(app.flows, db, hot_db, wakeups, settings.poll_interval)
         views = ViewService(app.views, read_db, log, wakeups, settings, db=db)
-        yield Runtime(app, settings, db, read_db, wakeups, log, orders, views, migrated)
+        yield Runtime(app, settings, db, hot_db, read_db, wakeups, log, orders, views, migrated)

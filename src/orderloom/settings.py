@@ -46,7 +46,7 @@ class Settings(BaseSettings):
     broker_options: SecretStr | None = None
     """More options for the broker's client, as a JSON object."""
     broker_replicas: int | None = Field(default=None, ge=1)
-    """Copies of a new stream or topic. Unset: three, or as many as there are servers."""
+    """Copies of a new stream or topic. Unset: three, or one on a lone server."""
     log_retention: float = Field(default=7 * 86400, ge=0)
     """Seconds after which the PostgreSQL log keeps only each entity's newest events."""
     service_name: str | None = None

@@ -9,7 +9,7 @@ from tests.support.paths import ORDER_PATHS, STEP_PATHS, paths_of
 
 
 async def find_violations(db, accepted, cancelled):
-    """`accepted` maps each order id to its details; `cancelled` are those whose cancel was taken."""
+    """`accepted` maps order ids to details. `cancelled` are those whose cancel was taken."""
     orders = {
         row["id"]: row
         for row in await db.fetch("SELECT id, status, progress FROM orderloom.orders")

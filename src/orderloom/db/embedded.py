@@ -32,6 +32,8 @@ _SERVER_SETTINGS = (
     "fsync=on",
     "max_connections=200",
     "jit=off",
+    # The role has the name of Orderloom's schema, where an app's own tables must not land.
+    "search_path=public",
     # Statements and their details can hold personal values.
     "log_error_verbosity=terse",
     "log_min_error_statement=panic",

@@ -29,8 +29,7 @@ _OUTAGES = (
     asyncpg.IdleInTransactionSessionTimeoutError,
 )
 
-# Behind a transaction pooler, cached statements return other clients' results, and nothing
-# tells a client for certain that there is no pooler.
+# Behind a transaction pooler, cached statements return other clients' results.
 _OPTIONS: dict[str, Any] = {
     "statement_cache_size": 0,
     "timeout": _CONNECT_TIMEOUT,
@@ -51,9 +50,11 @@ class Database:
 
     @classmethod
     @asynccontextmanager
-    async def open(cls, url: str, size: int = 10) -> AsyncIterator[Self]:
+    async def open(cls, url: str, size: int = 10, *, hot: bool = False) -> AsyncIterator[Self]:
+        """A `hot` pool is for a few statements whose plans do not depend on their arguments."""
+        connect = _connect_keeping_statements if hot else asyncpg.connect
         pool = await asyncpg.create_pool(
-            url, min_size=0, max_size=size, reset=_keep_session, **_OPTIONS
+            url, min_size=0, max_size=size, connect=connect, reset=_keep_session, **_OPTIONS
         )
         try:
             yield cls(url, pool)
@@ -141,6 +142,24 @@ def is_broken(connection: Connection) -> bool:
 
 def _unavailable(error: Exception) -> Unavailable:
     return Unavailable(f"The database is not available ({type(error).__name__})")
+
+
+async def _connect_keeping_statements(url: str, **options: Any) -> Connection:
+    """Cache statements, which halves the round trips, on a connection proved to have no pooler.
+
+    A pooler has to announce a process id of its own making, so that it can route cancellations.
+    """
+    direct: Connection = await asyncpg.connect(url, **options | {"statement_cache_size": 20})
+    try:
+        # A plain query, because even one named statement would stay behind in a pooler.
+        announced = f"SELECT WHERE pg_backend_pid() = {direct.get_server_pid():d}"
+        if await direct.execute(announced, timeout=_CONNECT_TIMEOUT) == "SELECT 1":
+            return direct
+    except BaseException:
+        direct.terminate()
+        raise
+    direct.terminate()
+    return cast(Connection, await asyncpg.connect(url, **options))
 
 
 async def _keep_session(_: object) -> None:

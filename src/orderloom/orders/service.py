@@ -37,9 +37,10 @@ class Standing(NamedTuple):
 
 
 class Orders:
-    def __init__(self, flows: Flows, db: Database, wakeups: Wakeups, poll_interval: float) -> None:
+    def __init__(self, flows: Flows, db: Database, hot_db: Database, wakeups: Wakeups, poll_interval: float) -> None:
         self._flows = flows
         self._db = db
+        self._hot_db = hot_db
         self._wakeups = wakeups
         self._submissions = GroupCommit(self._store, limit=100)
         self.waiters = Waiters(db, wakeups, poll_interval)
@@ -148,7 +149,7 @@ class Orders:
 
     async def _store(self, requests: list[Request]) -> list[Answer]:
         batch = f"[{','.join(request.json for request in requests)}]"
-        answers = read_answers(await self._db.fetchval(_sql.submit, batch))
+        answers = read_answers(await self._hot_db.fetchval(_sql.submit, batch))
         self._wakeups.send(topics.DISPATCH)
         self._wakeups.send(outbox.WRITTEN)
         return answers

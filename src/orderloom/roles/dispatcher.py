@@ -6,4 +6,4 @@ from orderloom.runtime import Runtime
 
 
 async def run(runtime: Runtime, node: Node) -> None:
-    await Dispatcher(runtime.db, runtime.wakeups, node, runtime.settings).run()
+    await Dispatcher(runtime.hot_db, runtime.wakeups, node, runtime.settings).run()

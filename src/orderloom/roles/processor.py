@@ -13,5 +13,5 @@ async def run(runtime: Runtime, node: Node) -> None:
         Database.open(runtime.db.url, settings.pool_size) as step_db,
     ):
         await Processor(
-            app.flows, runtime.db, step_db, runtime.wakeups, node, deps, settings.poll_interval
+            app.flows, runtime.hot_db, step_db, runtime.wakeups, node, deps, settings.poll_interval
         ).run()
