@@ -22,3 +22,32 @@ BEGIN
     WHERE o.status IN ('SCHEDULED', 'IN_PROGRESS', 'ROLLING_BACK')
     GROUP BY 1, 2, 3;
 END $$;
+
+-- For the plot of lag: in each ten seconds in which a live view moved, where it stood just before.
+-- No sample means that it stood still, so an outage is on record with nobody awake to record it.
+CREATE TABLE orderloom.lag_samples (
+    view  text        NOT NULL,
+    span  timestamptz NOT NULL,
+    at    timestamptz NOT NULL,
+    as_of timestamptz NOT NULL,
+    PRIMARY KEY (view, span)
+);
+
+CREATE FUNCTION orderloom.sample_lag() RETURNS trigger LANGUAGE plpgsql AS $$
+DECLARE
+    sampled text;
+BEGIN
+    INSERT INTO orderloom.lag_samples (view, span, at, as_of)
+    SELECT view, date_bin('10 seconds', now(), 'epoch'), now(),
+           coalesce(nullif(least(OLD.as_of, OLD.queued_since), '-infinity'), created_at)
+    FROM orderloom.view_generations WHERE id = OLD.generation AND state = 'live'
+    ON CONFLICT DO NOTHING
+    RETURNING view INTO sampled;
+    IF FOUND THEN
+        DELETE FROM orderloom.lag_samples WHERE view = sampled AND span < now() - interval '1 day';
+    END IF;
+    RETURN NULL;
+END $$;
+
+CREATE TRIGGER sample_lag AFTER UPDATE OF as_of ON orderloom.view_progress
+FOR EACH ROW WHEN (NEW.as_of IS DISTINCT FROM OLD.as_of) EXECUTE FUNCTION orderloom.sample_lag();

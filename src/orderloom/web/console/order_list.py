@@ -16,6 +16,7 @@ from orderloom.runtime import Runtime
 from orderloom.web.access import Connected
 from orderloom.web.console.rendering import render
 from orderloom.web.console.routers import Console
+from orderloom.web.console.rows import is_keyed_by_order
 from orderloom.web.monitoring.census import take_census
 
 PAGE = 50
@@ -108,5 +109,12 @@ async def list_orders(
 
 
 async def _search(runtime: Runtime, text: str) -> list[str]:
+    """By the start of an id, by idempotency key, and in every searchable view of orders."""
     rows = await runtime.db.fetch(_sql.ids_like, text, MOST_MATCHES, runtime.app.flows.names)
-    return [row["id"] for row in rows]
+    found = {row["id"] for row in rows}
+    for name in runtime.app.views.names:
+        shape = await runtime.views.shape(name)
+        if shape.search and is_keyed_by_order(runtime, shape):
+            page = await runtime.views.rows(name, q=text, limit=MOST_MATCHES)
+            found.update(row["key"] for row in page.items)
+    return list(found)

@@ -1,21 +1,19 @@
 """The first page, and the list of nodes."""
 
 from dataclasses import dataclass
-from typing import Literal
 
 from fastapi import Request, Response
 
 from orderloom.db.nodes import list_nodes
-from orderloom.db.sql import Statements
+from orderloom.errors import Unavailable
 from orderloom.runtime import Runtime
+from orderloom.views.reports import ViewStatus
 from orderloom.web.access import Connected
 from orderloom.web.console.order_list import Filters, list_orders
-from orderloom.web.console.plots import WINDOWS, Plot
+from orderloom.web.console.plots import WINDOWS, WindowName, ending_plots, lag_plot
 from orderloom.web.console.rendering import render
 from orderloom.web.console.routers import Console
 from orderloom.web.monitoring.census import Census, take_census
-
-_sql = Statements(__file__)
 
 
 @dataclass(frozen=True)
@@ -31,19 +29,16 @@ def add_pages(console: Console) -> None:
     @console.pages.get("")
     @console.pages.get("/")
     async def show_overview(
-        request: Request, runtime: Connected, window: Literal["5m", "1h", "24h"] = "5m"
+        request: Request, runtime: Connected, window: WindowName = "5m"
     ) -> Response:
         db, shown = runtime.db, WINDOWS[window]
         census = await take_census(db)
-        starts = shown.starts(await db.fetchval(_sql.now))
-        ended = {
-            (row["start"], row["status"]): row["orders"]
-            for row in await db.fetch(_sql.endings, starts[0], shown.bucket)
-        }
-        complete, failed = (
-            Plot.of(starts, [ended.get((start, status), 0) for start in starts])
-            for status in ("COMPLETE", "FAILED")
-        )
+        try:
+            views: list[ViewStatus] | None = await runtime.views.statuses()
+            lag = await lag_plot(runtime, views or (), shown)
+        except Unavailable:
+            # The views may have a database of their own, and the orders go on without it.
+            views, lag = None, None
         return render(
             request,
             "overview.html",
@@ -52,11 +47,10 @@ def add_pages(console: Console) -> None:
             stuck=(await list_orders(db, Filters(needs_attention=True), limit=3)).items,
             latest=(await list_orders(db, Filters(), limit=6)).items,
             nodes=await list_nodes(db),
-            windows=list(WINDOWS),
-            window_name=window,
             window=shown,
-            complete=complete,
-            failed=failed,
+            ended=await ending_plots(runtime, shown),
+            views=views,
+            lag=lag,
         )
 
     @console.pages.get("/nodes")

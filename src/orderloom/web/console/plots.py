@@ -1,9 +1,21 @@
-"""The geometry of the overview's plots. `plots.html` draws it."""
+"""Plots over time, as numbers and geometry. `plots.html` draws them."""
 
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
+from typing import Literal
+
+from orderloom.db.sql import Statements
+from orderloom.runtime import Runtime
+from orderloom.views.reports import ViewStatus
+from orderloom.web.monitoring.lag import lag_history
+
+WindowName = Literal["5m", "1h", "24h"]
+
+_LAG_TOPS = (4, 10, 20, 60, 240, 600, 1800, 3600, 14400, 43200, 86400)
+
+_sql = Statements(__file__)
 
 
 @dataclass(frozen=True)
@@ -30,7 +42,7 @@ WINDOWS = {
 @dataclass(frozen=True)
 class Bar:
     start: datetime
-    value: float | None
+    value: float
     x: float
     height: float
     """Like `x`, in percent of the plot."""
@@ -46,11 +58,11 @@ class Plot:
     def of(
         cls,
         starts: Sequence[datetime],
-        values: Sequence[float | None],
+        values: Sequence[float],
         tops: Sequence[float] = (),
     ) -> "Plot":
         """The axis ends at the first of `tops` that is high enough, or else at a round number."""
-        peak = max((value or 0 for value in values), default=0)
+        peak = max(values)
         top = next((each for each in tops if each >= peak), None) or _round_up(peak)
         width = 100 / len(starts)
         bars = [
@@ -62,7 +74,27 @@ class Plot:
 
     @property
     def total(self) -> float:
-        return sum(bar.value or 0 for bar in self.bars)
+        return sum(bar.value for bar in self.bars)
+
+
+async def ending_plots(runtime: Runtime, window: Window) -> dict[str, Plot]:
+    """By final status."""
+    starts = window.starts(await runtime.db.fetchval(_sql.now))
+    rows = await runtime.db.fetch(_sql.endings, starts[0], window.bucket)
+    ended = {(row["start"], row["status"]): row["orders"] for row in rows}
+    return {
+        status: Plot.of(starts, [ended.get((start, status), 0) for start in starts])
+        for status in ("COMPLETE", "FAILED")
+    }
+
+
+async def lag_plot(runtime: Runtime, views: Sequence[ViewStatus], window: Window) -> Plot:
+    """Of whichever view was furthest behind."""
+    now = await runtime.read_db.fetchval(_sql.now)
+    starts = window.starts(now)
+    history = await lag_history(runtime.read_db, views, starts, window.bucket, now)
+    worst = [max((lags[n] for lags in history.values()), default=0) for n in range(window.count)]
+    return Plot.of(starts, worst, _LAG_TOPS)
 
 
 def _round_up(value: float) -> float:

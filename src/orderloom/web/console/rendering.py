@@ -11,6 +11,9 @@ from fastapi.responses import HTMLResponse, RedirectResponse
 from orderloom.web.console import formats
 from orderloom.web.keys import Role
 
+_DONE = "__done"
+"""Names the notice to show. No field of a view can be called this."""
+
 
 class Links:
     def __init__(self, request: Request) -> None:
@@ -21,13 +24,14 @@ class Links:
         given = {name: value for name, value in query.items() if value not in (None, "")}
         return self.root + path + (f"?{urlencode(given)}" if given else "")
 
-    def order(self, order_id: str, action: str = "", **query: object) -> str:
+    def order(self, order_id: str, action: str = "", done: str | None = None) -> str:
+        query = {_DONE: done}
         if order_id in (".", ".."):
             # A browser resolves these in a path, however they are escaped.
             return self(f"/orders/-{action}", id=order_id, **query)
         return self(f"/orders/{quote(order_id, safe='')}{action}", **query)
 
-    def changed(self, **changes: object) -> str:
+    def changed(self, /, **changes: object) -> str:
         """This page with other parameters, from the top of its list."""
         return self(self._path, **{**self._query, "cursor": None, **changes})
 
@@ -37,7 +41,7 @@ class Links:
 
     @property
     def _query(self) -> dict[str, str]:
-        return {name: value for name, value in self._request.query_params.items() if name != "done"}
+        return {name: value for name, value in self._request.query_params.items() if name != _DONE}
 
     @property
     def _path(self) -> str:
@@ -60,9 +64,9 @@ def render(request: Request, template: str, status_code: int = 200, /, **values:
     return HTMLResponse(html, status_code)
 
 
-def redirect(request: Request, path: str, /, **query: object) -> Response:
-    """`done=` names one of the notices in `notices.html`, so no URL can put words on a page."""
-    return RedirectResponse(Links(request)(path, **query), 303)
+def redirect(request: Request, path: str, /, done: str | None = None, **query: object) -> Response:
+    """`done` names one of the notices in `notices.html`, so no URL can put words on a page."""
+    return RedirectResponse(Links(request)(path, **query, **{_DONE: done}), 303)
 
 
 @cache

@@ -3,15 +3,35 @@
 from orderloom.app import App
 from orderloom.errors import NotFound
 from orderloom.web.api import Routers
-from orderloom.web.console import assets, order, order_list, overview, sign_in
+from orderloom.web.console import (
+    assets,
+    dead_letters,
+    order,
+    order_list,
+    overview,
+    personal_data,
+    rows,
+    sign_in,
+    views,
+)
 from orderloom.web.console.routers import Console
 
 
 def add_routes(routers: Routers, app: App) -> None:
     console = Console()
-    for module in (assets, sign_in, overview, order_list, order):
+    for module in (
+        assets,
+        sign_in,
+        overview,
+        order_list,
+        order,
+        views,
+        rows,
+        dead_letters,
+        personal_data,
+    ):
         module.add_pages(console)
-    for module in (order,):
+    for module in (order, dead_letters):
         module.add_actions(console)
 
     @console.pages.get("/{anything:path}")

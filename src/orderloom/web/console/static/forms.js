@@ -32,8 +32,8 @@ document.addEventListener("submit", async (event) => {
 
 // A notice is for the moment after an action, not for a reload or a copied link.
 const address = new URL(location.href);
-if (address.searchParams.has("done")) {
-  address.searchParams.delete("done");
+if (address.searchParams.has("__done")) {
+  address.searchParams.delete("__done");
   history.replaceState(null, "", address);
 }
 

@@ -1,0 +1,31 @@
+"""Keeps users' values out of the span that FastAPI makes for each request."""
+
+from opentelemetry import trace
+from starlette.types import ASGIApp, Receive, Scope, Send
+
+
+class RedactUrls:
+    """A URL holds searches, people's ids and sign-in tokens. `http.route` says enough.
+
+    It rewrites the span rather than making its own, because an application that mounts the API
+    has started the span before any code of ours runs.
+    """
+
+    def __init__(self, app: ASGIApp) -> None:
+        self._app = app
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        span = trace.get_current_span()
+        if span.is_recording() and scope["type"] == "http":
+            span.set_attribute("url.path", "REDACTED")
+            if scope["query_string"]:
+                span.set_attribute("url.query", "REDACTED")
+        await self._app(scope, receive, send)
+
+
+def is_routine(scope: Scope) -> bool:
+    """Probes, scrapes and the console's refreshes, whose spans would bury the orders'."""
+    path = scope.get("path", "").removeprefix(scope.get("root_path", ""))
+    return scope.get("method") == "GET" and path.startswith(
+        ("/healthz", "/readyz", "/metrics", "/console")
+    )

@@ -1,0 +1,33 @@
+"""What the views could not take, and trying it again."""
+
+from fastapi import Request, Response
+
+from orderloom.web.access import Connected
+from orderloom.web.console.rendering import redirect, render
+from orderloom.web.console.routers import Console
+
+
+def add_pages(console: Console) -> None:
+    @console.pages.get("/dead-letters")
+    async def show_dead_letters(
+        request: Request, runtime: Connected, view: str | None = None, cursor: str | None = None
+    ) -> Response:
+        page = await runtime.views.dead_letters.page(view=view, cursor=cursor)
+        return render(request, "dead_letters.html", page=page, names=runtime.app.views.names)
+
+
+def add_actions(console: Console) -> None:
+    @console.actions.post("/dead-letters/{id}/retry")
+    async def retry(
+        request: Request, runtime: Connected, id: int, view: str | None = None
+    ) -> Response:
+        outcome = await runtime.views.dead_letters.retry(id)
+        done = "mended" if outcome.mended else "not_mended"
+        return redirect(request, "/dead-letters", done=done, view=view)
+
+    @console.actions.post("/dead-letters/{id}/discard")
+    async def discard(
+        request: Request, runtime: Connected, id: int, view: str | None = None
+    ) -> Response:
+        await runtime.views.dead_letters.discard(id)
+        return redirect(request, "/dead-letters", done="discarded", view=view)

@@ -1,0 +1,156 @@
+"""Metrics of the whole system, read at each scrape. Every process reports the same ones."""
+
+import asyncio
+import math
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
+from typing import Any
+
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
+
+from orderloom.db.nodes import list_nodes
+from orderloom.db.sql import Statements
+from orderloom.errors import Unavailable
+from orderloom.orders.state import OrderStatus
+from orderloom.runtime import Runtime
+from orderloom.web.monitoring.census import take_census
+
+PATIENCE = 5
+"""Seconds: half of Prometheus's own timeout, so that the rest of a scrape still arrives."""
+
+_BROKER_PATIENCE = 2
+_ROLES = ("web", "dispatcher", "processor", "relay", "projector")
+
+_sql = Statements(__file__)
+
+
+class SystemGauges:
+    """A Prometheus collector of what was read."""
+
+    def __init__(self, families: list[Metric]) -> None:
+        self._families = families
+
+    def collect(self) -> Iterable[Metric]:
+        return self._families
+
+
+async def read_gauges(runtime: Runtime) -> SystemGauges:
+    """What cannot be read is left out, never reported as zero, and `orderloom_readable` says so."""
+    readers = {"orders": _orders, "nodes": _nodes, "outbox": _outbox, "views": _views}
+
+    async def read(part: str) -> list[Metric] | None:
+        with suppress(Unavailable, TimeoutError):
+            return await asyncio.wait_for(readers[part](runtime), PATIENCE)
+        return None
+
+    parts = dict(zip(readers, await asyncio.gather(*map(read, readers)), strict=True))
+    readable = {part: families is not None for part, families in parts.items()}
+    return SystemGauges(
+        [
+            _family("readable", "Whether this part's gauges could be read.", ["part"], readable),
+            *(family for families in parts.values() for family in families or ()),
+        ]
+    )
+
+
+async def _orders(runtime: Runtime) -> list[Metric]:
+    census = await take_census(runtime.db)
+    flows = sorted({*runtime.app.flows.names, *(group.flow for group in census.groups)})
+    by_status = {
+        (flow, status): census.count(flow=flow, status=status)
+        for flow in flows
+        for status in OrderStatus
+    }
+    stuck = {flow: census.count("stuck", flow=flow) for flow in flows}
+    waiting = {flow: census.count("waiting", flow=flow) for flow in flows}
+    due = {flow: census.count("due", flow=flow) for flow in flows}
+    ages = {flow: census.backlog_age(flow=flow) for flow in flows}
+    return [
+        _family("orders", "Orders in each status.", ["flow", "status"], by_status),
+        _family("orders_needing_attention", "Orders that ask for a person.", ["flow"], stuck),
+        _family("orders_waiting", "Orders that wait for a signal.", ["flow"], waiting),
+        _family("backlog_orders", "Orders that are due and have no node.", ["flow"], due),
+        _family("backlog_age_seconds", "How long the oldest has been due.", ["flow"], ages),
+    ]
+
+
+async def _nodes(runtime: Runtime) -> list[Metric]:
+    alive = [node for node in await list_nodes(runtime.db) if node.alive]
+    having = Counter(role for node in alive for role in node.roles)
+    slots = sum(node.capacity for node in alive)
+    return [
+        _family("nodes", "Live nodes with each role.", ["role"], {r: having[r] for r in _ROLES}),
+        _family("slots", "Orders that the live nodes can process at once.", [], {(): slots}),
+        _family("slots_used", "Orders that they hold.", [], {(): sum(n.load for n in alive)}),
+    ]
+
+
+async def _outbox(runtime: Runtime) -> list[Metric]:
+    (outbox,) = await runtime.db.fetch(_sql.outbox)
+    age = 0.0
+    if outbox["length"]:
+        # A producer may backdate an event, but none has waited since before its relay's watermark.
+        times = [outbox["first_event_time"], await _watermark(runtime, outbox["relay"])]
+        past = [time for time in times if time is not None and time <= outbox["now"]]
+        age = outbox["now"] - max(past, default=-math.inf)
+    return [
+        _family("outbox_events", "Events not yet relayed.", [], {(): outbox["length"] or 0}),
+        _family("outbox_age_seconds", "How long the oldest has waited.", [], {(): age}),
+    ]
+
+
+async def _watermark(runtime: Runtime, relay: str | None) -> float | None:
+    with suppress(Unavailable, TimeoutError):
+        for watermark in await asyncio.wait_for(runtime.log.watermarks(), _BROKER_PATIENCE):
+            if watermark.relay == relay and watermark.time:
+                return watermark.time.timestamp()
+    return None
+
+
+async def _views(runtime: Runtime) -> list[Metric]:
+    views = await runtime.views.statuses()
+
+    def of_views(name: str, about: str, field: str = "", counter: bool = False) -> Metric:
+        values = {view.name: getattr(view, field or name) for view in views}
+        return _family(f"view_{name}", about, ["view"], values, counter=counter)
+
+    stopped = {view.name: bool(view.stopped) for view in views}
+    unchecked = {v.name: len(v.reconciliation.unchecked) for v in views if v.reconciliation}
+    progress = {
+        (view.name, each.id): each.progress
+        for view in views
+        for each in view.generations
+        if each.state in ("loading", "next") and each.behind is not None
+    }
+    return [
+        of_views("version", "The live version."),
+        of_views("lag_seconds", "How long ago the view's as_of is."),
+        of_views("fresh", "Whether the lag is under the view's max_lag."),
+        of_views("apply_delay_seconds", "Apply time minus event time, in the last batch."),
+        of_views("dead_letters", "Events and rows that the view could not take."),
+        of_views("drift", "Differences that the last check found and left."),
+        of_views("skipped_events", "Events that no source knows.", "skipped", counter=True),
+        of_views("gaps", "Versions that rose by more than one.", counter=True),
+        of_views("conflicts", "Events of an equal version with other data.", counter=True),
+        _family("view_stopped", "Whether it cannot read on in the log.", ["view"], stopped),
+        _family("view_unchecked_sources", "Sources that the last check left.", ["view"], unchecked),
+        _family("view_rebuild_progress", "From 0 to 1.", ["view", "generation"], progress),
+    ]
+
+
+def _family(
+    name: str,
+    about: str,
+    labels: Sequence[str],
+    values: Mapping[Any, float | None],
+    *,
+    counter: bool = False,
+) -> Metric:
+    """`values` is keyed by a label's value, or by a tuple of them. None is "not known"."""
+    kind = CounterMetricFamily if counter else GaugeMetricFamily
+    family = kind(f"orderloom_{name}", about, labels=labels)
+    for key, value in values.items():
+        if value is not None:
+            family.add_metric(list(map(str, key if isinstance(key, tuple) else [key])), value)
+    return family

@@ -1,0 +1,29 @@
+"""Metrics for Prometheus."""
+
+from fastapi import Response
+from fastapi.responses import PlainTextResponse
+from prometheus_client import REGISTRY, generate_latest
+
+from orderloom.app import App
+from orderloom.orders import metrics
+from orderloom.web.access import Connected
+from orderloom.web.api import Routers
+from orderloom.web.monitoring.gauges import read_gauges
+
+
+class _Exposition(PlainTextResponse):
+    media_type = "text/plain; version=0.0.4"
+
+
+def add_routes(routers: Routers, app: App) -> None:
+    # A counter that first appears at 1 hides that rise from `rate` and `increase`.
+    for flow in app.flows.names:
+        metrics.submitted.labels(flow)
+        for status in ("COMPLETE", "FAILED"):
+            metrics.ended.labels(flow, status)
+
+    @routers.operator.get("/metrics", tags=["health"], response_class=PlainTextResponse)
+    async def get_metrics(runtime: Connected) -> Response:
+        """What this process has counted, and gauges of the whole system."""
+        gauges = await read_gauges(runtime)
+        return _Exposition(generate_latest(REGISTRY) + generate_latest(gauges))
