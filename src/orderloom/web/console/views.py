@@ -2,9 +2,10 @@
 
 from fastapi import Request, Response
 
+from orderloom.errors import Conflict, NotFound
 from orderloom.web.access import Connected
 from orderloom.web.console.plots import WINDOWS, WindowName, lag_plot
-from orderloom.web.console.rendering import render
+from orderloom.web.console.rendering import redirect, render
 from orderloom.web.console.routers import Console
 
 
@@ -12,6 +13,18 @@ def add_pages(console: Console) -> None:
     @console.pages.get("/views")
     async def show_views(request: Request, runtime: Connected) -> Response:
         return render(request, "views.html", views=await runtime.views.statuses())
+
+    @console.pages.get("/views/{name}/difference")
+    async def show_difference(
+        request: Request, runtime: Connected, name: str, generation: int
+    ) -> Response:
+        view = await runtime.views.status(name)
+        if generation not in (each.id for each in view.generations if each.state != "loading"):
+            raise NotFound(f"{name} has no generation {generation}")
+        difference = await runtime.views.rebuilds.difference(generation)
+        return render(
+            request, "difference.html", view=view, generation=generation, difference=difference
+        )
 
     @console.pages.get("/views/{name}")
     async def show_view(
@@ -26,3 +39,37 @@ def add_pages(console: Console) -> None:
             window=WINDOWS[window],
             lag=await lag_plot(runtime, [view], WINDOWS[window]),
         )
+
+
+def add_actions(console: Console) -> None:
+    @console.actions.post("/views/{name}/rebuild")
+    async def rebuild(request: Request, runtime: Connected, name: str) -> Response:
+        await runtime.views.rebuilds.start(name)
+        return redirect(request, f"/views/{name}", done="rebuilding")
+
+    @console.actions.post("/views/{name}/promote")
+    async def promote(request: Request, runtime: Connected, name: str, generation: int) -> Response:
+        await runtime.views.promote(name, generation)
+        return redirect(request, f"/views/{name}", done="promoted")
+
+    @console.actions.post("/views/{name}/rollback")
+    async def rollback(
+        request: Request, runtime: Connected, name: str, generation: int
+    ) -> Response:
+        generations = (await runtime.views.status(name)).generations
+        if not any((each.id, each.state) == (generation, "previous") for each in generations):
+            raise Conflict("The generations have changed since this page was shown. Look again.")
+        await runtime.views.rollback(name)
+        return redirect(request, f"/views/{name}", done="rolled_back")
+
+    @console.actions.post("/views/{name}/drop")
+    async def drop(request: Request, runtime: Connected, name: str, generation: int) -> Response:
+        await runtime.views.drop(name, generation)
+        return redirect(request, f"/views/{name}", done="dropped")
+
+    @console.actions.post("/views/{name}/reconcile")
+    async def reconcile(
+        request: Request, runtime: Connected, name: str, repair: bool = False
+    ) -> Response:
+        await runtime.views.reconcile(name, repair=repair)
+        return redirect(request, f"/views/{name}", done="checked")

@@ -12,6 +12,8 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metri
 from orderloom.db.nodes import list_nodes
 from orderloom.db.sql import Statements
 from orderloom.errors import Unavailable
+from orderloom.events.cdc.slot import list_slots
+from orderloom.events.relays import list_relays
 from orderloom.orders.state import OrderStatus
 from orderloom.runtime import Runtime
 from orderloom.web.monitoring.census import take_census
@@ -37,7 +39,14 @@ class SystemGauges:
 
 async def read_gauges(runtime: Runtime) -> SystemGauges:
     """What cannot be read is left out, never reported as zero, and `orderloom_readable` says so."""
-    readers = {"orders": _orders, "nodes": _nodes, "outbox": _outbox, "views": _views}
+    readers = {
+        "orders": _orders,
+        "nodes": _nodes,
+        "outbox": _outbox,
+        "relays": _relays,
+        "cdc": _cdc,
+        "views": _views,
+    }
 
     async def read(part: str) -> list[Metric] | None:
         with suppress(Unavailable, TimeoutError):
@@ -106,6 +115,26 @@ async def _watermark(runtime: Runtime, relay: str | None) -> float | None:
             if watermark.relay == relay and watermark.time:
                 return watermark.time.timestamp()
     return None
+
+
+async def _relays(runtime: Runtime) -> list[Metric]:
+    lags: dict[str, float] = {}
+    for relay in await list_relays(runtime.log):
+        if not relay.retired:
+            # Two relays may share a name, and two series may not.
+            lag = math.inf if relay.lag_seconds is None else relay.lag_seconds
+            lags[relay.name] = max(lag, lags.get(relay.name, 0))
+    return [_family("relay_lag_seconds", "The age of each relay's watermark.", ["relay"], lags)]
+
+
+async def _cdc(runtime: Runtime) -> list[Metric]:
+    slots = await list_slots(runtime.db)
+    retained = {each.slot: each.retained_bytes for each in slots}
+    lost = {each.slot: each.lost for each in slots}
+    return [
+        _family("cdc_retained_wal_bytes", "WAL that a slot keeps on disk.", ["slot"], retained),
+        _family("cdc_slot_lost", "Whether the server has given up on a slot.", ["slot"], lost),
+    ]
 
 
 async def _views(runtime: Runtime) -> list[Metric]:

@@ -31,7 +31,7 @@ def add_routes(routers: Routers, app: App) -> None:
         personal_data,
     ):
         module.add_pages(console)
-    for module in (order, dead_letters):
+    for module in (order, views, dead_letters):
         module.add_actions(console)
 
     @console.pages.get("/{anything:path}")
