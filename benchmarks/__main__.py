@@ -11,7 +11,7 @@ from collections.abc import Sequence
 
 import uvloop
 
-from benchmarks.figures import Figure, WrongResult, expect, markdown, print_table
+from benchmarks.figures import Figure, Unmeasurable, WrongResult, expect, markdown, print_table
 from benchmarks.lab import Lab, connected, note
 from orderloom.db.embedded import throwaway_server
 
@@ -23,6 +23,14 @@ BENCHMARKS = {
     "snapshot": "orders",
     "delay": "orders",
     "latency": "latency",
+    "path": "path",
+    "visibility": "path",
+    "checkout": "checkout",
+    "projector": "projection",
+    "rebuild": "projection",
+    "nats": "projection",
+    "queries": "queries",
+    "idle": "idle",
 }
 
 
@@ -35,6 +43,8 @@ async def run(lab: Lab, names: Sequence[str]) -> tuple[list[Figure], list[str]]:
         module = importlib.import_module(f"benchmarks.{BENCHMARKS[name]}")
         try:
             figures += await getattr(module, name)(lab)
+        except Unmeasurable as reason:
+            note(f"skipped: {reason}")
         except (WrongResult, TimeoutError) as error:
             failures.append(f"{name} failed: {str(error) or 'it did not finish'}")
         note(f"took {time.monotonic() - began:.0f} s")

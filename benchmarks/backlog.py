@@ -1,6 +1,5 @@
 """Fill a backlog of the saga, drain it with real processes, and check what they left."""
 
-import asyncio
 from collections.abc import Sequence
 from contextlib import AsyncExitStack
 from dataclasses import dataclass
@@ -68,20 +67,26 @@ async def drain_copy(lab: Lab, orders: int, workers: Workers) -> Drain:
 
 async def drain(url: str, orders: int, workers: Workers, *, through: str | None = None) -> Drain:
     """`through` is another URL of the same database, for the workers to use."""
+    drained = await work_off(APP, through or url, orders, workers)
     async with connected(url) as db:
-        async with AsyncExitStack() as stack:
-            roles = ["dispatcher,processor", *["processor"] * (workers.processes - 1)]
-            # Without a dispatcher nothing starts, so the clock runs only once every node is up.
-            nodes = [
-                await stack.enter_async_context(
-                    serving(APP, through or url, each, concurrency=workers.concurrency)
-                )
-                for each in reversed(roles)
-            ]
-            cpu_before = sum(node.cpu_seconds for node in nodes)
-            await nodes[-1].until(lambda: db.fetchval(sql.have_ended, orders), every=0.25)
-            cpu = sum(node.cpu_seconds for node in nodes) - cpu_before
-        await asyncio.gather(check_orders(db, orders), _check_outbox(url))
+        await check_orders(db, orders)
+        events, versions = (await db.fetch(sql.events_and_versions))[0]
+    expect("Events in the outbox", events, versions)
+    return drained
+
+
+async def work_off(app: str, url: str, orders: int, workers: Workers) -> Drain:
+    async with connected(url) as db, AsyncExitStack() as stack:
+        # Without a dispatcher nothing starts, so the clock runs only once every node is up.
+        nodes = [
+            await stack.enter_async_context(
+                serving(app, url, roles, concurrency=workers.concurrency)
+            )
+            for roles in (*["processor"] * (workers.processes - 1), "dispatcher,processor")
+        ]
+        cpu_before = sum(node.cpu_seconds for node in nodes)
+        await nodes[-1].until(lambda: db.fetchval(sql.have_ended, orders), every=0.25)
+        cpu = sum(node.cpu_seconds for node in nodes) - cpu_before
         seconds = await db.fetchval(sql.seconds_from_first_dispatch)
     return Drain(orders / seconds, max(node.peak_mb for node in nodes), cpu / orders)
 
@@ -96,10 +101,3 @@ async def check_orders(db: Connection, orders: int) -> None:
             (True, "FAILED", "check reserve", "charge reserve check"): orders // 10,
         },
     )
-
-
-async def _check_outbox(url: str) -> None:
-    async with connected(url) as db:
-        expect(
-            "Events in the outbox, against versions", *await db.fetchrow(sql.events_and_versions)
-        )

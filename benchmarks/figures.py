@@ -17,6 +17,10 @@ class WrongResult(Exception):
     """The work was not done, or not done right, so its speed means nothing."""
 
 
+class Unmeasurable(Exception):
+    """This machine lacks a program or some data that the benchmark needs."""
+
+
 def expect(what: str, found: object, wanted: object) -> None:
     if found != wanted:
         raise WrongResult(f"{what}: found {found!r:.500}, wanted {wanted!r:.500}")

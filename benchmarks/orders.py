@@ -21,25 +21,14 @@ _RATE = "orders/s"
 
 
 async def saga(lab: Lab) -> list[Figure]:
-    from benchmarks.peer import backlog as peer
+    from benchmarks.peer.backlog import best
 
-    orders = lab.size(ORDERS)
-    theirs = await peer.trials(lab)
-
-    async def rate(workers: Workers) -> float:
-        drained = await drain_copy(lab, orders, workers)
-        note(f"{workers}: {drained}")
-        return drained.rate
-
-    ours = {str(workers): partial(rate, workers) for workers in (DEFAULT, *TUNED)}
-    rates = await lab.medians({**theirs, **ours})
-    peers_best, best = (max(side, key=rates.__getitem__) for side in (theirs, ours))
-    baseline = Baseline(peers_best, rates[peers_best])
-    default = rates[str(DEFAULT)]
-    target = Target("at least", 15)
+    baseline, target = await lab.once(best), Target("at least", 15)
+    trials = {each: partial(drain_copy, lab, lab.size(ORDERS), each) for each in (DEFAULT, *TUNED)}
+    rates = {each: median_rate(drains) for each, drains in (await lab.alternate(trials)).items()}
     return [
-        Figure(f"Draining the saga, default ({DEFAULT})", default, _RATE, baseline, target),
-        Figure(f"Draining the saga, best ({best})", rates[best], _RATE, baseline, target),
+        Figure(f"Draining the saga, {name} ({workers})", rates[workers], _RATE, baseline, target)
+        for name, workers in (("default", DEFAULT), ("best", max(rates, key=rates.__getitem__)))
     ]
 
 

@@ -1,8 +1,10 @@
 """Four empty steps, each with an empty undo. One order in ten fails at the third."""
 
+from typing import Annotated
+
 from pydantic import BaseModel
 
-from orderloom import App, Context, Reject
+from orderloom import App, Context, One, Reject
 
 
 class Details(BaseModel):
@@ -29,3 +31,17 @@ saga.step(name="ship")(nothing).undo(nothing)
 # Its orders wait, with a deadline, for a signal that never comes.
 patient = app.flow("patient", details=Details)
 patient.step(name="await_payment", signal="paid", signal_timeout=86400)(nothing)
+
+
+class Row(BaseModel):
+    number: int | None
+    status: str | None
+
+
+@app.view(version=1)
+def sagas(
+    details: Annotated[saga.Details | None, One()], progress: Annotated[saga.Progress | None, One()]
+) -> Row:
+    return Row(
+        number=details.number if details else None, status=progress.status if progress else None
+    )

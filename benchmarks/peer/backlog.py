@@ -2,7 +2,7 @@
 
 import asyncio
 import threading
-from collections.abc import Awaitable, Callable
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import partial
@@ -11,7 +11,7 @@ from typing import Literal
 
 import uvloop
 
-from benchmarks.figures import expect
+from benchmarks.figures import Baseline, expect
 from benchmarks.lab import Lab, connected, note
 from benchmarks.peer import saga, workers
 from orderloom import Connection, Statements
@@ -56,19 +56,17 @@ CONFIGURATIONS = [
 ]
 
 
-async def finalists(lab: Lab) -> list[Configuration]:
-    """The two that do best in a short trial, which is too noisy to choose between them."""
+async def best(lab: Lab) -> Baseline:
+    """A short trial of every configuration, then longer and repeated ones of the best two."""
     rates = {}
     for each in CONFIGURATIONS:
         rates[each] = await drain(lab, 400, each)
         note(f"{each}: {rates[each]:,.0f} orders/s")
-    return sorted(rates, key=rates.__getitem__)[-2:]
-
-
-async def trials(lab: Lab) -> dict[str, Callable[[], Awaitable[float]]]:
-    """A full-length drain for each finalist, by its name."""
+    finalists = sorted(rates, key=rates.__getitem__)[-2:]
     orders = max(lab.size(1500), 600)
-    return {str(each): partial(drain, lab, orders, each) for each in await lab.once(finalists)}
+    rates = await lab.medians({each: partial(drain, lab, orders, each) for each in finalists})
+    winner = max(rates, key=rates.__getitem__)
+    return Baseline(str(winner), rates[winner])
 
 
 async def drain(lab: Lab, orders: int, configuration: Configuration) -> float:
@@ -79,12 +77,20 @@ async def drain(lab: Lab, orders: int, configuration: Configuration) -> float:
         # Runs of numbers, not every nth, so that each process gets its tenth of the failures.
         shares = [range(orders * n // count, orders * (n + 1) // count) for n in range(count)]
         arguments = [(url, configuration, share, ready) for share in shares]
-        async with workers.running(_work, arguments) as check_processes:
-            while await db.fetchval(sql.ended) < orders:
-                check_processes()
-                await asyncio.sleep(0.25)
+        rate = await timed(db, orders, _work, arguments)
         await check_workflows(db, orders)
-        return orders / float(await db.fetchval(sql.seconds_from_first_start))
+        return rate
+
+
+async def timed(
+    db: Connection, orders: int, work: Callable[..., None], arguments: Sequence[tuple[object, ...]]
+) -> float:
+    """Workflows a second, by DBOS's own record, with a process for each tuple of arguments."""
+    async with workers.running(work, arguments) as check_processes:
+        while await db.fetchval(sql.ended) < orders:
+            check_processes()
+            await asyncio.sleep(0.25)
+    return orders / float(await db.fetchval(sql.seconds_from_first_start))
 
 
 async def check_workflows(db: Connection, orders: int) -> None:

@@ -1,0 +1,139 @@
+"""The projector: against the usual recipe, rebuilding a million events, and reading from NATS."""
+
+import json
+import re
+import shutil
+import sys
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
+from statistics import median
+from tempfile import TemporaryDirectory
+
+from benchmarks import history, recipe
+from benchmarks.apps.history import app
+from benchmarks.figures import Baseline, Figure, Target, Unmeasurable, expect
+from benchmarks.lab import Lab, connected, note
+from benchmarks.processes import Process, serving, started
+
+APP = "benchmarks.apps.history:app"
+ORDERS = 12_500
+
+_RATE = "events/s"
+_MEMORY = Target("under", 300)
+
+
+@dataclass(frozen=True)
+class Projection:
+    rate: float
+    peak_mb: float
+
+    def __str__(self) -> str:
+        return f"{self.rate:,.0f} events/s, {self.peak_mb:.0f} MB"
+
+
+async def projector(lab: Lab) -> list[Figure]:
+    orders = lab.size(ORDERS)
+    figures, peaks = [], []
+    for name, shuffled, least in (("in order", False, 8), ("shuffled", True, 3)):
+        runs = await lab.once(_from_the_log, shuffled)
+        async with lab.database(await lab.once(history.logged, orders, shuffled)) as url:
+            usual = Baseline("an upsert and a commit per event", await recipe.project(url, orders))
+        work = f"Projecting {history.count_events(orders):,} events {name}"
+        figures.append(Figure(work, _median_rate(runs), _RATE, usual, Target("at least", least)))
+        peaks += [run.peak_mb for run in runs]
+    return [*figures, Figure("A projector's memory", max(peaks), "MB", target=_MEMORY)]
+
+
+async def rebuild(lab: Lab) -> list[Figure]:
+    orders = lab.size(10 * ORDERS)
+    async with lab.database() as url:
+        await history.append(url, orders)
+        async with app.connect(database_url=url) as runtime:
+            await runtime.views.prepare()
+        command = (sys.executable, "-m", "orderloom", "views", "rebuild", "history")
+        async with started(*command, app=APP, database_url=url) as process:
+            await process.finish()
+        rebuilt = await _checked(url, orders, process)
+        note(f"rebuild: {rebuilt}")
+    usual = _median_rate(await lab.once(_from_the_log, False))
+    baseline = Baseline("the projector, on a tenth as many", usual)
+    work = f"Rebuilding from {history.count_events(orders):,} events"
+    return [
+        Figure(work, rebuilt.rate, _RATE, baseline, Target("at least", 0.9)),
+        Figure("A rebuild's memory", rebuilt.peak_mb, "MB", target=_MEMORY),
+    ]
+
+
+async def nats(lab: Lab) -> list[Figure]:
+    program = shutil.which("nats-server") or shutil.which("nats-server", path="/usr/sbin")
+    if not program:
+        raise Unmeasurable("it needs the program nats-server")
+    orders = lab.size(ORDERS)
+    with TemporaryDirectory() as folder:
+        async with started(program, "-js", "-sd", folder, "-a", "127.0.0.1", "-p", -1) as server:
+            await server.until_printed("Server is ready")
+            (address,) = re.findall(r"client connections on (\S+)", server.output)
+            broker = f"nats://{address}"
+            async with lab.database() as empty:
+                await history.append(empty, orders, broker_url=broker)
+
+                async def project_from_nats() -> float:
+                    async with lab.database(empty) as url:
+                        return (await project(url, orders, broker_url=broker)).rate
+
+                bare = "a bare fetch loop"
+                rates = await lab.medians(
+                    {"projector": project_from_nats, bare: partial(_fetch, broker, orders)}
+                )
+    baseline, target = Baseline(bare, rates[bare]), Target("at least", 0.5)
+    return [Figure("Projecting from NATS JetStream", rates["projector"], _RATE, baseline, target)]
+
+
+async def project(url: str, orders: int, app: str = APP, **settings: str) -> Projection:
+    """Fill the view from the log, in a process of its own."""
+    async with connected(url) as db, serving(app, url, "projector", **settings) as process:
+        await process.until(lambda: db.fetchval(history.sql.has_caught_up))
+    return await _checked(url, orders, process)
+
+
+async def _checked(url: str, orders: int, process: Process) -> Projection:
+    async with connected(url) as db:
+        ((table, seconds),) = await db.fetch(history.sql.newest_generation)
+    await history.check_rows(url, table, orders)
+    return Projection(history.count_events(orders) / seconds, process.peak_mb)
+
+
+async def _from_the_log(lab: Lab, shuffled: bool) -> list[Projection]:
+    orders = lab.size(ORDERS)
+
+    async def trial() -> Projection:
+        async with lab.database(await lab.once(history.logged, orders, shuffled)) as url:
+            return await project(url, orders)
+
+    (runs,) = (await lab.alternate({"shuffled" if shuffled else "in order": trial})).values()
+    return runs
+
+
+async def _fetch(broker: str, orders: int) -> float:
+    """Events a second for a loop that only parses each message's JSON, and acknowledges none."""
+    from nats import connect
+    from nats.js.api import AckPolicy, ConsumerConfig
+
+    wanted, identities = history.count_events(orders), set()
+    async with await connect(broker) as client:
+        messages = await client.jetstream().pull_subscribe(
+            "orderloom.>", stream="orderloom", config=ConsumerConfig(ack_policy=AckPolicy.NONE)
+        )
+        began = time.perf_counter()
+        for done in range(0, wanted, 1000):
+            batch = await messages.fetch(min(1000, wanted - done), timeout=30)
+            identities.update(json.loads(message.data)["id"] for message in batch)
+        seconds = time.perf_counter() - began
+    expect("Events fetched", len(identities), wanted)
+    return wanted / seconds
+
+
+def _median_rate(runs: Sequence[Projection]) -> float:
+    return median(run.rate for run in runs)
