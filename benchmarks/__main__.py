@@ -7,7 +7,7 @@ import os
 import platform
 import sys
 import time
-from collections.abc import Sequence
+from collections.abc import Awaitable, Callable, Sequence
 
 import uvloop
 
@@ -34,15 +34,19 @@ BENCHMARKS = {
 }
 
 
+def find(name: str) -> Callable[[Lab], Awaitable[list[Figure]]]:
+    module = importlib.import_module(f"benchmarks.{BENCHMARKS[name]}")
+    return getattr(module, name)  # type: ignore[no-any-return]
+
+
 async def run(lab: Lab, names: Sequence[str]) -> tuple[list[Figure], list[str]]:
     """The figures, and a line for each benchmark whose work came out wrong."""
     figures, failures = [], []
     for name in names:
         print(name, file=sys.stderr)
         began = time.monotonic()
-        module = importlib.import_module(f"benchmarks.{BENCHMARKS[name]}")
         try:
-            figures += await getattr(module, name)(lab)
+            figures += await find(name)(lab)
         except Unmeasurable as reason:
             note(f"skipped: {reason}")
         except (WrongResult, TimeoutError) as error:

@@ -18,7 +18,8 @@ from benchmarks.lab import Lab, connected, note
 from benchmarks.processes import Process, serving, started
 
 APP = "benchmarks.apps.history:app"
-ORDERS = 12_500
+ORDERS = 10_000
+REBUILT_ORDERS = 125_000
 
 _RATE = "events/s"
 _MEMORY = Target("under", 300)
@@ -38,16 +39,18 @@ async def projector(lab: Lab) -> list[Figure]:
     figures, peaks = [], []
     for name, shuffled, least in (("in order", False, 8), ("shuffled", True, 3)):
         runs = await lab.once(_from_the_log, shuffled)
-        async with lab.database(await lab.once(history.logged, orders, shuffled)) as url:
-            usual = Baseline("an upsert and a commit per event", await recipe.project(url, orders))
         work = f"Projecting {history.count_events(orders):,} events {name}"
-        figures.append(Figure(work, _median_rate(runs), _RATE, usual, Target("at least", least)))
+        rate, target = _median_rate(runs), Target("at least", least)
+        for form, fused in (("the usual recipe", False), ("the recipe as one statement", True)):
+            async with lab.database(await lab.once(history.logged, orders, shuffled)) as url:
+                baseline = Baseline(form, await recipe.project(url, orders, fused=fused))
+            figures.append(Figure(work, rate, _RATE, baseline, target))
         peaks += [run.peak_mb for run in runs]
     return [*figures, Figure("A projector's memory", max(peaks), "MB", target=_MEMORY)]
 
 
 async def rebuild(lab: Lab) -> list[Figure]:
-    orders = lab.size(10 * ORDERS)
+    orders = lab.size(REBUILT_ORDERS)
     async with lab.database() as url:
         await history.append(url, orders)
         async with app.connect(database_url=url) as runtime:
@@ -58,7 +61,7 @@ async def rebuild(lab: Lab) -> list[Figure]:
         rebuilt = await _checked(url, orders, process)
         note(f"rebuild: {rebuilt}")
     usual = _median_rate(await lab.once(_from_the_log, False))
-    baseline = Baseline("the projector, on a tenth as many", usual)
+    baseline = Baseline("the projector, in order", usual)
     work = f"Rebuilding from {history.count_events(orders):,} events"
     return [
         Figure(work, rebuilt.rate, _RATE, baseline, Target("at least", 0.9)),

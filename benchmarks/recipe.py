@@ -1,7 +1,4 @@
-"""The usual projector: a version-guarded upsert and the offset, in a transaction per event.
-
-It is given every advantage short of batching: each transaction is one prepared statement.
-"""
+"""The usual projector: a version-guarded upsert and the offset, in a transaction per event."""
 
 import time
 
@@ -9,22 +6,33 @@ from benchmarks import history
 from benchmarks.lab import connected
 from orderloom import Statements
 
+_SOURCES = ("Placed", "Progress", "Payment", "Shipment", "Customer")
+
 _sql = Statements(__file__)
 
 
-async def project(url: str, orders: int) -> float:
-    """Events a second, from the database's own log."""
+async def project(url: str, orders: int, *, fused: bool) -> float:
+    """Events a second, from the database's own log.
+
+    The usual transaction is four prepared statements: begin, upsert, offset and commit. `fused`
+    makes them one, which is as fast as the recipe gets without batching.
+    """
     async with connected(url) as db:
         await db.execute(_sql.create)
-        apply = {
-            f"{source}.v1": await db.prepare(f"{_sql.advance} {getattr(_sql, source.lower())}")
-            for source in ("Placed", "Progress", "Payment", "Shipment", "Customer")
+        form = _sql.fused if fused else "{upsert}"
+        upserts = {
+            f"{source}.v1": form.format(upsert=getattr(_sql, source.lower())) for source in _SOURCES
         }
         began, offset = time.perf_counter(), 0
         while batch := await db.fetch(_sql.read, offset):
-            for position, event_type, key, version, payload in batch:
+            for position, event_type, *event in batch:
                 offset = position + 1
-                await apply[event_type].fetch(offset, key, version, payload)
+                if fused:
+                    await db.execute(upserts[event_type], *event, offset)
+                else:
+                    async with db.transaction():
+                        await db.execute(upserts[event_type], *event)
+                        await db.execute(_sql.advance, offset)
         seconds = time.perf_counter() - began
     await history.check_rows(url, "history", orders)
     return history.count_events(orders) / seconds

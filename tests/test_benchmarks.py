@@ -1,0 +1,64 @@
+"""The benchmarks at a tiny size. These tests are about outcomes, and never about speed."""
+
+import pytest
+
+from benchmarks import backlog, history, projection, recipe
+from benchmarks.__main__ import BENCHMARKS, find
+from benchmarks.apps.saga import saga
+from benchmarks.figures import Baseline, Figure, Target, WrongResult, markdown
+from benchmarks.lab import connected
+
+
+def test_every_name_is_a_benchmark_that_imports_without_the_peer():
+    assert [find(name).__name__ for name in BENCHMARKS] == list(BENCHMARKS)
+
+
+@pytest.mark.parametrize(
+    ("value", "baseline", "target", "met"),
+    [
+        (150, Baseline("peer", 10), Target("at least", 15), True),
+        (149, Baseline("peer", 10), Target("at least", 15), False),
+        (6, Baseline("peer", 10), Target("at most", 0.5), False),
+        (199, None, Target("under", 200), True),
+        (200, None, Target("under", 200), False),
+        (1, Baseline("peer", 10), None, None),
+    ],
+)
+def test_a_target_bounds_the_ratio_or_else_the_value(value, baseline, target, met):
+    assert Figure("work", value, "units", baseline, target).as_json()["met"] is met
+
+
+def test_the_table_shows_a_missed_target():
+    figure = Figure("Draining", 1234.5, "orders/s", Baseline("peer", 100), Target("at least", 15))
+    assert markdown([figure]).splitlines()[-1] == (
+        "| Draining | 1,234 orders/s | 100 (peer) | 12.35× | at least 15× | NO |"
+    )
+
+
+async def test_a_drain_counts_only_with_its_whole_audit_trail(database_url):
+    await backlog.submit(database_url, saga, 20)
+    await backlog.drain(database_url, 20, backlog.Workers())
+
+    async with connected(database_url) as db:
+        ended = await db.fetch("SELECT status, count(*) FROM orderloom.orders GROUP BY status")
+        assert dict(ended) == {"COMPLETE": 18, "FAILED": 2}
+        await db.execute("DELETE FROM orderloom.audit WHERE entries::text LIKE '%ROLLBACKED%'")
+        with pytest.raises(WrongResult):
+            await backlog.check_orders(db, 20)
+
+
+async def test_the_projector_and_the_recipe_count_only_with_the_right_rows(database_url):
+    await history.append(database_url, 30, shuffled=True)
+    await projection.project(database_url, 30)
+    await recipe.project(database_url, 30, fused=True)
+
+    async with connected(database_url) as db:
+        ours, theirs = [
+            await db.fetch(history.sql.rows.format(table=table))
+            for table in ("orderloom_views.history", "history")
+        ]
+        assert len(ours) == 30
+        assert ours == theirs
+        await db.execute("UPDATE history SET status = 'IN_PROGRESS' WHERE key = 'order-0000007'")
+    with pytest.raises(WrongResult):
+        await history.check_rows(database_url, "history", 30)
