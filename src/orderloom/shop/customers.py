@@ -4,7 +4,7 @@ from typing import Annotated
 
 from pydantic import BaseModel
 
-from orderloom import Connection, NotFound, Personal, Reject, Statements
+from orderloom import Connection, Erasure, NotFound, Personal, Reject, Statements
 from orderloom.shop.exporting import export_with
 from orderloom.shop.registry import app
 
@@ -47,3 +47,8 @@ async def admit_order(db: Connection, customer_id: str, order_id: str) -> None:
 
 async def withdraw_order(db: Connection, customer_id: str, order_id: str) -> None:
     await db.execute(_sql.withdraw_order, customer_id, order_id)
+
+
+@app.on_erase
+async def forget_customer(db: Connection, erasure: Erasure) -> None:
+    await db.execute(_sql.forget, erasure.person)

@@ -27,3 +27,6 @@ FROM shop.customers
 WHERE $1::text[] IS NULL OR id = ANY($1)
 ORDER BY CASE WHEN $2::bigint IS NOT NULL THEN random() END
 LIMIT $2
+
+-- name: forget
+UPDATE shop.customers SET name = NULL, address = NULL, email = NULL WHERE id = $1

@@ -4,7 +4,7 @@ from typing import Annotated
 
 from pydantic import BaseModel
 
-from orderloom import Conflict, Connection, Personal, Reject, Statements
+from orderloom import Conflict, Connection, Erasure, Personal, Reject, Statements
 from orderloom.shop.cart import ShipTo
 from orderloom.shop.exporting import export_with
 from orderloom.shop.registry import app
@@ -48,3 +48,8 @@ async def track(db: Connection, order_id: str, status: str, location: str | None
     return await app.publish(
         Shipment(**row), type=CHANGED, key=order_id, version=row["version"], db=db
     )
+
+
+@app.on_erase
+async def forget_recipient(db: Connection, erasure: Erasure) -> None:
+    await db.execute(_sql.forget, erasure.person, erasure.order_ids)

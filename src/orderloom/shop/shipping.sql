@@ -27,3 +27,7 @@ FROM shop.shipments
 WHERE $1::text[] IS NULL OR order_id = ANY($1)
 ORDER BY CASE WHEN $2::bigint IS NOT NULL THEN random() END
 LIMIT $2
+
+-- name: forget
+UPDATE shop.shipments SET recipient = NULL, address = NULL, location = NULL
+WHERE customer_id = $1 OR order_id = ANY($2::text[])

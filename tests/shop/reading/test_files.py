@@ -1,5 +1,6 @@
 import csv
 import io
+import re
 from decimal import Decimal
 
 import pytest
@@ -126,6 +127,7 @@ def test_a_shopify_export(read):
         ("1,,1,2.00,", "a sku or a name"),
         ("1,5.01235E+12,1,2.00,", "lost digits"),
         ("1,B,1,2,50,", "6 cells and the header 5"),
+        pytest.param(f"1,{'B' * 200_000},1,2.00,", "at most 128 characters", id="long cell"),
         ("1,B,1,2.00,other", "customer differs from the one on line 2"),
     ],
 )
@@ -142,6 +144,24 @@ def test_a_file_cut_short_loses_only_its_last_order(read):
         ["7001"],
         ["3: order 7002: the file ends in the middle of this row"],
     )
+
+
+def test_unquoted_decimal_commas_are_not_read_as_whole_prices(read):
+    carts, refusals = read(f"{SHORT},notes\n1,A,1,2,50,\n2,A,1,3,75,\n")
+    assert not carts and all("put quotes around" in each for each in refusals)
+    assert read(f"{SHORT}\n1,A,1,2,\n")[0]["1"].total == 2
+
+
+def test_an_endless_order_is_refused_and_the_next_goes_in(read):
+    carts, refusals = read(f"{SHORT}\n" + "1,A,1,2\n" * 10_001 + "2,A,1,2\n")
+    assert list(carts) == ["2"] and "512 KiB" in refusals[0]
+
+
+def test_a_name_or_an_email_never_becomes_an_id(read):
+    carts, _ = read(f"{SHORT},customer\n1,A,1,2,Test Buyer\n2,A,1,2,a@example.com\n3,A,1,2,C 7\n")
+    assert carts["3"].customer_id == "C 7"
+    assert all(re.fullmatch("c-[0-9a-f]{24}", carts[key].customer_id) for key in "12")
+    assert carts["1"].ship_to.name == "Test Buyer"
 
 
 def test_rows_under_merged_cells_belong_to_the_order_above(read):

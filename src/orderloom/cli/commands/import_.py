@@ -71,7 +71,10 @@ async def import_(
     chosen = call.app.flows.newest(flow)
     found = iter(_importer(call.app, path)(file))
     # What is wrong with the whole file comes out here, before a database is started for it.
-    first = list(islice(found, 1))
+    with progress_bar() as bar:
+        task = bar.add_task("Reading", total=None)
+        first = list(islice(found, 1))
+        bar.update(task, total=1, completed=1)
     if not first:
         warn(f"{path.name} holds no orders.")
     async with call.connect() as runtime:

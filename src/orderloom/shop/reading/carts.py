@@ -12,7 +12,7 @@ from orderloom.shop.cart import Cart, Line, ShipTo
 from orderloom.shop.money import currencies, round_to_minor_unit
 from orderloom.shop.reading.columns import Columns, plain, split_sign
 from orderloom.shop.reading.dates import Dates
-from orderloom.shop.reading.identifiers import as_text, identifier, intact, opaque_id, sku
+from orderloom.shop.reading.identifiers import as_text, identifier, intact, is_a_name, opaque_id, sku
 from orderloom.shop.reading.numbers import Numbers, sign_beside
 from orderloom.shop.reading.signs import can_mean, currency_of
 from orderloom.shop.reading.table import Row
@@ -40,10 +40,12 @@ class CartReader:
         ship_to = {
             name: self._agreed(rows, f"ship_to.{name}", as_text) for name in ShipTo.model_fields
         }
+        customer_id, customer_name = self._customer(rows)
+        ship_to["name"] = ship_to["name"] or customer_name
         times = [self._cell(row, "placed_at", self.dates.read) for row in rows]
         fields: dict[str, Any] = {
             "reference": self._agreed(rows, "reference", intact),
-            "customer_id": self._customer(rows),
+            "customer_id": customer_id,
             "currency": currency,
             # An order that was keyed in over some minutes has several.
             "placed_at": min(filter(None, times), default=None),
@@ -108,12 +110,14 @@ class CartReader:
             return currency
         raise ValueError("does not name one currency; write its code, or pass --currency")
 
-    def _customer(self, rows: list[Row]) -> str | None:
-        number = self._agreed(rows, "customer_id", lambda text: intact(identifier(text)))
-        if number and "@" not in number:
-            return number
-        email = number or self._agreed(rows, "email", str.lower)
-        return opaque_id(email) if email else None
+    def _customer(self, rows: list[Row]) -> tuple[str | None, str | None]:
+        """The id, and the name if the customer's column holds that instead."""
+        stated = self._agreed(rows, "customer_id", lambda text: intact(identifier(text)))
+        name = stated if stated and is_a_name(stated) else None
+        if stated and not name:
+            return opaque_id(stated) if "@" in stated else stated, None
+        known_by = self._agreed(rows, "email", str.lower) or name
+        return opaque_id(known_by) if known_by else None, name
 
     def _adjustment(self, rows: list[Row], lines: list[Line], currency: str) -> Decimal:
         """What makes our total the one that the file states."""

@@ -10,7 +10,7 @@ from orderloom.shop.money import currencies
 from orderloom.shop.reading.carts import BadRow, CartReader
 from orderloom.shop.reading.columns import split_sign
 from orderloom.shop.reading.dates import Dates
-from orderloom.shop.reading.grouping import grouped
+from orderloom.shop.reading.grouping import MOST_ROWS, grouped
 from orderloom.shop.reading.identifiers import identifier, is_nothing
 from orderloom.shop.reading.numbers import Numbers, sign_beside
 from orderloom.shop.reading.signs import currency_of
@@ -36,6 +36,8 @@ def read_csv(file: ImportFile) -> Iterator[ImportedOrder | RefusedOrder]:
         for rows in orders:
             reference = rows[0].cells.get("reference")
             try:
+                if len(rows) == MOST_ROWS:
+                    raise BadRow(rows[0], "it has too many lines for the limit of 512 KiB")
                 for row in rows:
                     if fault := table.fault_of(row):
                         raise BadRow(row, fault)

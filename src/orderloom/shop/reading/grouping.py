@@ -4,10 +4,13 @@ import marshal
 import sqlite3
 from collections.abc import Iterable, Iterator
 from contextlib import closing, contextmanager
-from itertools import groupby
+from itertools import groupby, islice
 
 from orderloom import Statements
 from orderloom.shop.reading.table import Row
+
+MOST_ROWS = 10_000
+"""No cart within the limit on details has this many lines, so an order's further rows are cut."""
 
 _sql = Statements(__file__)
 
@@ -23,4 +26,4 @@ def grouped(rows: Iterable[Row]) -> Iterator[Iterator[list[Row]]]:
             ((row.line, row.cells.get("reference"), marshal.dumps(tuple(row))) for row in rows),
         )
         by_order = groupby(spool.execute(_sql.by_order), key=lambda found: found[0])
-        yield ([Row(*marshal.loads(row)) for _, row in found] for _, found in by_order)
+        yield ([Row(*marshal.loads(row)) for _, row in islice(found, MOST_ROWS)] for _, found in by_order)

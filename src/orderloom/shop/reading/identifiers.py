@@ -39,6 +39,10 @@ def intact(text: str) -> str:
     return text
 
 
-def opaque_id(email: str) -> str:
-    """The same for the same address in any file. Ids outlive an erasure, so it is not in there."""
-    return "c-" + hashlib.sha256(f"customer {email.lower()}".encode()).hexdigest()[:24]
+def is_a_name(text: str) -> bool:
+    return " " in text and not any(map(str.isdigit, text))
+
+
+def opaque_id(email_or_name: str) -> str:
+    """The same in any file. An id outlives an erasure, and so must not spell its person out."""
+    return "c-" + hashlib.sha256(f"customer {email_or_name.lower()}".encode()).hexdigest()[:24]

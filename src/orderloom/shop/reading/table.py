@@ -12,6 +12,7 @@ from orderloom.shop.reading.columns import Columns, check_fields
 
 _SEPARATORS = ",;\t|"
 _LINES_ABOVE_HEADER = 100
+_LONGEST_CELL = 8 * 1024 * 1024
 
 
 class Row(NamedTuple):
@@ -20,12 +21,14 @@ class Row(NamedTuple):
     """By field, without the empty ones."""
     width: int
     overflows: bool
-    """Whether it has text past the last column."""
+    """Whether its cells have been pushed past the last column."""
 
 
 class Table:
     def __init__(self, file: ImportFile) -> None:
         check_fields(file.columns)
+        # Under the default limit, one long cell would end the whole file and not just its order.
+        csv.field_size_limit(_LONGEST_CELL)
         self._file = file
         self._header_line, self._separator, self.columns = _find_header(file)
         self.columns.check_distinct()
@@ -47,7 +50,7 @@ class Table:
                     cells = {name: row[at] for name, at in places if at < len(row) and row[at]}
                     self._widths[len(row)] += 1
                     self._last_row = line
-                    yield Row(line, cells, len(row), any(row[len(headers) :]))
+                    yield Row(line, cells, len(row), self._overflows(row))
                 line = self._header_line + reader.line_num + 1
         except csv.Error as error:
             # Past a stray quote there is no telling where rows begin, so no order can be trusted.
@@ -73,6 +76,14 @@ class Table:
                 return "the file ends in the middle of this row"
         return None
 
+    def _overflows(self, row: list[str]) -> bool:
+        extra, price = row[len(self.columns.headers) :], self.columns.places["unit_price"]
+        if not extra:
+            return False
+        # An unquoted 2,55 pushes nothing but an empty cell out, if the last column is empty.
+        halves = row[price : price + 2]
+        return any(extra) or (self._separator == "," and all(map(str.isdigit, halves)))
+
     def _lines(self) -> Iterator[str]:
         for line in islice(self._file.lines(), self._header_line, None):
             self._last_line = line
@@ -85,8 +96,7 @@ def _find_header(file: ImportFile) -> tuple[int, str, Columns]:
     closest = Columns([], {}, [])
     for number, line in enumerate(islice(file.lines(), _LINES_ABOVE_HEADER + 1), 1):
         for separator in _SEPARATORS:
-            text = line[: csv.field_size_limit()]
-            headers = next(csv.reader([text], delimiter=separator, skipinitialspace=True), [])
+            headers = next(csv.reader([line], delimiter=separator, skipinitialspace=True), [])
             columns = Columns.match(headers, file.columns)
             if not columns.missing and not columns.absent:
                 return number, separator, columns
