@@ -105,3 +105,21 @@ async def test_search_finds_an_order_by_reference_customer_or_product(shop, api)
     for words in ("#1001", "1001", "zoe MULLER", "c-7", "cafetiere", "caf-1", "müller CAFETIÈRE"):
         found = (await app.rows("order_search", q=words)).items
         assert [row["key"] for row in found] == [wanted.id], words
+
+
+async def test_the_exports_agree_with_the_events(shop, api):
+    await api.put("/api/customers/c", json={"name": "Zoë", "address": "Weg 1"})
+    await api.put("/api/stock/MUG", json={"available": 5})
+    shop.fail("post_processing", times=1)
+    for _ in range(3):
+        order = await checkout.submit(cart(customer_id="c"))
+        await shop.run_until_idle()
+    await api.post(f"/api/orders/{order.id}/tracking", json={"status": "out", "location": "Köln"})
+    await shop.run_until_idle()
+
+    for sample in (None, 2):
+        report = await shop.runtime.views.reconcile("order_history", sample=sample)
+        assert report.examples == []
+        assert len(report.sources) == 5 and all(each.checked for each in report.sources)
+    exported = app.sources.exports["stock"].events(shop.db)
+    assert [(e.key, e.version, e.data) async for e in exported] == [("MUG", 5, '{"available": 3}')]
