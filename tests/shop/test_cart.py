@@ -63,6 +63,7 @@ def test_money_is_written_without_an_exponent():
         (cart(line(unit_price="NaN")), "lines.0.unit_price"),
         (cart(line(unit_price="1E+999999999")), "lines.0.unit_price"),
         (cart(line(unit_price="0E-999999999")), "lines.0.unit_price"),
+        (cart(line(unit_price="0." + "1" * 99)), "lines.0.unit_price"),
         (cart(adjustment="-9.51"), "adjustment"),
         (cart(placed_at="2024-01-01T10:00:00"), "placed_at"),
         (cart(placed_at="0001-01-01T00:00:00+14:00"), "placed_at"),

@@ -16,7 +16,7 @@ from pydantic import (
 )
 
 from orderloom import Personal
-from orderloom.shop.money import EXACT, Currency, Money, round_to_minor_unit
+from orderloom.shop.money import EXACT, Currency, Money, Price, round_to_minor_unit
 
 MOST_OF_AN_ITEM = 10**9
 
@@ -53,7 +53,7 @@ class Line(Strict):
     sku: Annotated[str, Field(max_length=128)] | None = None
     name: Text | None = None
     quantity: Annotated[int, Field(ge=1, le=MOST_OF_AN_ITEM), WholeNumber]
-    unit_price: Annotated[Money, Field(ge=0)]
+    unit_price: Price
 
     @model_validator(mode="after")
     def _names_its_item(self) -> Self:

@@ -12,7 +12,14 @@ from orderloom.shop.cart import Cart, Line, ShipTo
 from orderloom.shop.money import currencies, round_to_minor_unit
 from orderloom.shop.reading.columns import Columns, plain, split_sign
 from orderloom.shop.reading.dates import Dates
-from orderloom.shop.reading.identifiers import as_text, identifier, intact, is_a_name, opaque_id, sku
+from orderloom.shop.reading.identifiers import (
+    as_text,
+    identifier,
+    intact,
+    is_a_name,
+    opaque_id,
+    sku,
+)
 from orderloom.shop.reading.numbers import Numbers, sign_beside
 from orderloom.shop.reading.signs import can_mean, currency_of
 from orderloom.shop.reading.table import Row

@@ -26,4 +26,7 @@ def grouped(rows: Iterable[Row]) -> Iterator[Iterator[list[Row]]]:
             ((row.line, row.cells.get("reference"), marshal.dumps(tuple(row))) for row in rows),
         )
         by_order = groupby(spool.execute(_sql.by_order), key=lambda found: found[0])
-        yield ([Row(*marshal.loads(row)) for _, row in islice(found, MOST_ROWS)] for _, found in by_order)
+        yield (
+            [Row(*marshal.loads(row)) for _, row in islice(found, MOST_ROWS)]
+            for _, found in by_order
+        )
