@@ -2,6 +2,7 @@ import copy
 
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from msgspec.structs import replace
 
 from orderloom.orders.machine import Situation, decide
 from orderloom.orders.outcomes import (
@@ -73,13 +74,13 @@ class World:
         order, inbox = self.order, self.inbox
         stuck = order.attention in ("held", "undo_failing")
         if request == "cancel" and order.cancellable:
-            self.inbox = inbox._replace(cancel_requested=True)
+            self.inbox = replace(inbox, cancel_requested=True)
         elif request == "signal":
-            self.inbox = inbox._replace(signals=[*inbox.signals, "go"])
+            self.inbox = replace(inbox, signals=[*inbox.signals, "go"])
         elif request == "retry" and stuck:
-            self.inbox = inbox._replace(retries=inbox.retries + 1)
+            self.inbox = replace(inbox, retries=inbox.retries + 1)
         elif request == "resolve" and stuck:
-            self.inbox = inbox._replace(resolved=order.task)
+            self.inbox = replace(inbox, resolved=order.task)
             self.resolved.append(order.position)
         elif request == "time":
             self.now += 3

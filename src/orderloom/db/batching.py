@@ -11,6 +11,7 @@ from orderloom.errors import Unavailable
 T = TypeVar("T")
 R = TypeVar("R")
 
+_MOST_WRITERS = 2
 _LOCKED_PAUSE = 0.2
 _LOCKED_TRIES = 40
 
@@ -26,20 +27,23 @@ class GroupCommit(Generic[T, R]):
         self._write = write
         self._limit = limit
         self._waiting: list[tuple[T, asyncio.Future[R]]] = []
-        self._writing = False
+        self._writers = 0
         self._tasks: set[asyncio.Future[None]] = set()
 
     def submit(self, item: T) -> asyncio.Future[R]:
         answer: asyncio.Future[R] = asyncio.get_running_loop().create_future()
         self._waiting.append((item, answer))
-        if not self._writing:
-            self._writing = True
+        # A full batch has nothing to gain by waiting, and much to lose on a slow link.
+        if self._writers == 0 or (
+            len(self._waiting) == self._limit and self._writers < _MOST_WRITERS
+        ):
+            self._writers += 1
             self._spawn(self._write_all())
         return answer
 
     async def _write_all(self) -> None:
         try:
-            while self._waiting:
+            while len(self._waiting) >= (1 if self._writers == 1 else self._limit):
                 batch = [each for each in self._waiting[: self._limit] if not each[1].done()]
                 del self._waiting[: self._limit]
                 try:
@@ -51,7 +55,7 @@ class GroupCommit(Generic[T, R]):
                     for item, answer in batch:
                         self._spawn(self._write_alone(item, answer))
         finally:
-            self._writing = False
+            self._writers -= 1
 
     async def _write_alone(self, item: T, answer: asyncio.Future[R]) -> None:
         for _ in range(_LOCKED_TRIES):

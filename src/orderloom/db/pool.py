@@ -149,7 +149,8 @@ async def _connect_keeping_statements(url: str, **options: Any) -> Connection:
 
     A pooler has to announce a process id of its own making, so that it can route cancellations.
     """
-    direct: Connection = await asyncpg.connect(url, **options | {"statement_cache_size": 20})
+    caching: dict[str, Any] = options | {"statement_cache_size": 20}
+    direct: Connection = await asyncpg.connect(url, **caching)
     try:
         # A plain query, because even one named statement would stay behind in a pooler.
         announced = f"SELECT WHERE pg_backend_pid() = {direct.get_server_pid():d}"

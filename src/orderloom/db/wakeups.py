@@ -111,8 +111,9 @@ class Wakeups:
                 await connection.add_listener(_PREFIX + topic, heard)
                 listening.add(topic)
             now = monotonic()
-            if due := [topic for topic in self._unsent if self._next_send[topic] <= now]:
-                self._unsent.difference_update(due)
+            if any(self._next_send[topic] <= now for topic in self._unsent):
+                # The rest ride along, which keeps busy topics in step and in one statement.
+                due, self._unsent = self._unsent, set()
                 self._next_send.update(dict.fromkeys(due, now + _SPACING))
                 # Topics are constants of this package, never users' text.
                 notices = ";".join(f'NOTIFY "{_PREFIX}{topic}"' for topic in due)

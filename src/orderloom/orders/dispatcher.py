@@ -5,13 +5,10 @@ Any number can run. Each only makes wishes, and the database grants those that s
 
 import asyncio
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
 from datetime import datetime
 from time import monotonic
-from typing import NamedTuple
 
-from pydantic import TypeAdapter
+from msgspec.json import Decoder
 from pydantic_core import to_json
 
 from orderloom.db.loops import Sweep, keep_running
@@ -20,6 +17,7 @@ from orderloom.db.pool import Database
 from orderloom.db.sql import Statements
 from orderloom.db.wakeups import Alarm, Wakeups
 from orderloom.orders import metrics, topics
+from orderloom.orders.allocation import QUICK_STAY, Due, LiveNode, Lookahead, spread
 from orderloom.orders.machine import Situation, decide
 from orderloom.orders.outcomes import Stranded
 from orderloom.orders.store import Store, transition_of
@@ -27,40 +25,7 @@ from orderloom.settings import Settings
 from orderloom.telemetry.logs import log
 
 _sql = Statements(__file__)
-
-
-@dataclass
-class LiveNode:
-    id: str
-    plans: list[str]
-    capacity: int
-    fences: list[int]
-
-
-class Due(NamedTuple):
-    """Sorts orders that have begun before new ones, and each kind by age."""
-
-    is_new: bool
-    due_at: datetime
-    plan: str
-    id: str
-
-
-_survey = TypeAdapter(tuple[list[LiveNode], list[Due]])
-
-
-def spread(nodes: Sequence[LiveNode], due: Iterable[Due]) -> Iterator[tuple[Due, str]]:
-    """Each order in turn goes to the node with the most room among those that have its plan."""
-    room = {node.id: node.capacity - len(node.fences) for node in nodes}
-    able = defaultdict(list)
-    for node in nodes:
-        for plan in node.plans:
-            able[plan].append(node.id)
-    for order in sorted(due):
-        chosen = max(able[order.plan], key=room.__getitem__)
-        if room[chosen] > 0:
-            room[chosen] -= 1
-            yield order, chosen
+_survey = Decoder(tuple[list[LiveNode], list[Due]])
 
 
 class Dispatcher:
@@ -72,6 +37,7 @@ class Dispatcher:
         self._store = Store(db, wakeups)
         self._held: list[int] = []
         self._newest_fence = 0
+        self._lookahead = Lookahead(monotonic())
         self._cursors: defaultdict[str, list[datetime | None]] = defaultdict(lambda: [None, None])
         self._queue_sweep = Sweep()
         self._blocked_sweep = Sweep()
@@ -101,12 +67,18 @@ class Dispatcher:
             self._wakeups.send(topics.ASSIGNED)
             for order in wishes:
                 self._cursors[order.plan][order.is_new] = order.due_at
+        self._lookahead.observe(nodes, wishes.values(), monotonic())
+        if nodes and all(len(node.fences) > node.capacity for node in nodes):
+            # Every node has work in hand, and fewer, larger rounds cost less.
+            await asyncio.sleep(QUICK_STAY / 5)
         await alarm.wait(rest)
 
     async def _survey(self) -> tuple[list[LiveNode], list[Due]]:
-        cursors = to_json(self._cursors).decode()
-        answer = await self._db.fetchval(_sql.survey, self._held, self._newest_fence, cursors)
-        nodes, due = _survey.validate_json(answer)
+        cursors, extra = to_json(self._cursors).decode(), to_json(self._lookahead.extra).decode()
+        answer = await self._db.fetchval(
+            _sql.survey, self._held, self._newest_fence, cursors, extra
+        )
+        nodes, due = _survey.decode(answer)
         self._held = [fence for node in nodes for fence in node.fences]
         self._newest_fence = max(self._newest_fence, *self._held, 0)
         return nodes, due

@@ -1,5 +1,5 @@
 -- name: survey
-SELECT orderloom.survey($1, $2, $3);
+SELECT orderloom.survey($1, $2, $3, $4);
 
 -- name: assign
 SELECT orderloom.assign($1, $2, $3);

@@ -4,7 +4,7 @@ from datetime import UTC, datetime
 from typing import Any
 
 import asyncpg
-from pydantic import BaseModel
+from msgspec import Struct, convert
 from pydantic_core import from_json
 
 from orderloom.events.tokens import Write, read_token
@@ -21,7 +21,7 @@ ATTENTION: dict[Attention, str] = {
 }
 
 
-class StoredOrder(BaseModel):
+class StoredOrder(Struct, kw_only=True):
     id: str
     flow: str
     flow_version: int
@@ -67,8 +67,8 @@ class StoredOrder(BaseModel):
                 Write(f"{self.flow}.Details.v{self.flow_version}", self.id, 1),
                 Write(f"{self.flow}.Progress.v1", self.id, self.version),
             ),
-            created_at=self.created_at,
-            updated_at=self.updated_at,
+            created_at=self.created_at.astimezone(UTC),
+            updated_at=self.updated_at.astimezone(UTC),
         )
 
 
@@ -79,7 +79,7 @@ def order_of(row: asyncpg.Record) -> Order:
         "results": from_json(row["results"]),
         "details": from_json(row["details"]),
     }
-    return StoredOrder(**{**row, **parsed}).to_order()
+    return convert({**row, **parsed}, StoredOrder).to_order()
 
 
 def _time(seconds: float | None) -> datetime | None:

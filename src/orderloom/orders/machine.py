@@ -3,8 +3,8 @@
 It is pure. The clock and the dice come in as arguments, and the processor does the I/O.
 """
 
-from dataclasses import dataclass
-from typing import NamedTuple
+from msgspec import Struct
+from msgspec.structs import replace
 
 from orderloom.orders.outcomes import (
     Checked,
@@ -36,7 +36,7 @@ Entry = tuple[str, str | None, str | None, int | None]
 """A line of the audit trail: action, step, the status entered, attempt."""
 
 
-class Situation(NamedTuple):
+class Situation(Struct, frozen=True, gc=False):
     now: float
     inbox: Inbox = Inbox()
     jitter: float = 0
@@ -46,8 +46,7 @@ class Situation(NamedTuple):
     """The stored details and results still fit their models."""
 
 
-@dataclass(slots=True)
-class Decision:
+class Decision(Struct, gc=False):
     """Unless released, the order goes on with `progress.in_flight`, or is decided again."""
 
     progress: Progress
@@ -68,8 +67,7 @@ class _Turn:
         self.plan = plan
         self.before = before
         self.situation = situation
-        self.order = Progress(**vars(before))
-        self.order.steps = before.steps.copy()
+        self.order = replace(before, steps=before.steps.copy())
         self.decision = Decision(self.order, [])
         self.pause: float | None = None
 
@@ -342,6 +340,5 @@ class _Turn:
     def _edit_step(self) -> StepState:
         steps, position = self.order.steps, self.order.position
         if steps[position] is self.before.steps[position]:
-            steps[position] = StepState(**vars(steps[position]))
-            steps[position].updated_at = self.situation.now
+            steps[position] = replace(steps[position], updated_at=self.situation.now)
         return steps[position]

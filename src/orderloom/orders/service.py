@@ -37,7 +37,9 @@ class Standing(NamedTuple):
 
 
 class Orders:
-    def __init__(self, flows: Flows, db: Database, hot_db: Database, wakeups: Wakeups, poll_interval: float) -> None:
+    def __init__(
+        self, flows: Flows, db: Database, hot_db: Database, wakeups: Wakeups, poll_interval: float
+    ) -> None:
         self._flows = flows
         self._db = db
         self._hot_db = hot_db

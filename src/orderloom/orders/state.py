@@ -3,7 +3,9 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import StrEnum
-from typing import Literal, NamedTuple, Self
+from typing import Literal, Self
+
+from msgspec import Struct
 
 from orderloom.orders.plan import Plan
 
@@ -45,8 +47,8 @@ Attention = Literal["held", "undo_failing", "overrun", "unreadable", "stranded"]
 LOSSES_BEFORE_ALONE = 2
 
 
-@dataclass
-class StepState:
+# Structs, because each transition copies and encodes them, which they do several times faster.
+class StepState(Struct, omit_defaults=True, gc=False):
     name: str
     signal: str | None = None
     expose: bool = False
@@ -62,8 +64,7 @@ class StepState:
     updated_at: float | None = None
 
 
-@dataclass
-class Progress:
+class Progress(Struct, omit_defaults=True, gc=False):
     steps: list[StepState]
     status: OrderStatus = OrderStatus.SCHEDULED
     position: int = 0
@@ -109,7 +110,7 @@ class Progress:
         return self.losses + bool(self.in_flight) >= LOSSES_BEFORE_ALONE
 
 
-class Inbox(NamedTuple):
+class Inbox(Struct, frozen=True, gc=False):
     """What clients and operators have asked of the order. They write it; transitions read it."""
 
     version: int = 0

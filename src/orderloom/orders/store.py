@@ -6,8 +6,8 @@ from time import monotonic
 from typing import Any, NamedTuple
 
 import asyncpg
-from pydantic import TypeAdapter
-from pydantic_core import from_json, to_json
+import msgspec
+from pydantic_core import from_json
 
 from orderloom.db.batching import GroupCommit
 from orderloom.db.pool import Connection, Database
@@ -20,15 +20,16 @@ from orderloom.orders.machine import Decision
 from orderloom.orders.state import Inbox, Operation, OrderStatus, Progress, Reason
 
 _sql = Statements(__file__)
-_progress = TypeAdapter(Progress)
+_decode_progress = msgspec.json.Decoder(Progress).decode
+_encode = msgspec.json.encode
 
 
 def progress_from_json(text: str) -> Progress:
-    return _progress.validate_json(text)
+    return _decode_progress(text)
 
 
 def progress_to_json(progress: Progress) -> str:
-    return _progress.serializer.to_json(progress, exclude_defaults=True).decode()
+    return _encode(progress).decode()
 
 
 @dataclass(slots=True)
@@ -51,7 +52,7 @@ class Assignment:
     @property
     def now(self) -> float:
         """The database's time, never behind it."""
-        return round(monotonic() + self.clock_offset, 6)
+        return monotonic() + self.clock_offset
 
 
 class Transition(NamedTuple):
@@ -94,12 +95,12 @@ def transition_of(
         progress.attention,
         progress.in_flight is not None,
         progress.cancellable,
-        to_json(result).decode() if result else None,
+        _encode(result).decode() if result else None,
         decision.released,
         decision.due_in,
         "processor" if order.node else "dispatcher",
         order.node,
-        to_json(decision.entries).decode(),
+        _encode(decision.entries).decode(),
         decision.message,
         event_of(progress),
     )

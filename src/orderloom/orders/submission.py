@@ -10,7 +10,9 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from pydantic import BaseModel, TypeAdapter, ValidationError
+from msgspec import Struct
+from msgspec.json import Decoder
+from pydantic import BaseModel, ValidationError
 from pydantic_core import PydanticSerializationError, from_json, to_json
 
 from orderloom import documents
@@ -43,12 +45,12 @@ class Accepted(NamedTuple):
     """False for a repeat of an earlier submission."""
 
 
-class Answer(BaseModel):
+class Answer(Struct):
     created_at: datetime | None = None
     existing: StoredOrder | None = None
 
 
-read_answers = TypeAdapter(list[Answer]).validate_json
+read_answers = Decoder(list[Answer]).decode
 
 
 class Request:
@@ -91,6 +93,7 @@ class Request:
                 field = "id" if existing.id == self._submission.id else "Idempotency-Key"
                 raise Invalid.of({field: "was already used for an order with other details"})
             return Accepted(existing.to_order(), created=False)
+        assert answer.created_at
         stored = StoredOrder(
             id=self._id,
             flow=self._flow.name,

@@ -49,13 +49,14 @@ END $$;
 -- What a dispatcher needs for one round: the live nodes with the fences that they hold, and as
 -- many due orders as those nodes have room for. It looks only at fences that were held last time
 -- or are newer, and only past each lane's cursor, because the rest of both indexes is dead entries.
-CREATE FUNCTION orderloom.survey(held_before bigint[], newest_fence bigint, cursors jsonb)
-RETURNS json LANGUAGE plpgsql STABLE
+CREATE FUNCTION orderloom.survey(
+    held_before bigint[], newest_fence bigint, cursors jsonb, lookahead jsonb
+) RETURNS json LANGUAGE plpgsql STABLE
 SET enable_seqscan = off SET enable_bitmapscan = off SET enable_sort = off SET jit = off
 SET plan_cache_mode = force_generic_plan AS $$
 BEGIN
     RETURN (
-        WITH live AS MATERIALIZED (
+        WITH loaded AS MATERIALIZED (
             SELECT id, plans, capacity, ARRAY(
                 SELECT fence FROM unnest(held_before) AS known (fence)
                 WHERE (SELECT true FROM orderloom.orders
@@ -66,8 +67,13 @@ BEGIN
             ) AS fences
             FROM orderloom.nodes node
             WHERE capacity > 0 AND heartbeat_at + timeout > now()
+        ), live AS (
+            SELECT *, greatest(
+                capacity + coalesce((lookahead ->> id)::integer, 0) - cardinality(fences), 0
+            ) AS room
+            FROM loaded
         ), wanted AS (
-            SELECT plan, sum(greatest(capacity - cardinality(fences), 0)) AS room
+            SELECT plan, sum(room) AS room
             FROM live, unnest(plans) AS plan
             GROUP BY plan
         )
