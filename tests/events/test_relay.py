@@ -55,8 +55,8 @@ async def test_no_row_can_stall_the_relay_and_each_bad_one_says_why(runtime):
         "('Paid.v1', 'd', '{}', 'infinity')": "event_time",
         "('Paid.v1', 'e', '{}', '4000-01-01 BC')": "event_time",
         "('Paid.v1', 'f', '[1]', now())": "should be an object",
-        "('Paid.v1', 'g', (repeat('[', 3000) || repeat(']', 3000))::jsonb, now())": "recursion",
-        "('Paid.v1', 'h', '{\"note\": 1e100000}', now())": "range",
+        "('Paid.v1', 'g', (repeat('[', 300) || repeat(']', 300))::jsonb, now())": "recursion|limits",
+        "('Paid.v1', 'h', '{\"note\": 1e100000}', now())": "range|limits",
         "(repeat('*', 9000), 'i', '{}', now())": "event_type",
         "('Paid.v1', '', '{}', now())": "no entity key",
     }

@@ -2,6 +2,8 @@
 
 from base64 import b64decode
 from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import replace
 from datetime import UTC, datetime
 from typing import Annotated, Any, Literal, NotRequired
 from urllib.parse import unquote
@@ -11,7 +13,7 @@ from pydantic_core import to_json
 from typing_extensions import TypedDict
 
 from orderloom.errors import Invalid
-from orderloom.events.envelope import VERSIONS, Event, Name, TypeName, Unreadable
+from orderloom.events.envelope import VERSIONS, Event, Name, TypeName, Unreadable, refusal
 from orderloom.events.exact import load_object, load_value
 
 STRUCTURED = "application/cloudevents+json"
@@ -100,4 +102,9 @@ def read_from_broker(headers: Mapping[str, str] | None, body: bytes) -> Event | 
     try:
         return read_message(headers, body)
     except Invalid as error:
-        return Unreadable(f"Not a CloudEvent: {error}", body)
+        cause = str(error)
+    # Where only the data is at fault, the dead letter can still say which event it is.
+    with suppress(Invalid):
+        envelope = read(load_object(body.partition(b',"data":')[0] + b"}"))
+        return replace(envelope, data=refusal("its data is not JSON within the limits"))
+    return Unreadable(f"Not a CloudEvent: {cause}", body)

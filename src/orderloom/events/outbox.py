@@ -22,7 +22,7 @@ def publish(
     """Write the event and return its read token. A state of None deletes the entity."""
     check_name(type, "type", MAX_TYPE_LENGTH)
     check_name(key, "key", MAX_KEY_LENGTH)
-    if not (version is None or (isinstance(version, int) and version in VERSIONS)):
+    if not (version is None or _is_version(version)):
         raise Invalid.of({"version": "must be a whole number that fits a bigint"})
     if state is not None:
         if not isinstance(state, BaseModel):
@@ -34,3 +34,7 @@ def publish(
     request = b'%b,"data":%b}' % (envelope[:-1], data)
     token = read_token(Write(type, "", 0) if version is None else Write(type, key, version))
     return call_function(db, "publish", request.decode(), lambda _: token)
+
+
+def _is_version(value: object) -> bool:
+    return type(value) is int and value in VERSIONS

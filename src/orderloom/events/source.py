@@ -45,7 +45,7 @@ class Upcaster:
         is_model = isinstance(wanted, type) and issubclass(wanted, BaseModel)
         self.model: type[BaseModel] | None = wanted if is_model else None
 
-    def convert(self, data: dict[str, Any]) -> Any:
+    def __call__(self, data: dict[str, Any]) -> Any:
         return self._function(_validate(self.model, to_json(data)) if self.model else data)
 
 
@@ -98,7 +98,7 @@ class Source:
             if len(text) > MAX_DOCUMENT_BYTES:
                 check_size(to_json(load_object(text)), "The data")
             if upcaster:
-                text = to_json(upcaster.convert(load_object(text)))
+                text = to_json(upcaster(load_object(text)))
             if self.filled or may_round(text):
                 filled = {name: getattr(event, part) for name, part in self.filled.items()}
                 text = to_json(load_object(text) | filled)

@@ -1,0 +1,98 @@
+import subprocess
+from urllib.parse import quote
+
+import pytest
+
+from orderloom import App, Misconfigured, Unavailable
+from orderloom.events.logs.access import Access
+from orderloom.events.logs.kafka_link import Link
+from orderloom.settings import Settings
+from tests.events.helpers import event, everything
+from tests.support.brokers import nats_server
+from tests.support.needs import program
+
+SECRET = "s3cret:@/,word"
+
+
+def certificate(folder, name):
+    """Signed by itself, and so its own authority."""
+    cert, key = folder / f"{name}.pem", folder / f"{name}.key"
+    command = [program("openssl"), "req", "-x509", "-nodes", "-subj", f"/CN={name}"]
+    command += ["-newkey", "ec", "-pkeyopt", "ec_paramgen_curve:prime256v1"]
+    command += ["-addext", "subjectAltName=IP:127.0.0.1", "-out", cert, "-keyout", key]
+    subprocess.run(command, check=True, capture_output=True)
+    return cert, key
+
+
+async def round_trip(database_url, **settings):
+    async with App().connect(database_url=database_url, **settings) as runtime:
+        await runtime.log.append([event("k")])
+        return (await everything(runtime.log))[-1].key
+
+
+async def test_nats_with_mutual_tls_and_a_password(tmp_path, database_url, caplog):
+    server_cert, server_key = certificate(tmp_path, "server")
+    cert, key = certificate(tmp_path, "client")
+    flags = ["--tlsverify", "--tlscert", server_cert, "--tlskey", server_key, "--tlscacert", cert]
+    async with nats_server(tmp_path, *flags, "--user", "shop", "--pass", SECRET) as server:
+        tls = {"broker_ca_file": server_cert, "broker_cert_file": cert, "broker_key_file": key}
+        good = {"broker_url": server.url, "broker_user": "shop", "broker_password": SECRET, **tls}
+        in_url = server.url.replace("//", f"//shop:{quote(SECRET, safe='')}@")
+        assert await round_trip(database_url, **good) == "k"
+        assert await round_trip(database_url, broker_url=in_url, **tls) == "k"
+
+        for wrong, cause in [
+            ({"broker_password": f"{SECRET}!"}, "Authorization"),
+            ({"broker_ca_file": cert}, "certificate verify failed"),
+            ({"broker_cert_file": None, "broker_key_file": None}, "not available"),
+        ]:
+            with pytest.raises(Unavailable, match=cause) as refusal:
+                await round_trip(database_url, **good | wrong)
+            assert "s3cret" not in str(refusal.value)
+    assert "s3cret" not in caplog.text
+
+
+async def test_nats_takes_a_token_and_never_falls_back_from_tls(tmp_path, database_url):
+    async with nats_server(tmp_path, "--auth", "t0ken") as server:
+        url = server.url.replace("//", "//t0ken@")
+        assert await round_trip(database_url, broker_url=url) == "k"
+        with pytest.raises(Unavailable, match="secure"):
+            await round_trip(database_url, broker_url=url, broker_tls=True)
+
+
+def test_kafka_gets_tls_and_sasl_from_the_settings(tmp_path):
+    """The mock cluster speaks neither, so this goes only as far as the client accepting them."""
+    cert, key = certificate(tmp_path, "client")
+    settings = Settings(
+        broker_ca_file=cert,
+        broker_cert_file=cert,
+        broker_key_file=key,
+        broker_options='{"sasl.mechanism": "PLAIN", "bootstrap.servers": ""}',
+    )
+    access = Access.of(f"kafka://shop:{quote(SECRET, safe='')}@a,[::1]:2", settings, 9092)
+    assert access.servers == ["a:9092", "[::1]:2"] and "s3cret" not in repr(access)
+    link = Link(access)
+    assert link._config["security.protocol"] == "SASL_SSL"
+    assert (link._config["sasl.mechanism"], link._config["sasl.password"]) == ("PLAIN", SECRET)
+    assert len(link.producer()) == 0
+
+
+@pytest.mark.parametrize(
+    ("settings", "remedy"),
+    [
+        ({"broker_url": "amqp://u:s3cret@127.0.0.1"}, "must start with"),
+        ({"broker_url": "s3cret"}, "must start with"),
+        ({"broker_url": "nats://u:s3cret"}, "must look like"),
+        ({"broker_url": "nats://127.0.0.1", "broker_options": "s3cret"}, "JSON object"),
+        ({"broker_url": "nats://127.0.0.1", "broker_options": '{"pw": "s3cret"}'}, "no option pw"),
+        ({"broker_url": "nats://127.0.0.1", "broker_stream": "a b"}, "BROKER_STREAM"),
+        ({"broker_url": "kafka://127.0.0.1", "broker_ca_file": "/nowhere"}, "not a file"),
+    ],
+)
+async def test_a_wrong_setting_is_refused_at_start_without_its_secret(
+    database_url, settings, remedy
+):
+    with pytest.raises(Misconfigured, match=remedy) as refusal:
+        async with App().connect(database_url=database_url, **settings):
+            pass
+    assert "s3cret" not in str(refusal.value)

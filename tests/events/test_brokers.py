@@ -1,0 +1,320 @@
+"""Views on each log, and what can go wrong with a broker."""
+
+import asyncio
+import ctypes
+import json
+from contextlib import asynccontextmanager
+from dataclasses import replace
+
+import nats
+import pytest
+from cloudevents.core.bindings import http, kafka
+from cloudevents.core.v1.event import CloudEvent
+from confluent_kafka import OFFSET_BEGINNING, Consumer, Producer, TopicPartition
+
+from orderloom import App, Invalid
+from orderloom.events import intake
+from orderloom.events.envelope import Event, Unreadable
+from orderloom.events.log import LogBroken
+from orderloom.events.logs.kafka_topics import new_topic
+from orderloom.roles.node import running_node
+from tests.events.helpers import (
+    NOON,
+    event,
+    everything,
+    keys,
+    patiently,
+    tail,
+)
+from tests.support import northwind
+from tests.support.brokers import broker_settings, mock_kafka, nats_cluster, nats_server
+from tests.support.waiting import eventually
+
+STREAM = "orderloom"
+
+
+class Nats:
+    """What another program can do to the broker."""
+
+    def __init__(self, server, client):
+        self.url, self.server, self.js = server.url, server, client.jetstream()
+
+    async def put(self, write, cloud_event):
+        message = getattr(http, write)(cloud_event)
+        await self.js.publish(f"{STREAM}.foreign", message.body, headers=message.headers)
+
+    async def put_bytes(self, body):
+        await self.js.publish(f"{STREAM}.foreign", body)
+
+    async def get(self):
+        message = await self.js.get_msg(STREAM, 1)
+        return http.from_http_event(http.HTTPMessage(message.headers, message.data))
+
+    async def recreate(self):
+        await self.js.delete_stream(STREAM)
+        await self.js.add_stream(name=STREAM, subjects=[f"{STREAM}.>"])
+
+    async def expire_before(self, position):
+        await self.js.purge_stream(STREAM, seq=position + 1)
+
+    async def stop(self):
+        self.server.kill()
+
+    async def start(self):
+        await self.server.start()
+
+
+class Kafka:
+    def __init__(self, cluster):
+        self.url, self.cluster = cluster.url, cluster
+        self.config = {"bootstrap.servers": cluster.servers, "log_level": 0}
+        cluster.control("topic_create", STREAM, 1, 1)
+
+    async def put(self, write, cloud_event):
+        message = getattr(kafka, write)(cloud_event)
+        await self.put_bytes(message.value, message.headers)
+
+    async def put_bytes(self, body, headers=None):
+        producer = Producer(self.config)
+        producer.produce(STREAM, body, headers=headers or {})
+        assert producer.flush(30) == 0
+
+    async def get(self):
+        with Consumer(self.config | {"group.id": "tests"}) as consumer:
+            consumer.assign([TopicPartition(STREAM, 0, OFFSET_BEGINNING)])
+            message = consumer.poll(30)
+        assert message.key() == b"pay-7"
+        headers = dict(message.headers())
+        return kafka.from_kafka_event(kafka.KafkaMessage(headers, None, message.value()))
+
+    async def recreate(self):
+        self.cluster.control("topic_delete", STREAM)
+        self.cluster.control("topic_create", STREAM, 1, 1)
+
+    async def expire_before(self, position):
+        self.cluster.control("partition_delete_records", STREAM, 0, ctypes.c_int64(position))
+
+    async def stop(self):
+        self.cluster.control("broker_set_down", 1)
+
+    async def start(self):
+        self.cluster.control("broker_set_up", 1)
+
+
+@pytest.fixture(params=["nats", "kafka"])
+async def broker(request, tmp_path):
+    if request.param == "kafka":
+        with mock_kafka(1) as cluster:
+            yield Kafka(cluster)
+    else:
+        async with nats_server(tmp_path) as server:
+            client = await nats.connect(server.url, allow_reconnect=False)
+            yield Nats(server, client)
+            await client.close()
+
+
+@pytest.fixture
+async def on_broker(broker, database_url):
+    async with northwind.app.connect(database_url=database_url, broker_url=broker.url) as runtime:
+        await patiently(runtime.log.watermarks)
+        yield runtime
+
+
+async def status_of(runtime):
+    [status] = await runtime.views.statuses()
+    return status
+
+
+async def until_status(runtime, condition):
+    async def holds():
+        status = await status_of(runtime)
+        return condition(status) and status
+
+    return await eventually(holds, timeout=60)
+
+
+def orders(names):
+    data = json.dumps({"customer_id": "c", "ordered_at": NOON.isoformat()})
+    return [event(key, data=data, type="OrderPlaced.v1") for key in names]
+
+
+@pytest.mark.parametrize("kind", ["postgres", "nats", "kafka"])
+async def test_northwind_gives_the_same_rows_on_every_log(kind, database_url, tmp_path):
+    events = northwind.shuffled_events()
+    async with (
+        broker_settings(kind, tmp_path) as settings,
+        northwind.app.connect(database_url=database_url, **settings) as runtime,
+    ):
+        await intake.store(runtime.db, events)
+        async with running_node(runtime, ["relay", "projector"]):
+            await until_status(runtime, lambda status: status.as_of)
+            rows = await northwind.view_rows(runtime)
+        assert sorted(rows, key=lambda row: row["key"]) == await northwind.joined_rows(runtime.db)
+        assert len(rows) == 830
+
+
+async def test_the_official_sdk_reads_what_is_written(broker, on_broker):
+    await on_broker.log.append([event("pay-7", 3)])
+    read = await broker.get()
+    assert (read.get_type(), read.get_subject(), read.get_time()) == ("Paid.v1", "pay-7", NOON)
+    assert (read.get_extension("entityversion"), read.get_data()) == ("3", {"n": 1})
+
+
+async def test_what_other_producers_put_on_the_stream_is_read_too(broker, on_broker):
+    attributes = {
+        "type": "Paid.v1",
+        "id": "1",
+        "source": "/a b",
+        "subject": "Zoë 50%",
+        "time": NOON,
+    }
+    for write in ("to_structured_event", "to_binary_event"):
+        await broker.put(write, CloudEvent(attributes | {"entityversion": 3}, {"n": 1}))
+    await broker.put_bytes(b"\xff not an event")
+    await broker.put_bytes(b'{"specversion": "1.0", "type": "Paid.v1", "id": "2", "source": "s"}')
+
+    structured, binary, junk, timeless = await everything(on_broker.log)
+    assert structured == binary == Event("Paid.v1", "Zoë 50%", 3, '{"n":1}', NOON, "/a b", "1")
+    assert junk == Unreadable(junk.cause, b"\xff not an event") and "specversion" in junk.cause
+    assert timeless.time > NOON
+
+
+async def test_an_event_too_large_for_the_broker_becomes_a_dead_letter(on_broker):
+    large, small = orders(["large", "small"])
+    await on_broker.log.append([replace(large, data=json.dumps({"n": "x" * 1_048_400})), small])
+    stand_in, after = sorted(await everything(on_broker.log), key=lambda each: each.key)
+    assert after.key == "small"
+    with pytest.raises(Invalid, match="too large for the broker"):
+        on_broker.app.sources.named("order").decode(stand_in)
+
+
+async def test_a_view_stops_when_its_stream_is_made_anew_and_refilled(broker, on_broker):
+    await on_broker.log.append(orders(keys(5)))
+    async with running_node(on_broker, ["projector"]):
+        await until_status(on_broker, lambda status: status.generations[0].behind == 0)
+        await broker.recreate()
+        await patiently(lambda: on_broker.log.append(orders(keys(20, "new"))))
+        status = await until_status(on_broker, lambda status: "made anew" in (status.stopped or ""))
+    assert "views rebuild northwind_orders --snapshot" in status.stopped and not status.fresh
+
+
+async def test_a_view_that_retention_overtakes_stops_with_the_lost_range(broker, on_broker):
+    await on_broker.log.append(orders(keys(5)))
+    async with running_node(on_broker, ["projector"]):
+        await until_status(on_broker, lambda status: status.generations[0].behind == 0)
+    async with tail(on_broker.log, {0: 5}) as already_open:
+        await on_broker.log.append(orders(keys(20, "later")))
+        await broker.expire_before(15)
+        with pytest.raises(LogBroken, match="positions 5 to 14"):
+            await already_open.count(1)
+
+    async with running_node(on_broker, ["projector"]):
+        status = await until_status(on_broker, lambda status: status.stopped)
+    assert "positions 5 to 14" in status.stopped and "--snapshot" in status.stopped
+    assert len(await northwind.view_rows(on_broker)) == 5, "it must not jump ahead"
+
+
+async def test_a_purge_under_a_running_nats_consumer_is_not_jumped_over(tmp_path, database_url):
+    async with (
+        nats_server(tmp_path) as server,
+        App().connect(database_url=database_url, broker_url=server.url) as runtime,
+        await nats.connect(server.url) as client,
+    ):
+        await runtime.log.append(orders(keys(50)))
+        async with tail(runtime.log) as seen:
+            await seen.count(2, limit=2)
+            await client.jetstream().purge_stream(STREAM, seq=41)
+            with pytest.raises(LogBroken, match=r"positions [24] to 39"):
+                await seen.count(10, limit=2)
+        assert seen.keys == keys(len(seen.keys))
+
+
+@asynccontextmanager
+async def under_load(runtime):
+    """Orders flow during the block. Afterwards the view must have them all, and no dead letter."""
+    written, stop = [], asyncio.Event()
+
+    async def write():
+        while not stop.is_set():
+            batch = keys(10, f"{len(written)}-")
+            await intake.store(runtime.db, orders(batch))
+            written.extend(batch)
+            await asyncio.sleep(0.05)
+
+    async with running_node(runtime, ["relay", "projector"]):
+        writing = asyncio.create_task(write())
+        await eventually(lambda: northwind.view_rows(runtime), timeout=60)
+        yield
+        stop.set()
+        await writing
+        now = await runtime.db.fetchval("SELECT now()")
+        status = await until_status(runtime, lambda status: status.as_of and status.as_of > now)
+    assert {row["key"] for row in await northwind.view_rows(runtime)} == set(written)
+    assert (status.dead_letters, status.stopped) == (0, None)
+    assert await runtime.db.fetchval("SELECT count(*) FROM orderloom.outbox") == 0
+
+
+async def test_nothing_is_lost_when_the_broker_dies_under_load(broker, on_broker):
+    async with under_load(on_broker):
+        await broker.stop()
+        await eventually(
+            lambda: on_broker.db.fetchval("SELECT count(*) > 100 FROM orderloom.outbox")
+        )
+        await broker.start()
+
+
+async def test_nothing_is_lost_when_the_leader_of_three_nats_servers_dies(tmp_path, database_url):
+    async with nats_cluster(tmp_path) as servers:
+        url = ",".join(server.url for server in servers.values())
+        async with (
+            northwind.app.connect(database_url=database_url, broker_url=url) as runtime,
+            under_load(runtime),
+        ):
+            async with await nats.connect(servers["a"].url) as client:
+                stream = await client.jetstream().stream_info(STREAM)
+            config = stream.config
+            assert (config.num_replicas, config.storage, config.max_age) == (3, "file", 0)
+            assert config.max_msgs == config.max_bytes == -1
+            servers[stream.cluster.leader].kill()
+
+
+async def test_nothing_is_lost_when_one_of_three_kafka_brokers_dies(database_url):
+    with mock_kafka(3) as cluster:
+        cluster.control("topic_create", STREAM, 2, 3)
+        cluster.control("topic_create", f"{STREAM}-watermarks", 1, 3)
+        places = [(STREAM, 0), (STREAM, 1), (f"{STREAM}-watermarks", 0)]
+        for place in places:
+            cluster.control("partition_set_leader", *place, 2)
+        async with (
+            northwind.app.connect(database_url=database_url, broker_url=cluster.url) as runtime,
+            under_load(runtime),
+        ):
+            cluster.control("broker_set_down", 2)
+            for place in places:
+                cluster.control("partition_set_leader", *place, 3)
+
+
+async def test_kafka_partitions_that_appear_later_are_read(database_url, monkeypatch):
+    """The mock cannot add a partition, so one is hidden at first. It has no controller either."""
+    with mock_kafka(controller=False) as cluster:
+        async with App().connect(database_url=database_url, broker_url=cluster.url) as runtime:
+            log, whole = runtime.log, runtime.log.bounds
+            await patiently(lambda: log.append(orders(keys(40))))
+
+            async def first_partition_only():
+                bounds = await whole()
+                return replace(bounds, start={0: 0}, end={0: bounds.end[0]})
+
+            monkeypatch.setattr(log, "bounds", first_partition_only)
+            async with tail(log) as seen:
+                await seen.count((await whole()).end[0])
+                assert seen.offsets.keys() == {0} and len(seen.keys) < 40
+                monkeypatch.undo()
+                await seen.count(40)
+    assert sorted(seen.keys) == sorted(keys(40))
+
+
+def test_a_new_kafka_topic_forgets_nothing_and_survives_a_broker():
+    config = new_topic("events", replicas=3, for_watermarks=False).config
+    assert config["retention.ms"] == config["retention.bytes"] == "-1"
+    assert config["min.insync.replicas"] == "2"

@@ -1,0 +1,82 @@
+import asyncio
+import os
+import re
+import signal
+import sys
+from contextlib import suppress
+from subprocess import PIPE
+
+import httpx
+import pytest
+
+from tests.support.needs import program
+from tests.support.processes import ROOT, environment
+from tests.support.waiting import eventually
+
+OTHERS = "payments customers shipping shipping_relay"
+
+
+@pytest.fixture
+async def example():
+    program("nats-server")
+    process = await asyncio.create_subprocess_exec(
+        *(sys.executable, ROOT / "examples/services/run.py"),
+        stdin=PIPE,
+        stdout=PIPE,
+        env=environment(),
+        start_new_session=True,
+    )
+    try:
+        yield process
+        process.terminate()
+        assert await asyncio.wait_for(process.wait(), 60) == 0
+    finally:
+        with suppress(ProcessLookupError):
+            os.killpg(process.pid, signal.SIGKILL)
+
+
+async def test_the_history_outlives_the_other_services_and_catches_up(example):
+    shell = dict(
+        re.findall(r"([A-Z]+)=(\S+)", (await example.stdout.readuntil(b"Ready.")).decode())
+    )
+    headers = {"Authorization": f"Bearer {shell['KEY']}"}
+    rows = f"{shell['HISTORY']}/api/views/order_history/rows"
+
+    async def type_in(command):
+        example.stdin.write(f"{command}\n".encode())
+        await example.stdout.readuntil(f"Done: {command}".encode())
+
+    async def order(order_id, **details):
+        cart = {"customer_id": "ann", "total": "19.90", **details}
+        (await api.put(f"{shell['ORDERS']}/api/orders/{order_id}", json=cart)).raise_for_status()
+
+    async def history_shows(expected, *, fresh):
+        async def check():
+            page = (await api.get(rows)).raise_for_status().json()
+            fields = ("customer_name", "status", "payment_status", "shipment_status")
+            assert {row["key"]: tuple(map(row.get, fields)) for row in page["items"]} == expected
+            assert page["fresh"] is fresh
+            return page
+
+        return await eventually(check, timeout=60, every=0.2)
+
+    async with httpx.AsyncClient(headers=headers, timeout=60, trust_env=False) as api:
+        await api.put(f"{shell['CUSTOMERS']}/api/customers/ann", json={"name": "Ann"})
+        await order("good")
+        await order("refused", country="ZZ")
+        ended = {
+            "good": ("Ann", "COMPLETE", "captured", "sent"),
+            "refused": ("Ann", "FAILED", "refunded", "cancelled"),
+        }
+        await history_shows(ended, fresh=True)
+
+        await type_in(f"stop {OTHERS}")
+        await order("waiting")
+        waiting = ended | {"waiting": ("Ann", "IN_PROGRESS", None, None)}
+        stale = await history_shows(waiting, fresh=False)
+        [view] = (await api.get(f"{shell['HISTORY']}/api/views")).json()["items"]
+        assert view["lag_seconds"] >= 5
+
+        await type_in(f"start {OTHERS}")
+        caught_up = await history_shows(ended | {"waiting": ended["good"]}, fresh=True)
+        assert caught_up["as_of"] > stale["as_of"]
