@@ -29,9 +29,19 @@ _OUTAGES = (
     asyncpg.IdleInTransactionSessionTimeoutError,
 )
 
+
+class _Unnamed(Connection):
+    """A cursor would name its statement, and behind a pooler meet another process's name."""
+
+    def _get_statement(self, *arguments: Any, named: str | bool = False, **options: Any) -> Any:
+        named = named is not True and named
+        return super()._get_statement(*arguments, named=named, **options)  # type: ignore[misc]
+
+
 # Behind a transaction pooler, cached statements return other clients' results.
 _OPTIONS: dict[str, Any] = {
     "statement_cache_size": 0,
+    "connection_class": _Unnamed,
     "timeout": _CONNECT_TIMEOUT,
     "server_settings": {"application_name": "orderloom"},
 }

@@ -55,7 +55,7 @@ class Attempts:
     async def run(self, attempt: Attempt, on_overrun: Callable[[], Awaitable[None]]) -> Outcome:
         """Return only when the code has stopped, however long past its timeout that is."""
         watch = self.watchdog.start(attempt.code.timeout)
-        task = asyncio.create_task(self._guarded(attempt, watch))
+        task = watch.over.get_loop().create_task(self._guarded(attempt, watch))
         self.running[attempt.context.order_id] = task
         try:
             if await watch.over:
@@ -89,15 +89,16 @@ class Attempts:
             return await self._call(attempt)
         except BaseException as error:
             # This takes in SystemExit and CancelledError too: a step ends only its own attempt.
-            return _outcome_of(error, attempt)
+            return failure_of(error, attempt)
         finally:
             if not watch.over.done():
                 watch.over.set_result(True)
 
     async def _call(self, attempt: Attempt) -> Outcome:
         code = attempt.code
-        value = code.function(attempt.context) if code.is_async else await self._in_thread(attempt)
-        if inspect.isawaitable(value):
+        if code.is_async:
+            value = await code.function(attempt.context)
+        elif inspect.isawaitable(value := await self._in_thread(attempt)):
             value = await value
         if attempt.work == "check":
             return Checked(bool(value))
@@ -144,7 +145,7 @@ def _span(attempt: Attempt) -> AbstractContextManager[object]:
     return traces.span(f"{attempt.work} {name}", attempt.traceparent, attributes)
 
 
-def _outcome_of(error: BaseException, attempt: Attempt) -> Outcome:
+def failure_of(error: BaseException, attempt: Attempt) -> Outcome:
     rules = attempt.step.rules
     match error:
         case Reject():
@@ -161,10 +162,6 @@ def _outcome_of(error: BaseException, attempt: Attempt) -> Outcome:
             return Postponed(random.uniform(0, 0.1))
     if not isinstance(error, asyncio.CancelledError):
         log.warning("an attempt failed", operation=attempt.work, exc_info=error)
-    return failure_of(error)
-
-
-def failure_of(error: BaseException) -> Failed:
     return Failed("error", f"{type(error).__name__}: {_text_of(error)}".removesuffix(": "))
 
 

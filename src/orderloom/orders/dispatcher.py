@@ -116,5 +116,5 @@ class Dispatcher:
             and order.node is None
             and not (order.progress.attention or order.progress.status.ended)
         ):
-            decision = decide((), order.progress, Stranded(), Situation(order.now))
+            decision = decide((), order.progress, Stranded(), Situation(order.now()))
             await self._store.save(transition_of(order, decision))

@@ -2,7 +2,7 @@
 
 import hashlib
 from collections.abc import Awaitable, Callable, Coroutine, Mapping
-from typing import TYPE_CHECKING, Any, Generic, Literal, TypeVar, overload
+from typing import TYPE_CHECKING, Any, Generic, Literal, TypeVar, cast, overload
 
 from pydantic import BaseModel, create_model
 
@@ -141,7 +141,12 @@ class Flow(Generic[D]):
             step.result_type  # noqa: B018
 
     def read_details(self, text: str | bytes) -> D:
-        return self.details_model.model_validate_json(text, by_alias=True, by_name=True)
+        return cast(
+            D,
+            self.details_model.__pydantic_validator__.validate_json(
+                text, by_alias=True, by_name=True
+            ),
+        )
 
     def write_details(self, details: D) -> bytes:
         serializer = self.details_model.__pydantic_serializer__

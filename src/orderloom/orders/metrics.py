@@ -20,3 +20,8 @@ attempt_seconds = Histogram(
 def observe_attempt(flow: str, step: str, operation: str, outcome: str) -> Callable[[float], None]:
     """Cached, because looking up a label set costs more than an empty step."""
     return attempt_seconds.labels(flow, step, operation, outcome).observe
+
+
+@cache
+def count_ending(flow: str, status: str) -> Callable[[], None]:
+    return ended.labels(flow, status).inc

@@ -12,7 +12,7 @@ from orderloom.errors import Unavailable
 from orderloom.orders import topics
 from orderloom.orders.attempts import Attempts
 from orderloom.orders.catalog import Flows
-from orderloom.orders.run import Interceptor, Run, Workshop
+from orderloom.orders.run import Run, Workshop
 from orderloom.orders.slots import Slots
 from orderloom.orders.store import Assignment, Store
 from orderloom.orders.watchdog import Watchdog
@@ -37,9 +37,8 @@ class Processor:
         # With at most half the orders in a batch, one half runs while the other commits.
         store = Store(db, wakeups, batch_limit=min(max(node.capacity // 2, 8), 250))
         attempts = Attempts(Watchdog(longest_block=node.timeout / 2))
-        intercept: Interceptor | None = flows.intercept
         self._workshop = Workshop(
-            node, store, Slots(node.capacity), attempts, step_db, deps, intercept
+            node, store, Slots(node.capacity), attempts, step_db, deps, flows.intercept
         )
         self._runs: dict[asyncio.Task[None], Run] = {}
         self._seen = ("", 0)
@@ -97,5 +96,5 @@ class Processor:
     async def _drop_unleased_and_rest(self) -> None:
         await asyncio.sleep(min(self._node.timeout / 20, 0.25))
         for task, run in self._runs.items():
-            if not run.has_lease and not task.cancelling():
+            if not self._node.holds_lease(run.recorder.node_id) and not task.cancelling():
                 task.cancel()

@@ -1,12 +1,11 @@
-"""One order's stay on one node: decide, save, do the work, and again until it is released."""
+"""One order's stay on one node: do the work, record it, and again until the order is released."""
 
 import asyncio
-import hashlib
-import random
-from collections.abc import Awaitable, Callable
+from collections.abc import Callable
 from dataclasses import dataclass
+from hashlib import blake2s
 from time import monotonic
-from typing import Any, TypeVar
+from typing import Any
 
 import asyncpg
 import structlog
@@ -18,16 +17,14 @@ from orderloom.orders import metrics
 from orderloom.orders.attempts import Attempt, Attempts, failure_of
 from orderloom.orders.context import Context
 from orderloom.orders.flow import Flow
-from orderloom.orders.machine import Decision, Situation, decide
 from orderloom.orders.outcomes import Failed, Outcome, Overran, Resumed, Succeeded
+from orderloom.orders.recorder import OrderLost, Recorder, patiently
 from orderloom.orders.slots import Slots
 from orderloom.orders.state import Work
-from orderloom.orders.store import Assignment, Store, transition_of
+from orderloom.orders.store import Assignment, Store
 from orderloom.telemetry.logs import log
 
-T = TypeVar("T")
-
-Interceptor = Callable[[Attempt], Attempt]
+_RESUMED = Resumed()
 
 
 @dataclass(frozen=True)
@@ -40,11 +37,7 @@ class Workshop:
     attempts: Attempts
     step_db: Database
     deps: Any
-    intercept: Interceptor | None
-
-
-class _OrderLost(Exception):
-    """The order is no longer this node's."""
+    intercept: Callable[[Attempt], Attempt] | None
 
 
 class _RollBack(Exception):
@@ -53,133 +46,127 @@ class _RollBack(Exception):
 
 class Run:
     def __init__(self, workshop: Workshop, flow: Flow[Any], order: Assignment) -> None:
-        self.order = order
+        self.recorder = Recorder(workshop.store, workshop.node, flow.plan, order)
         self.overrunning = False
         self._shop = workshop
         self._flow = flow
-        self._plan = flow.plan
-        self._node_id = order.node or ""
         self._slots = 0
-        self._handing_back = False
-        self._readable = True
-
-    @property
-    def has_lease(self) -> bool:
-        return self._shop.node.holds_lease(self._node_id)
+        self._connection: Connection | None = None
 
     async def perform(self) -> None:
-        structlog.contextvars.bind_contextvars(order_id=self.order.id)
+        recorder = self.recorder
+        structlog.contextvars.bind_contextvars(order_id=recorder.order.id)
         try:
-            await self._work_until_released()
-        except _OrderLost:
+            await self._begin()
+            while recorder.order.node:
+                work = recorder.order.progress.in_flight
+                if outcome := await self._do(work) if work else _RESUMED:
+                    await recorder.record(outcome)
+            if (status := recorder.order.progress.status).ended:
+                metrics.count_ending(self._flow.name, status)()
+        except OrderLost:
             log.info("the order has passed to another node")
         except Exception as error:
             log.error("an order could not be processed and is given back", exc_info=error)
-            await self._patiently(lambda: self._shop.store.abandon(self.order))
+            await patiently(lambda: self._shop.store.abandon(recorder.order))
         finally:
             self._give_back_slots()
 
-    async def _work_until_released(self) -> None:
-        if earlier := self._shop.attempts.running.get(self.order.id):
+    async def _begin(self) -> None:
+        recorder = self.recorder
+        if earlier := self._shop.attempts.running.get(recorder.order.id):
             await self._report_overrun()
             await asyncio.wait([earlier])
             self.overrunning = False
-        alone = self.order.progress.must_run_alone
+        alone = recorder.order.progress.must_run_alone
         wanted = self._shop.slots.size if alone else 1
         await self._shop.slots.take(wanted)
         self._slots = wanted
-        self._readable = self._is_readable()
-        await self._record(Resumed())
+        try:
+            self._read_data()
+        except Exception as error:
+            log.error("the order's details or results no longer fit their models", exc_info=error)
+            recorder.readable = False
+        await recorder.record(_RESUMED)
         # The whole node is for the one attempt in doubt, not for the steps after it.
-        self._handing_back = alone
-        while self.order.node:
-            if work := self.order.progress.in_flight:
-                await self._do(work)
-            else:
-                await self._record(Resumed())
-        if self.order.progress.status.ended:
-            metrics.ended.labels(self._flow.name, self.order.progress.status).inc()
+        recorder.handing_back = alone
 
-    # Doing the work
-
-    async def _do(self, work: Work) -> None:
-        attempt = await self._prepare(work)
+    async def _do(self, work: Work) -> Outcome | None:
+        """None if the work has committed together with its transition."""
+        order = self.recorder.order
+        position = order.progress.steps[order.progress.position].signal_position
+        signal = None
+        if position is not None:
+            signal = await patiently(lambda: self._shop.store.signal_body(order, position))
+        attempt = self._prepare(work, signal)
         if attempt.step.rules.transactional and work != "check":
-            outcome = await self._do_in_transaction(attempt)
-        else:
-            outcome = await self._call(attempt)
-        if outcome:
-            await self._record(outcome)
+            return await self._call_in_transaction(attempt)
+        return await self._call(attempt)
 
-    async def _do_in_transaction(self, attempt: Attempt) -> Outcome | None:
-        """None if the step has committed together with its transition."""
+    async def _call_in_transaction(self, attempt: Attempt) -> Outcome | None:
         idle_limit = self._shop.node.timeout * 0.8
         clock = self._shop.attempts.watchdog.clock
-        outcome: Outcome = Resumed()
+        outcome: Outcome = _RESUMED
         took = 0.0
         try:
             async with self._shop.step_db.transaction(idle_timeout=idle_limit) as connection:
-                attempt.context._connection, started = connection, clock()
+                self._connection = attempt.context._connection = connection
+                started = clock()
                 outcome = await self._call(attempt)
                 took = clock() - started
                 if not isinstance(outcome, Succeeded) or is_broken(connection):
                     raise _RollBack
-                decision = await self._save_within(connection, outcome)
+                committed = await self.recorder.record_within(connection, outcome)
         except _RollBack:
             return outcome
         except asyncpg.PostgresError as error:
-            return failure_of(error)
+            return failure_of(error, attempt)
         except Unavailable:
             if isinstance(outcome, Failed) and outcome.reason in ("timeout", "rejected"):
                 return outcome
             if took >= idle_limit:
                 return Failed("timeout", f"Its transaction was idle for over {idle_limit:g} s")
             # Had the commit gone through after all, the guard on this loss will tell.
-            self._handing_back = True
-            return Resumed()
-        self._shop.store.announce(transition_of(self.order, decision))
-        self._apply(decision, self._result_of(outcome))
+            self.recorder.handing_back = True
+            return _RESUMED
+        finally:
+            self._connection = None
+        committed()
         return None
 
     async def _call(self, attempt: Attempt) -> Outcome:
-        async def on_overrun() -> None:
-            if attempt.context._connection and not is_broken(attempt.context._connection):
-                attempt.context._connection.terminate()
-            await self._report_overrun()
-
-        self._require_lease()
+        self.recorder.require_lease()
         started = monotonic()
-        outcome = await self._shop.attempts.run(attempt, on_overrun)
+        outcome = await self._shop.attempts.run(attempt, self._report_overrun)
         self.overrunning = False
-        metrics.observe_attempt(
-            self._flow.name,
-            attempt.step.rules.name,
-            attempt.work,
-            outcome.reason if isinstance(outcome, Failed) else "ok",
-        )(monotonic() - started)
+        verdict = outcome.reason if type(outcome) is Failed else "ok"
+        observe = metrics.observe_attempt(
+            attempt.flow, attempt.step.rules.name, attempt.work, verdict
+        )
+        observe(monotonic() - started)
         return outcome
 
     async def _report_overrun(self) -> None:
+        if self._connection and not is_broken(self._connection):
+            self._connection.terminate()
         # It may never end, and must not keep an order that runs alone from ever starting.
         self._give_back_slots()
-        self._handing_back = True
-        await self._record(Overran())
+        self.recorder.handing_back = True
+        await self.recorder.record(Overran())
         self.overrunning = True
 
-    async def _prepare(self, work: Work) -> Attempt:
-        order, progress = self.order, self.order.progress
-        step, state = self._flow.steps[progress.position], progress.steps[progress.position]
-        signal = None
-        if (position := state.signal_position) is not None:
-            signal = await self._patiently(lambda: self._shop.store.signal_body(order, position))
+    def _prepare(self, work: Work, signal: Any) -> Attempt:
+        order, flow = self.recorder.order, self._flow
+        progress = order.progress
+        step, state = flow.steps[progress.position], progress.steps[progress.position]
         # A hash, because gateways limit a key's length and alphabet, and ids are the caller's.
-        run_key = hashlib.sha256(f"{self._flow.name}/{state.name}/{order.id}".encode()).hexdigest()[
-            :32
-        ]
+        run_key = blake2s(f"{flow.name}/{state.name}/{order.id}".encode()).hexdigest()[:32]
         attempts = state.undo_attempts if work == "undo" else state.attempts
+        details, results = self._read_data()
         context = Context(
             order.id,
-            *self._read_data(),
+            details,
+            results,
             progress.failures + 1 if work == "check" else attempts,
             run_key if work == "run" else f"{run_key}-{work}",
             run_key,
@@ -188,110 +175,21 @@ class Run:
             signal,
             self._shop.deps,
         )
-        attempt = Attempt(
-            self._flow.name, step, work, step.code_for(work), context, order.traceparent
-        )
+        attempt = Attempt(flow.name, step, work, step.code_for(work), context, order.traceparent)
         return self._shop.intercept(attempt) if self._shop.intercept else attempt
 
     def _read_data(self) -> tuple[Any, dict[str, Any]]:
         """Read afresh for each attempt, so that none sees what another changed in memory."""
-        stored, results = self.order.results, {}
-        for step, state in zip(self._flow.steps, self.order.progress.steps, strict=True):
-            if state.name in stored:
-                results[state.name] = step.result_type.validate_json(stored[state.name])
-            elif state.returned or state.resolved:
-                results[state.name] = None
-        return self._flow.read_details(self.order.details), results
-
-    def _is_readable(self) -> bool:
-        try:
-            self._read_data()
-        except Exception as error:
-            log.error("the order's details or results no longer fit their models", exc_info=error)
-            return False
-        return True
-
-    # Saving
-
-    async def _record(self, outcome: Outcome) -> None:
-        result = self._result_of(outcome)
-        while True:
-            decision = self._decide(outcome)
-            try:
-                if await self._shop.store.save(transition_of(self.order, decision, result)):
-                    self._apply(decision, result)
-                    return
-            except Unavailable:
-                await asyncio.sleep(0.1)
-            except asyncpg.DataError as refusal:
-                if not (result or decision.message) or outcome == _UNSTORABLE:
-                    raise
-                log.error("the database refused a step's outcome", exc_info=refusal)
-                outcome, result = _UNSTORABLE, None
-            if await self._catch_up():
-                return
-
-    async def _save_within(self, connection: Connection, outcome: Outcome) -> Decision:
-        while True:
-            decision = self._decide(outcome)
-            transition = transition_of(self.order, decision, self._result_of(outcome))
-            if await self._shop.store.save_within(connection, transition):
-                return decision
-            if await self._catch_up():
-                raise _OrderLost
-
-    async def _catch_up(self) -> bool:
-        """Learn why a write did not go through. True if it had, and only the answer was lost."""
-        stored = await self._patiently(lambda: self._shop.store.read(self.order.id))
-        if stored is None or stored.fence != self.order.fence:
-            raise _OrderLost
-        # Nobody else writes under this fence.
-        committed = stored.version != self.order.version
-        self.order = stored
-        return committed
-
-    def _decide(self, outcome: Outcome) -> Decision:
-        self._require_lease()
-        order = self.order
-        handing_back = self._handing_back or self._shop.node.stopping.is_set()
-        situation = Situation(order.now, order.inbox, random.random(), handing_back, self._readable)
-        return decide(self._plan, order.progress, outcome, situation)
-
-    def _apply(self, decision: Decision, result: dict[str, str] | None) -> None:
-        order = self.order
-        if decision.progress.attention and not order.progress.attention:
-            log.warning(
-                "the order needs attention",
-                step=decision.progress.current_step,
-                why=decision.progress.attention,
-            )
-        order.progress = decision.progress
-        order.version += 1
-        if result:
-            order.results.update(result)
-        if decision.released:
-            order.node = None
-
-    def _result_of(self, outcome: Outcome) -> dict[str, str] | None:
-        if isinstance(outcome, Succeeded) and outcome.result is not None:
-            return {self._plan[self.order.progress.position].name: outcome.result}
-        return None
-
-    async def _patiently(self, query: Callable[[], Awaitable[T]]) -> T:
-        """Wait out an outage. The processor cancels the run if the lease ends first."""
-        while True:
-            try:
-                return await query()
-            except Unavailable:
-                await asyncio.sleep(0.1)
-
-    def _require_lease(self) -> None:
-        if not self.has_lease:
-            raise _OrderLost
+        order = self.recorder.order
+        results = {
+            state.name: None for state in order.progress.steps if state.returned or state.resolved
+        }
+        if order.results:
+            for step in self._flow.steps:
+                if text := order.results.get(step.rules.name):
+                    results[step.rules.name] = step.result_type.validate_json(text)
+        return self._flow.read_details(order.details), results
 
     def _give_back_slots(self) -> None:
         self._shop.slots.give_back(self._slots)
         self._slots = 0
-
-
-_UNSTORABLE = Failed("error", "The database cannot store what the step returned or raised", False)

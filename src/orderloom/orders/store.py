@@ -49,7 +49,6 @@ class Assignment:
     traceparent: str | None
     clock_offset: float
 
-    @property
     def now(self) -> float:
         """The database's time, never behind it."""
         return monotonic() + self.clock_offset
@@ -142,7 +141,7 @@ class Store:
         """The caller commits, and then calls `announce`."""
         return bool(await connection.fetchval(_sql.save, [transition]))
 
-    def announce(self, *transitions: Transition) -> None:
+    def announce(self, transitions: list[Transition]) -> None:
         self._wakeups.send(outbox.WRITTEN)
         if any(each.released or each.attention for each in transitions):
             self._wakeups.send(topics.DISPATCH)
@@ -168,7 +167,7 @@ class Store:
     async def _save_batch(self, transitions: list[Transition]) -> list[bool]:
         # By fence, because an order can be here twice: from a run that has lost it, and its heir.
         saved = set(await self._db.fetchval(_sql.save_batch, transitions))
-        self.announce(*transitions)
+        self.announce(transitions)
         return [each.fence in saved for each in transitions]
 
 

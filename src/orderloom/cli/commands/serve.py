@@ -1,5 +1,6 @@
 """`orderloom serve` and `orderloom migrate`."""
 
+import gc
 import ipaddress
 import os
 from contextlib import AsyncExitStack
@@ -75,6 +76,9 @@ async def serve(
             await stack.enter_async_context(serving(api, listener))
             say(f"Listening on {url_of(listener)}")
         say(f"Node {member.name} is running: {', '.join(roles)}")
+        # What is loaded by now stays, and the collector need not walk it again and again.
+        gc.freeze()
+        gc.set_threshold(20_000)
         await stop.wait()
         member.stopping.set()
         runtime.orders.waiters.release_all()
