@@ -8,6 +8,7 @@ import platform
 import sys
 import time
 from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import dataclass, field
 
 import uvloop
 
@@ -39,20 +40,28 @@ def find(name: str) -> Callable[[Lab], Awaitable[list[Figure]]]:
     return getattr(module, name)  # type: ignore[no-any-return]
 
 
-async def run(lab: Lab, names: Sequence[str]) -> tuple[list[Figure], list[str]]:
-    """The figures, and a line for each benchmark whose work came out wrong."""
-    figures, failures = [], []
+@dataclass
+class Results:
+    figures: list[Figure] = field(default_factory=list)
+    skipped: dict[str, str] = field(default_factory=dict)
+    failed: dict[str, str] = field(default_factory=dict)
+
+
+async def run(lab: Lab, names: Sequence[str]) -> Results:
+    results = Results()
     for name in names:
         print(name, file=sys.stderr)
         began = time.monotonic()
         try:
-            figures += await find(name)(lab)
+            results.figures += await find(name)(lab)
         except Unmeasurable as reason:
-            note(f"skipped: {reason}")
+            results.skipped[name] = str(reason)
+        except ModuleNotFoundError as error:
+            results.skipped[name] = f"it needs {error.name}: pip install -e '.[bench]'"
         except (WrongResult, TimeoutError) as error:
-            failures.append(f"{name} failed: {str(error) or 'it did not finish'}")
+            results.failed[name] = str(error) or "it did not finish"
         note(f"took {time.monotonic() - began:.0f} s")
-    return figures, failures
+    return results
 
 
 async def describe(url: str) -> str:
@@ -69,7 +78,7 @@ async def describe(url: str) -> str:
 def main() -> int:
     parser = argparse.ArgumentParser(prog="python -m benchmarks")
     parser.add_argument("names", nargs="*", metavar="NAME", help=", ".join(BENCHMARKS))
-    parser.add_argument("--quick", action="store_true", help="a fifth of each size, no repeats")
+    parser.add_argument("--quick", action="store_true", help="smaller sizes, no repeats")
     formats = parser.add_mutually_exclusive_group()
     formats.add_argument("--json", action="store_true")
     formats.add_argument("--markdown", action="store_true")
@@ -87,20 +96,22 @@ def main() -> int:
     with throwaway_server() as url:
         machine = uvloop.run(describe(url))
         lab = Lab(url, scale=0.2, repeats=1) if options.quick else Lab(url)
-        figures, failures = uvloop.run(run(lab, options.names or list(BENCHMARKS)))
+        results = uvloop.run(run(lab, options.names or list(BENCHMARKS)))
 
     if options.json:
-        report = {"machine": machine, "quick": options.quick, "failures": failures}
-        print(json.dumps({**report, "figures": [each.as_json() for each in figures]}, indent=2))
+        figures = [each.as_json() for each in results.figures]
+        about = {"machine": machine, "quick": options.quick}
+        print(json.dumps({**about, **vars(results), "figures": figures}, indent=2))
     else:
         print(f"{machine}{'; a quick run, at reduced sizes' if options.quick else ''}.\n")
         if options.markdown:
-            print(markdown(figures))
+            print(markdown(results.figures))
         else:
-            print_table(figures)
-    for failure in failures:
-        print(failure, file=sys.stderr)
-    return 1 if failures else 0
+            print_table(results.figures)
+        for outcome, reasons in (("Skipped", results.skipped), ("Failed", results.failed)):
+            for name, reason in reasons.items():
+                print(f"\n{outcome} {name}: {reason}")
+    return 1 if results.failed else 0
 
 
 if __name__ == "__main__":

@@ -55,9 +55,9 @@ async def submit(url: str, flow: Flow[Any], orders: int) -> None:
 
 async def filled(lab: Lab, orders: int) -> str:
     """A database with that many SCHEDULED orders."""
-    url = await lab.new_database()
-    await submit(url, saga, orders)
-    return url
+    async with lab.database() as url:
+        await submit(url, saga, orders)
+        return await lab.keep(url)
 
 
 async def drain_copy(lab: Lab, orders: int, workers: Workers) -> Drain:

@@ -1,6 +1,7 @@
 """The shop's checkout on real orders, beside the same steps as DBOS transactions."""
 
 import os
+from collections import Counter
 from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
@@ -13,7 +14,7 @@ from orderloom import ImportedOrder, ImportFile, Statements, shop
 from orderloom.orders.submission import Submission
 from orderloom.shop import Cart
 
-ORDERS = 1500
+ORDERS = 540
 STOCK = 10**9
 
 _sql = Statements(__file__)
@@ -72,11 +73,10 @@ def _real_carts() -> list[Cart]:
     ]
 
 
-def _quantities(carts: Sequence[Cart]) -> dict[str, int]:
-    wanted: dict[str, int] = {}
+def _quantities(carts: Sequence[Cart]) -> Counter[str]:
+    wanted: Counter[str] = Counter()
     for cart in carts:
-        for sku, quantity in cart.quantities.items():
-            wanted[sku] = wanted.get(sku, 0) + quantity
+        wanted.update(cart.quantities)
     return wanted
 
 

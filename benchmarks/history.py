@@ -75,9 +75,9 @@ async def append(url: str, orders: int, *, shuffled: bool = False, **settings: s
 
 async def logged(lab: Lab, orders: int, shuffled: bool) -> str:
     """A database whose log holds the events, and which has no view yet."""
-    url = await lab.new_database()
-    await append(url, orders, shuffled=shuffled)
-    return url
+    async with lab.database() as url:
+        await append(url, orders, shuffled=shuffled)
+        return await lab.keep(url)
 
 
 async def check_rows(url: str, table: str, orders: int) -> None:

@@ -49,17 +49,16 @@ class Lab:
         results = await self.alternate(trials)
         return {name: statistics.median(each) for name, each in results.items()}
 
-    async def new_database(self, copy_of: str | None = None) -> str:
-        """The URL of a database that lasts as long as the server."""
-        name = f"bench_{next(self._numbers)}"
-        template = database_name(copy_of) if copy_of else "template0"
-        # A file copy ends with a checkpoint, so no trial pays for the writes of the one before.
-        await self.execute(f"CREATE DATABASE {name} TEMPLATE {template} STRATEGY file_copy")
-        return self.server_url.replace(f"/{database_name(self.server_url)}?", f"/{name}?")
+    async def keep(self, url: str) -> str:
+        """A copy that lasts as long as the server, for trials to copy in their turn.
+
+        A copy has no record of activity, so autovacuum does not work on it during a trial.
+        """
+        return await self._create(url)
 
     @asynccontextmanager
     async def database(self, copy_of: str | None = None) -> AsyncIterator[str]:
-        url = await self.new_database(copy_of)
+        url = await self._create(copy_of)
         try:
             yield url
         finally:
@@ -68,6 +67,13 @@ class Lab:
     async def execute(self, statement: str) -> None:
         async with connected(self.server_url) as db:
             await db.execute(statement)
+
+    async def _create(self, copy_of: str | None) -> str:
+        name = f"bench_{next(self._numbers)}"
+        template = database_name(copy_of) if copy_of else "template0"
+        # A file copy ends with a checkpoint, so no trial pays for the writes of the one before.
+        await self.execute(f"CREATE DATABASE {name} TEMPLATE {template} STRATEGY file_copy")
+        return self.server_url.replace(f"/{database_name(self.server_url)}?", f"/{name}?")
 
 
 @asynccontextmanager

@@ -17,6 +17,8 @@ DEFAULT = Workers()
 TUNED = (Workers(500), Workers(250, processes=2))
 ADDED_DELAY = 0.002
 
+Trials = dict[str, Callable[[], Awaitable[Drain]]]
+
 _RATE = "orders/s"
 
 
@@ -53,23 +55,24 @@ async def scale(lab: Lab) -> list[Figure]:
 
 async def waiting(lab: Lab) -> list[Figure]:
     orders, waiters = lab.size(ORDERS), lab.size(100_000)
-    async with lab.database() as crowded:
-        await backlog.submit(crowded, patient, waiters)
+    async with lab.database() as url:
+        await backlog.submit(url, patient, waiters)
         async with (
-            connected(crowded) as db,
-            serving(backlog.APP, crowded, "dispatcher,processor", concurrency=500) as node,
+            connected(url) as db,
+            serving(backlog.APP, url, "dispatcher,processor", concurrency=500) as node,
         ):
             await node.until(lambda: db.fetchval(backlog.sql.have_begun_to_wait), every=0.5)
-        await backlog.submit(crowded, saga_flow, orders)
+        await backlog.submit(url, saga_flow, orders)
+        crowded = await lab.keep(url)
 
-        async def beside_waiting_orders() -> Drain:
-            async with lab.database(crowded) as url, connected(url) as db:
-                drained = await drain(url, orders, DEFAULT)
-                expect("Orders still waiting", await db.fetchval(backlog.sql.waiting), waiters)
-                return drained
+    async def beside_waiting_orders() -> Drain:
+        async with lab.database(crowded) as url, connected(url) as db:
+            drained = await drain(url, orders, DEFAULT)
+            expect("Orders still waiting", await db.fetchval(backlog.sql.waiting), waiters)
+            return drained
 
-        work = f"Draining beside {waiters:,} waiting orders"
-        return [await _against_plain(lab, work, beside_waiting_orders, 0.9)]
+    work = f"Draining beside {waiters:,} waiting orders"
+    return [await _against_plain(lab, work, beside_waiting_orders, 0.9)]
 
 
 async def snapshot(lab: Lab) -> list[Figure]:
@@ -102,20 +105,15 @@ async def delay(lab: Lab) -> list[Figure]:
             with delayed(url, network) as distant:
                 return await drain(url, orders, DEFAULT, through=distant)
 
-    pairs = {
-        ("Draining with 2 ms added to each commit", "plain"): (
-            partial(trial, flush=ADDED_DELAY),
-            trial,
-        ),
-        ("Draining with 2 ms added to every round trip", "the same proxy, no delay"): (
-            partial(trial, network=ADDED_DELAY),
-            partial(trial, network=0),
-        ),
+    slow_disk: Trials = {
+        "Draining with 2 ms added to each commit": partial(trial, flush=ADDED_DELAY),
+        "plain": trial,
     }
-    return [
-        await _compare(lab, dict(zip(names, trials, strict=True)), 0.7)
-        for names, trials in pairs.items()
-    ]
+    distant_server: Trials = {
+        "Draining with 2 ms added to every round trip": partial(trial, network=ADDED_DELAY),
+        "the same proxy, no delay": partial(trial, network=0),
+    }
+    return [await _compare(lab, trials, 0.7) for trials in (slow_disk, distant_server)]
 
 
 async def _against_plain(
@@ -125,9 +123,7 @@ async def _against_plain(
     return await _compare(lab, {work: trial, "plain": plain}, least)
 
 
-async def _compare(
-    lab: Lab, trials: dict[str, Callable[[], Awaitable[Drain]]], least: float
-) -> Figure:
+async def _compare(lab: Lab, trials: Trials, least: float) -> Figure:
     """The first trial's rate against the second's."""
     (work, strained), (name, plain) = (await lab.alternate(trials)).items()
     baseline = Baseline(name, median_rate(plain))

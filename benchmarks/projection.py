@@ -124,7 +124,8 @@ async def _fetch(broker: str, orders: int) -> float:
     from nats import connect
     from nats.js.api import AckPolicy, ConsumerConfig
 
-    wanted, identities = history.count_events(orders), set()
+    wanted = history.count_events(orders)
+    identities: set[str] = set()
     async with await connect(broker) as client:
         messages = await client.jetstream().pull_subscribe(
             "orderloom.>", stream="orderloom", config=ConsumerConfig(ack_policy=AckPolicy.NONE)

@@ -20,9 +20,11 @@ APP = "benchmarks.apps.history:searchable"
 GROWTH = 100
 PAGE = 10
 
+_FLAT = Target("at most", 1.3)
+
 _sql = Statements(__file__)
 
-# Each takes a row, and gives a query and the fields in which every answer must agree with the row.
+# Each takes a row, and gives a query and the field in which every answer must agree with the row.
 _QUERIES: dict[str, Callable[[dict[str, Any]], tuple[str, str]]] = {
     "A page of a customer's orders": lambda row: (
         f"customer_id={row['customer_id']}&sort=-placed_at",
@@ -51,8 +53,8 @@ async def queries(lab: Lab) -> list[Figure]:
         for url, times in ((small, 1), (large, copies)):
             rows = await _multiply(url, few, times)
             web = await stack.enter_async_context(serving(APP, url, "web"))
-            sides.append((web.port, rows))
-        clients = [await stack.enter_async_context(client_of(port)) for port, _ in sides]
+            sides.append((web, rows))
+        clients = [await stack.enter_async_context(client_of(web.port)) for web, _ in sides]
 
         figures, choices = [], random.Random(0)
         for work, query in _QUERIES.items():
@@ -61,9 +63,11 @@ async def queries(lab: Lab) -> list[Figure]:
                 for client, (_, rows), samples in zip(clients, sides, seconds, strict=True):
                     samples.append(await _time_page(client, query, choices.choice(rows)))
             at_few, at_many = (median(samples) * 1000 for samples in seconds)
-            baseline, flat = Baseline(f"{few:,} rows", at_few), Target("at most", 1.3)
-            figures.append(Figure(f"{work}, {few * copies:,} rows", at_many, "ms", baseline, flat))
-    return figures
+            baseline = Baseline(f"{few:,} rows", at_few)
+            figures.append(Figure(f"{work}, {few * copies:,} rows", at_many, "ms", baseline, _FLAT))
+    at_few, at_many = (web.peak_mb for web, _ in sides)
+    work = f"The web server's memory, {few * copies:,} rows"
+    return [*figures, Figure(work, at_many, "MB", Baseline(f"{few:,} rows", at_few), _FLAT)]
 
 
 async def _multiply(url: str, rows: int, times: int) -> list[dict[str, Any]]:

@@ -4,7 +4,7 @@ from typing import Annotated
 
 from pydantic import BaseModel
 
-from orderloom import App, Context, One, Reject
+from orderloom import App, Context, One, OrderProgress, Reject
 
 
 class Details(BaseModel):
@@ -40,7 +40,8 @@ class Row(BaseModel):
 
 @app.view(version=1)
 def sagas(
-    details: Annotated[saga.Details | None, One()], progress: Annotated[saga.Progress | None, One()]
+    details: Annotated[Details | None, One(saga.Details)],
+    progress: Annotated[OrderProgress | None, One(saga.Progress)],
 ) -> Row:
     return Row(
         number=details.number if details else None, status=progress.status if progress else None

@@ -6,7 +6,7 @@ from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import asynccontextmanager
 from multiprocessing.process import BaseProcess
 
-from dbos import DBOS, DBOSClient, run_dbos_database_migrations
+from dbos import DBOS, DBOSClient, WorkflowHandle, run_dbos_database_migrations
 from sqlalchemy import create_engine
 
 from benchmarks.figures import expect
@@ -22,9 +22,9 @@ forks.set_forkserver_preload(["dbos", "psycopg", "benchmarks.peer.workers"])
 
 
 async def migrated(lab: Lab) -> str:
-    url = await lab.new_database()
-    await asyncio.to_thread(run_dbos_database_migrations, url)
-    return url
+    async with lab.database() as url:
+        await asyncio.to_thread(run_dbos_database_migrations, url)
+        return await lab.keep(url)
 
 
 def launch(url: str, name: str, *, queues: Sequence[str] = ()) -> None:
@@ -49,7 +49,7 @@ def client_of(url: str) -> DBOSClient:
 
 
 def enqueue(client: DBOSClient, queue: str, workflow: str, number: int) -> str:
-    handle = client.enqueue(
+    handle: WorkflowHandle[None] = client.enqueue(
         {"queue_name": queue, "workflow_name": workflow, "app_version": VERSION}, number
     )
     return handle.get_workflow_id()
