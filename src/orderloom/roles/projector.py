@@ -1,8 +1,13 @@
-"""The projector role."""
+"""The projector role: it keeps views up to date, reconciles them and carries out erasures."""
+
+import asyncio
 
 from orderloom.db.nodes import Node
+from orderloom.erasure.service import Erasures
 from orderloom.runtime import Runtime
 
 
 async def run(runtime: Runtime, node: Node) -> None:
-    await runtime.views.project(node.name)
+    async with asyncio.TaskGroup() as group:
+        group.create_task(runtime.views.project(node.name))
+        group.create_task(Erasures(runtime).run())

@@ -39,9 +39,15 @@ class Privacy:
     keyed_by_order: bool
     order_fields: tuple[str, ...]
 
+    def persons(self, data: Any, key: str | None) -> set[str]:
+        """Whom this parsed JSON names, whether or not it has any of their values."""
+        namers = {PersonalField(each.person, each.person) for each in self.fields if each.person}
+        by_key = {key} if key and not all(each.person for each in self.fields) else set()
+        return persons(list(namers), data, key) | by_key
+
     def subjects(self, data: Any, key: str | None) -> set[str]:
-        """The persons and orders whose erasure would change this parsed JSON."""
-        return persons(self.fields, data, key) | self._orders(data, key)
+        """The persons and orders whose erasure concerns it."""
+        return self.persons(data, key) | self._orders(data, key)
 
     def blank(self, data: Any, key: str | None, erased: Erased) -> bool:
         """In place. True if anything changed."""

@@ -1,6 +1,5 @@
 """The views that an app defines, in all their versions."""
 
-import re
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeVar, overload
@@ -11,7 +10,7 @@ from orderloom.views.blanking import Privacy
 from orderloom.views.columns import field_paths
 from orderloom.views.definition import Parameter, View, define
 from orderloom.views.joins import Lookup, Many, One
-from orderloom.views.shape import Shape, Slot
+from orderloom.views.shape import Shape, Slot, family_of
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -132,7 +131,7 @@ class Views:
             join.by if isinstance(join, Many) else join.via if isinstance(join, Lookup) else None,
             source.name,
             source.versioned,
-            tuple(sorted({re.sub(r"\.v\d+$", "", name) for name in source.types})),
+            tuple(sorted(set(map(family_of, source.types)))),
             tuple(field_paths(source.model)),
             self.privacy(source.name),
         )

@@ -23,7 +23,9 @@ from orderloom.views.scrubbing import EventScrubber
 
 ATTEMPTS = 3
 """Tries of a user's code, one straight after the other, before there is a dead letter."""
-ERASED_CAUSE = "The cause was erased with a person's values. Retry it to see what is still wrong."
+ERASED_CAUSE = (
+    "The cause was erased along with personal values. Retry it to see what is still wrong."
+)
 
 _sql = Statements(__file__)
 

@@ -1,6 +1,6 @@
 """Parts: the newest state of each entity, and how events become candidates for that."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import cache
 from hashlib import blake2b
@@ -13,7 +13,7 @@ from orderloom.db.pool import Connection
 from orderloom.errors import Invalid
 from orderloom.events.envelope import MAX_KEY_LENGTH, Event
 from orderloom.events.sources import type_version
-from orderloom.views.blanking import Erased, Privacy, anyone_erased
+from orderloom.views.blanking import Erased, anyone_erased
 from orderloom.views.definition import Parameter
 from orderloom.views.joins import Many
 from orderloom.views.shape import Slot
@@ -142,13 +142,11 @@ def _hides_fields(model: type[BaseModel]) -> bool:
 
 async def blank_parts(
     connection: Connection,
-    slots: Iterable[Slot],
+    slots: Sequence[Slot],
     parts: Iterable[Part],
-    privacy: dict[int, Privacy] | None = None,
 ) -> list[Part]:
     """Blank them in place against the record of erasures, and return those that changed."""
-    by_number = {slot.number: slot for slot in slots}
-    rules = privacy or {number: slot.privacy for number, slot in by_number.items()}
+    rules = [slot.privacy for slot in slots]
     personal = [part for part in parts if part.data and rules[part.slot].fields]
     if not personal or not await anyone_erased(connection):
         return []
@@ -162,7 +160,7 @@ async def blank_parts(
         if rules[part.slot].blank(data, part.entity_key, erased):
             part.data, part.state = to_json(data).decode(), None
             part.digest = digest_of(part.data)
-            if part.row_key and data.get(by_number[part.slot].on) is None:
+            if part.row_key and data.get(slots[part.slot].on) is None:
                 part.row_key = None
             changed.append(part)
     return changed

@@ -25,13 +25,16 @@ class Position:
     caught_up: bool
     """Whether it has ever reached the log's end."""
     stopped: str | None
+    projected: bool
+    """Whether a projector holds its lease."""
 
     @classmethod
     async def of(cls, db: Connection | Database, generation: Generation) -> Self:
         row = await db.fetchrow(_sql.get, generation.id)
         if row is None:
             raise NotFound(f"There is no {generation} any more")
-        return cls(**dict(row) | {"offsets": OFFSETS.validate_json(row["offsets"])})
+        log, offsets, *rest = row
+        return cls(log, OFFSETS.validate_json(offsets), *rest)
 
     def shows_all_of(self, other: "Position") -> bool:
         """Positions in a log that has been made anew say nothing about those in the old one."""

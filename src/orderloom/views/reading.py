@@ -21,7 +21,7 @@ from orderloom.views.parts import link_to
 from orderloom.views.query import Query, parse
 from orderloom.views.registry import Registry
 from orderloom.views.reports import RowAnswer, RowPage
-from orderloom.views.shape import Slot
+from orderloom.views.shape import Slot, family_of
 
 TOKEN_PATIENCE = 2.0
 
@@ -122,7 +122,7 @@ class RowReader:
             raise Invalid.of({"read_token": "is not a token that a write returned"})
         sources = [each for each in self._context.views.sources if each.name == slot.source]
         if not sources:
-            return (write.type.rpartition(".v")[0] or write.type) in slot.types
+            return family_of(write.type) in slot.types
         return any(source.claims(write.type) for source in sources)
 
 

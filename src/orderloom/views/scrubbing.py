@@ -5,14 +5,16 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any, TypeVar
 
-from pydantic_core import from_json, to_json
+from pydantic_core import to_json
 
 from orderloom.db.pool import Connection, Database
 from orderloom.events.envelope import Event
+from orderloom.events.exact import load_value
 from orderloom.events.sources import Source
 from orderloom.views.blanking import Erased, Privacy
 from orderloom.views.catalog import Views
 from orderloom.views.search import leaves
+from orderloom.views.shape import family_of
 
 K = TypeVar("K")
 
@@ -38,18 +40,24 @@ class EventScrubber:
         self._rules = [(source, privacy) for source, privacy in rules if privacy.fields]
 
     @property
-    def types(self) -> set[str]:
-        """Those of every source that has a personal field."""
-        return {name for source, _ in self._rules for name in (*source.types, *source.upcasters)}
+    def families(self) -> set[str]:
+        """The types of every source that has a personal field, without their versions."""
+        return {family for source, _ in self._rules for family in _families(source)}
+
+    @property
+    def upcast_types(self) -> set[str]:
+        """Of those, the ones whose data may spell a person's id in any way."""
+        return {name for source, _ in self._rules for name in source.upcasters}
 
     async def scrub(self, db: Connection | Database, events: Mapping[K, Event]) -> dict[K, Event]:
         """Of these, the ones that hold an erased person's values, now without them."""
         changed: dict[K, Event] = {}
         for source, privacy in self._rules:
+            families = _families(source)
             readings = {
                 place: _read(source, privacy, changed.get(place, event))
                 for place, event in events.items()
-                if event.data not in (None, ERASED_DATA) and _concerns(source, event.type)
+                if event.data not in (None, ERASED_DATA) and family_of(event.type) in families
             }
             subjects = {who for reading in readings.values() for who in reading.subjects}
             if subjects and (erased := await Erased.among(db, subjects)):
@@ -59,19 +67,19 @@ class EventScrubber:
         return changed
 
 
-def _concerns(source: Source, event_type: str) -> bool:
-    """An ignored version of a type is not read, but holds the same people."""
-    families = {name.rpartition(".v")[0] or name for name in (*source.types, *source.upcasters)}
-    return source.claims(event_type) or event_type.rpartition(".v")[0] in families
+def _families(source: Source) -> set[str]:
+    """Not what it claims: a version that it ignores holds the same people."""
+    return set(map(family_of, (*source.types, *source.upcasters)))
 
 
 def _read(source: Source, privacy: Privacy, event: Event) -> _Reading:
     raw = data = None
     with suppress(Exception):
-        raw = from_json(event.data or "")
+        text = (event.data or "").encode()
+        raw = load_value(text)
         if upcaster := source.upcasters.get(event.type):
-            data = from_json(to_json(upcaster(from_json(event.data or ""))))
-        elif event.type in source.types or source.any_version:
+            data = load_value(to_json(upcaster.convert(load_value(text))))
+        elif source.reads(event.type):
             data = raw
     if isinstance(data, dict):
         return _Reading(source, privacy, data, privacy.subjects(data, event.key))
@@ -92,7 +100,4 @@ def _blanked(reading: _Reading, event: Event, erased: Erased) -> Event | None:
         return replace(event, data=to_json(reading.data).decode())
     # Only the upcaster knows where the old shape has them, so the event takes the new shape. An
     # upcaster may pass the old fields on beside the new, so only declared ones are kept.
-    fields = reading.source.model.model_fields
-    aliases = [field.validation_alias for field in fields.values()]
-    kept = {name: value for name, value in reading.data.items() if name in [*fields, *aliases]}
-    return replace(event, type=reading.source.types[0], data=to_json(kept).decode())
+    return replace(event, type=reading.source.types[0], data=reading.source.encode(reading.data))

@@ -6,7 +6,6 @@ from datetime import datetime
 
 from orderloom.db.pool import Connection
 from orderloom.db.sql import Statements
-from orderloom.events.markers import EventTime
 from orderloom.events.sources import Source
 from orderloom.views.generation import Generation
 from orderloom.views.parts import Part, blank_parts, read_state
@@ -72,7 +71,7 @@ def _same_state(source: Source, ours: str, theirs: str) -> bool:
     times = {
         name
         for name, field in source.model.model_fields.items()
-        if any(isinstance(each, EventTime) for each in field.metadata)
+        if "time" in (source.filled.get(name), source.filled.get(str(field.validation_alias)))
     }
     try:
         states = [read_state(source.model, data) for data in (ours, theirs)]

@@ -5,3 +5,28 @@ CREATE TABLE orderloom.erased (
     kind text NOT NULL CONSTRAINT known_kind CHECK (kind IN ('person', 'order', 'their order')),
     PRIMARY KEY (id, kind)
 );
+
+-- Each request, with its progress. It is also the audit trail, and holds ids but no values.
+CREATE TABLE orderloom.erasures (
+    id           bigint      GENERATED ALWAYS AS IDENTITY PRIMARY KEY,
+    person       text,
+    order_id     text,
+    actor        text        NOT NULL,
+    requested_at timestamptz NOT NULL DEFAULT now(),
+    order_ids    text[]      NOT NULL DEFAULT '{}',
+    -- Those that have not ended, once all else is done. NULL while it is being worked on.
+    waiting_for  text[],
+    steps        jsonb       NOT NULL DEFAULT '[]',
+    error        text,
+    -- A worker's lease, or the pause after an error.
+    busy_until   timestamptz,
+    finished_at  timestamptz,
+    CONSTRAINT a_person_or_an_order CHECK (num_nonnulls(person, order_id) = 1)
+);
+CREATE INDEX ON orderloom.erasures (id) WHERE finished_at IS NULL;
+
+-- How far the PostgreSQL log has been searched for events that came after their person's erasure.
+CREATE TABLE orderloom.erasure_cursor (
+    log      text   PRIMARY KEY,
+    position bigint NOT NULL
+);

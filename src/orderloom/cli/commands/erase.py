@@ -1,0 +1,62 @@
+"""`orderloom erase`."""
+
+import asyncio
+from time import monotonic
+from typing import Annotated
+
+import typer
+
+from orderloom.cli.command import AsJson, Invocation, command
+from orderloom.cli.output import print_json, print_table, say
+from orderloom.erasure.reports import ErasureReport
+from orderloom.erasure.service import Erasures
+
+commands = typer.Typer()
+
+
+@commands.command()
+@command
+async def erase(
+    call: Invocation,
+    person: Annotated[str | None, typer.Argument(metavar="[PERSON]", show_default=False)] = None,
+    order: Annotated[
+        str | None, typer.Option(metavar="ID", help="One order, as for a guest.")
+    ] = None,
+    wait: Annotated[
+        float, typer.Option(min=0, help="Seconds to wait for unfinished orders to end.")
+    ] = 5,
+    as_json: AsJson = False,
+) -> None:
+    """Erase a person's values from orders, events and views. It cannot be undone."""
+    if (person is None) == (order is None):
+        raise typer.BadParameter("give either PERSON or --order ID")
+    async with call.connect() as runtime:
+        erasures, deadline = Erasures(runtime), monotonic() + wait
+        report = await erasures.request(person=person, order_id=order, actor=call.actor)
+        while True:
+            await erasures.work()
+            report = await erasures.get(report.id)
+            if report.state != "running" and (report.state != "waiting" or monotonic() >= deadline):
+                break
+            await asyncio.sleep(0.1)
+    print_json(report) if as_json else _tell(report)
+    if report.state == "failed":
+        raise typer.Exit(1)
+
+
+def _tell(report: ErasureReport) -> None:
+    print_table(
+        ["Where", "Done"],
+        [
+            (f"view {s.view}, generation {s.generation}" if s.view else s.place, s.done)
+            for s in report.steps
+        ],
+    )
+    if report.state == "done":
+        say(f"Erasure {report.id} is done. Orders concerned: {report.orders:,}.")
+    else:
+        cause = report.error or f"These orders have to end first: {', '.join(report.waiting_for)}"
+        say(f"Erasure {report.id} is not finished. {cause}.")
+        say("A running projector will finish it, as will this command when it is run again.")
+    if report.broker_keeps_a_copy:
+        say("The broker keeps its copy of the events until its retention ends.")

@@ -1,0 +1,155 @@
+"""One pass over everything that may hold erased values, for all the erasures that are due.
+
+A pass is safe to repeat. It is repeated when an order that it had to leave alone has ended,
+because the order's last steps may have copied a value anywhere.
+"""
+
+import asyncio
+import inspect
+from collections.abc import Awaitable
+from dataclasses import dataclass
+
+from pydantic_core import to_json
+
+from orderloom.db.loops import keep_running
+from orderloom.db.sql import Statements
+from orderloom.erasure import events, orders
+from orderloom.erasure.generations import scrub_generation
+from orderloom.erasure.reports import ErasureStep
+from orderloom.erasure.subject import Erasure
+from orderloom.errors import Unavailable
+from orderloom.events.logs.postgres import PostgresLog
+from orderloom.runtime import Runtime
+from orderloom.telemetry.logs import log
+from orderloom.views.blanking import copy_record, record
+
+PAUSE_AFTER_ERROR = 30.0
+
+_sql = Statements(__file__)
+
+
+@dataclass
+class _Job:
+    id: int
+    person: str | None
+    order_ids: set[str]
+    unfinished: list[str]
+    error: str | None = None
+    hooks_ran: bool = False
+
+
+class Eraser:
+    def __init__(self, runtime: Runtime) -> None:
+        self._runtime = runtime
+        self._db = runtime.db
+        self._lease = runtime.settings.node_timeout
+        self._jobs: list[_Job] = []
+        self._steps: list[ErasureStep] = []
+
+    async def work(self) -> None:
+        claimed = await self._db.fetch(_sql.claim, self._lease)
+        self._jobs = [_Job(row["id"], row["person"], set(row["order_ids"]), []) for row in claimed]
+        if not self._jobs:
+            return
+        renewing = asyncio.create_task(keep_running("erasure's lease", self._renew_later))
+        try:
+            await self._scrub_everything()
+        except Unavailable:
+            raise
+        except Exception as error:
+            log.error("an erasure failed", exc_info=error)
+            for job in self._jobs:
+                job.error = f"{type(error).__name__}; the log has the place"
+        finally:
+            renewing.cancel()
+            await asyncio.wait([renewing])
+        for job in self._jobs:
+            outcome = job.unfinished, job.error, PAUSE_AFTER_ERROR
+            if await self._db.fetchval(_sql.settle, job.id, *outcome):
+                log.info("an erasure has finished", erasure=job.id)
+
+    async def _scrub_everything(self) -> None:
+        runtime = self._runtime
+        await self._find_orders()
+        await copy_record(runtime.db, runtime.read_db)
+        subjects = {who for job in self._jobs for who in (job.person, *job.order_ids) if who}
+        # Listed after the record is in place: a later generation blanks all that enters it.
+        generations = await runtime.views.registry.all()
+        in_orders, in_app, in_outbox, in_log, in_letters = (
+            ErasureStep(place=place) for place in ("orders", "app", "outbox", "log", "dead letters")
+        )
+        in_views = [ErasureStep(place="view", view=e.view, generation=e.id) for e in generations]
+        own_log = runtime.log if isinstance(runtime.log, PostgresLog) else None
+        self._steps = [
+            in_orders,
+            in_app,
+            *in_views,
+            in_outbox,
+            *[in_log] * bool(own_log),
+            in_letters,
+        ]
+        await self._save_steps()
+
+        await self._step(in_orders, self._scrub_orders())
+        await self._step(in_app, self._run_hooks())
+        for step, generation in zip(in_views, generations, strict=True):
+            await self._step(step, scrub_generation(runtime.views, generation, subjects))
+        # In the direction in which events travel, so that none slips from one to the next.
+        await self._step(in_outbox, events.scrub_outbox(runtime, subjects))
+        if own_log:
+            await self._step(in_log, events.scrub_log(runtime, own_log, subjects))
+        await self._step(in_letters, events.scrub_dead_letters(runtime))
+
+    async def _find_orders(self) -> None:
+        persons = {job.person for job in self._jobs if job.person}
+        theirs = await orders.orders_of(self._runtime, persons)
+        for job in self._jobs:
+            if job.person and (found := theirs[job.person] - job.order_ids):
+                job.order_ids |= found
+                # Before any is scrubbed, after which it may no longer name its person.
+                async with self._db.transaction() as connection:
+                    await record(connection, "their order", found)
+                    await connection.execute(_sql.note_orders, job.id, sorted(job.order_ids))
+
+    async def _scrub_orders(self) -> None:
+        for job in self._jobs:
+            job.unfinished = await orders.scrub_ended(self._runtime, sorted(job.order_ids))
+
+    async def _run_hooks(self) -> None:
+        """Only once the orders have ended, since their steps may need the app's tables."""
+        for job in self._jobs:
+            if job.unfinished:
+                continue
+            erasure = Erasure(job.person, tuple(sorted(job.order_ids)))
+            try:
+                async with self._db.transaction() as connection:
+                    for hook in self._runtime.app.erase_hooks:
+                        if inspect.isawaitable(outcome := hook(connection, erasure)):
+                            await outcome
+                job.hooks_ran = True
+            except Unavailable:
+                raise
+            except Exception as error:
+                log.error("a function under @app.on_erase failed", erasure=job.id, exc_info=error)
+                job.error = f"A function under @app.on_erase raised {type(error).__name__}"
+
+    async def _step(self, step: ErasureStep, work: Awaitable[None]) -> None:
+        await work
+        step.done = True
+        await self._save_steps()
+
+    async def _save_steps(self) -> None:
+        def steps_of(job: _Job) -> str:
+            left = {"orders": bool(job.unfinished), "app": not job.hooks_ran}
+            steps = [
+                step.model_copy(update={"done": False}) if left.get(step.place) else step
+                for step in self._steps
+            ]
+            return to_json(steps).decode()
+
+        ids = [job.id for job in self._jobs]
+        await self._db.execute(_sql.note_steps, ids, list(map(steps_of, self._jobs)))
+
+    async def _renew_later(self) -> None:
+        await asyncio.sleep(self._lease / 3)
+        await self._db.execute(_sql.renew, [job.id for job in self._jobs], self._lease)

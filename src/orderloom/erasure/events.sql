@@ -1,0 +1,38 @@
+-- name: candidates
+SELECT {place} AS place, event_type, entity_key, payload::text
+FROM orderloom.{table}
+WHERE {place} > $1 AND payload IS NOT NULL AND event_type ^@ ANY ($3::text[])
+  AND (event_type = ANY ($4::text[]) OR entity_key = ANY ($5::text[]) OR payload::text ~ $6)
+ORDER BY {place}
+LIMIT $2;
+
+-- name: lock
+SELECT {place}, event_type, entity_key, payload::text
+FROM orderloom.{table} WHERE {place} = ANY ($1::bigint[]) ORDER BY {place} FOR UPDATE;
+
+-- name: update_outbox
+UPDATE orderloom.outbox SET event_type = new.type, payload = new.data::jsonb
+FROM unnest($1::bigint[], $2::text[], $3::text[]) AS new (place, type, data) WHERE id = new.place;
+
+-- name: update_log
+UPDATE orderloom.log SET event_type = new.type, payload = new.data
+FROM unnest($1::bigint[], $2::text[], $3::text[]) AS new (place, type, data) WHERE position = new.place;
+
+-- name: update_dead_letters
+-- A validator's message may quote what it refused.
+UPDATE orderloom.dead_letters SET event_type = new.type, payload = new.data, cause = '{cause}'
+FROM unnest($1::bigint[], $2::text[], $3::text[]) AS new (place, type, data) WHERE id = new.place;
+
+-- name: cursor
+-- None until the first erasure has searched the log. A log that is made anew later starts at 0.
+SELECT coalesce(max(position) FILTER (WHERE log = $1), 0) FROM orderloom.erasure_cursor
+HAVING count(*) > 0;
+
+-- name: start_cursor
+INSERT INTO orderloom.erasure_cursor
+SELECT $1, $2 WHERE NOT EXISTS (SELECT FROM orderloom.erasure_cursor)
+ON CONFLICT DO NOTHING;
+
+-- name: advance_cursor
+INSERT INTO orderloom.erasure_cursor AS stored VALUES ($1, $2)
+ON CONFLICT (log) DO UPDATE SET position = greatest(stored.position, excluded.position);

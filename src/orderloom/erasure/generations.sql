@@ -1,0 +1,9 @@
+-- name: candidates
+SELECT key AS place FROM {parts}
+WHERE key > $1 AND slot = $3 AND (coalesce(subject, key) = ANY ($4::text[]) OR data ~ $5)
+ORDER BY key
+LIMIT $2;
+
+-- name: parts
+SELECT slot, key, version, rank, data, row_key, subject
+FROM {parts} WHERE key = ANY ($2::text[]) AND slot + 0 = $1;

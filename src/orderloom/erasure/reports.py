@@ -1,0 +1,34 @@
+"""What is told of an erasure: ids and progress, never a value."""
+
+from datetime import datetime
+from typing import Literal
+
+from pydantic import BaseModel, Field
+
+Place = Literal["orders", "app", "view", "outbox", "log", "dead letters"]
+
+
+class ErasureStep(BaseModel):
+    place: Place = Field(description="`app` is the functions under @app.on_erase.")
+    view: str | None = None
+    generation: int | None = None
+    done: bool = False
+
+
+class ErasureReport(BaseModel):
+    id: int
+    person: str | None
+    order_id: str | None
+    state: Literal["running", "waiting", "failed", "done"] = Field(
+        description="It waits for orders to end. A failed one is tried again."
+    )
+    orders: int = Field(description="How many orders it concerns.")
+    waiting_for: list[str] = Field(description="Up to 100 of the orders that have not ended.")
+    steps: list[ErasureStep]
+    error: str | None
+    broker_keeps_a_copy: bool = Field(
+        description="NATS and Kafka keep their events until their retention ends."
+    )
+    actor: str
+    requested_at: datetime
+    finished_at: datetime | None

@@ -1,0 +1,50 @@
+"""Erasing a person, or a guest's order."""
+
+from typing import Annotated
+
+from fastapi import Query, Request
+from pydantic import BaseModel, ConfigDict, Field
+
+from orderloom.app import App
+from orderloom.erasure.reports import ErasureReport
+from orderloom.erasure.service import Erasures
+from orderloom.events.envelope import MAX_KEY_LENGTH
+from orderloom.orders.dto import Page
+from orderloom.web.access import Connected, caller_of
+from orderloom.web.api import Routers
+from orderloom.web.guard import check_query
+
+
+class ErasureRequest(BaseModel):
+    """Give one of the two."""
+
+    model_config = ConfigDict(extra="forbid", coerce_numbers_to_str=True)
+
+    person: str | None = Field(default=None, min_length=1, max_length=MAX_KEY_LENGTH)
+    order_id: str | None = Field(default=None, min_length=1, max_length=MAX_KEY_LENGTH)
+
+
+def add_routes(routers: Routers, app: App) -> None:
+    @routers.operator.post("/api/erasures", status_code=202, tags=["erasure"])
+    async def erase(body: ErasureRequest, request: Request, runtime: Connected) -> ErasureReport:
+        """Record the erasure for good. A projector carries it out; it cannot be undone."""
+        check_query(request)
+        return await Erasures(runtime).request(
+            person=body.person, order_id=body.order_id, actor=caller_of(request).actor
+        )
+
+    @routers.operator.get("/api/erasures", tags=["erasure"])
+    async def list_erasures(
+        request: Request,
+        runtime: Connected,
+        limit: Annotated[int, Query(ge=1, le=500)] = 50,
+        cursor: str | None = None,
+    ) -> Page[ErasureReport]:
+        """Who asked for which erasure and when, newest first."""
+        check_query(request, "limit", "cursor")
+        return await Erasures(runtime).page(limit=limit, cursor=cursor)
+
+    @routers.operator.get("/api/erasures/{id}", tags=["erasure"])
+    async def get_erasure(id: int, runtime: Connected) -> ErasureReport:
+        """Its progress, per view and generation."""
+        return await Erasures(runtime).get(id)
