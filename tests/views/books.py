@@ -1,5 +1,6 @@
 """A small app for the tests: invoices with their payments and their customer."""
 
+import asyncio
 import itertools
 import json
 import os
@@ -13,6 +14,7 @@ from pydantic import BaseModel
 
 from orderloom import App, Entity, Lookup, Many, One, Personal
 from orderloom.events.envelope import Event
+from orderloom.events.snapshots import write_snapshot
 from orderloom.roles.node import running_node
 from tests.support.northwind import view_rows
 from tests.support.processes import API_KEY
@@ -51,7 +53,7 @@ class CountedBalance(Balance):
     payments: int
 
 
-def make_app(*, versions=(1,), before_row=None, truth=None):
+def make_app(*, versions=(1,), before_row=None, truth=None, committing=None):
     """`before_row(invoice, customer)` may raise. `truth` is what exports yield, by model."""
     app = App()
     app.source("invoice", types=["InvoiceIssued.v1"])(Invoice)
@@ -90,14 +92,16 @@ def make_app(*, versions=(1,), before_row=None, truth=None):
     for version in versions:
         app.view(version=version, **options)(balances if version == 1 else counted)
     for model, entities in (truth or {}).items():
-        _export(app, model, entities)
+        _export(app, model, entities, committing or asyncio.Lock())
     return app
 
 
-def _export(app, model, entities):
+def _export(app, model, entities, committing):
     @app.export(model)
     async def export():
-        for key, (version, data) in list(entities.items()):
+        async with committing:
+            snapshot = list(entities.items())
+        for key, (version, data) in snapshot:
             yield Entity(key, version, data)
 
 
@@ -185,3 +189,26 @@ async def connected(app, database_url, **settings):
 async def serving(app, database_url, **settings):
     async with connected(app, database_url, **settings) as books, books.running():
         yield books
+
+
+class Producer:
+    """The services' own tables, which exports read, with a way to change them and say so."""
+
+    def __init__(self):
+        self.truth = {Invoice: {}, Payment: {}, Customer: {}}
+        self.committing = asyncio.Lock()
+
+    def change(self, *events):
+        """Returns the events, for the test to publish or to lose."""
+        models = {model.__name__: model for model in self.truth}
+        for each in events:
+            model = next(models[name] for name in models if each.type.startswith(name))
+            self.truth[model][each.key] = each.version, each.data
+        return events
+
+
+async def export(books, source, folder):
+    runtime, path = books.runtime, folder / f"{source}.jsonl"
+    chunks = write_snapshot(runtime.app.sources.export_named(source), runtime.db, runtime.log)
+    path.write_bytes(b"".join([chunk async for chunk in chunks]))
+    return path
