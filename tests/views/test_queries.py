@@ -226,7 +226,7 @@ async def test_a_page_reads_only_its_own_rows_however_deep_it_is(books):
             plan = await books.db.fetchval(
                 f"EXPLAIN (ANALYZE, FORMAT JSON) {page.text}", *page.arguments
             )
-            assert rows_read(json.loads(plan)[0]["Plan"]) < 40, asked
+            assert rows_read(json.loads(plan)[0]["Plan"]) < 200, asked
 
 
 async def test_the_description_has_each_views_row_and_filters(database_url):

@@ -78,7 +78,10 @@ async def test_every_kind_of_drift_is_found_and_repaired(database_url, producer,
         assert {row["customer_name"] for row in rows.values()} == {"Countess"}
         assert {key: row["due"] for key, row in rows.items()} == {
             **dict.fromkeys(["edited", "deleted", "tampered"], 100),
-            **{"fine": 90, "stale": 1, "altered": 2, "ahead": 3},
+            "fine": 90,
+            "stale": 1,
+            "altered": 2,
+            "ahead": 3,
         }
 
 

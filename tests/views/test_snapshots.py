@@ -99,7 +99,7 @@ async def test_a_bad_snapshot_is_refused_and_leaves_nothing(database_url, new_da
     class Other(BaseModel):
         pass
 
-    app.export(Other)(lambda: [])
+    app.export(Other)(lambda: ())
     (tmp_path / "elsewhere").mkdir()
     async with connected(app, await new_database()) as elsewhere:
         foreign = await export(elsewhere, "invoice", tmp_path / "elsewhere")

@@ -5,7 +5,7 @@ WHERE id IN (
     WHERE finished_at IS NULL AND (busy_until IS NULL OR busy_until < now()) AND (
         waiting_for IS NULL OR error IS NOT NULL OR EXISTS (
             SELECT FROM orderloom.orders
-            WHERE orders.id = ANY (waiting_for) AND status IN ('COMPLETE', 'FAILED')
+            WHERE orders.id = ANY (erasures.waiting_for) AND status IN ('COMPLETE', 'FAILED')
         )
     )
     ORDER BY id LIMIT 1000

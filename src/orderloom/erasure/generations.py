@@ -5,13 +5,12 @@ from contextlib import suppress
 from dataclasses import replace
 
 from asyncpg import UndefinedTableError
-from pydantic_core import from_json
 
 from orderloom.db.sql import Statements
 from orderloom.erasure.scanning import pages, pattern_for
 from orderloom.errors import NotFound
 from orderloom.views.generation import Generation
-from orderloom.views.parts import Part, blank_parts
+from orderloom.views.parts import Part, blank_parts, parsed
 from orderloom.views.position import await_position
 from orderloom.views.service import ViewService
 from orderloom.views.shape import Slot
@@ -55,8 +54,7 @@ async def _scrub_parts(
     theirs = [
         part
         for part in parts
-        if subjects
-        & slots[number].privacy.subjects(from_json(part.data or "null"), part.entity_key)
+        if subjects & slots[number].privacy.subjects(parsed(part.data), part.entity_key)
     ]
     heads = await writer.heads([(number, part.key) for part in theirs])
     await blank_parts(writer.connection, slots, theirs)

@@ -6,7 +6,6 @@ from time import monotonic
 from typing import Any
 
 from pydantic import BaseModel
-from pydantic_core import from_json
 
 from orderloom.db.pool import Connection
 from orderloom.db.sql import Statements
@@ -16,7 +15,7 @@ from orderloom.views.failures import ATTEMPTS, describe
 from orderloom.views.generation import Generation
 from orderloom.views.intake import PartId
 from orderloom.views.joins import Lookup, One
-from orderloom.views.parts import key_text, link_to, read_state
+from orderloom.views.parts import key_text, link_to, parsed, read_state
 from orderloom.views.search import leaves, words_of
 
 _CHUNK_BYTES = 4 * 1024 * 1024
@@ -83,7 +82,7 @@ class Builder:
         values: set[str] = set()
         for slot in self._generation.shape.slots:
             for data in self._stored[key].get(slot.number, {}).values():
-                whole, blanked = from_json(data), from_json(data)
+                whole, blanked = parsed(data), parsed(data)
                 blank(slot.privacy.fields, blanked, None, EVERYONE)
                 values |= set(leaves(whole)) - set(leaves(blanked))
         return describe(error, values)

@@ -103,6 +103,14 @@ def make_part(parameter: Parameter, event: Event, state: BaseModel | None) -> Pa
     )
 
 
+def parsed(data: str | None) -> Any:
+    """None for a tombstone, and for a part that was spoilt by hand, which must stall nothing."""
+    try:
+        return from_json(data or "null")
+    except ValueError:
+        return None
+
+
 def read_state(model: type[BaseModel], data: str) -> BaseModel:
     state: BaseModel = model.__pydantic_validator__.validate_json(
         data, by_alias=False, by_name=True
@@ -150,13 +158,17 @@ async def blank_parts(
     personal = [part for part in parts if part.data and rules[part.slot].fields]
     if not personal or not await anyone_erased(connection):
         return []
-    parsed: list[tuple[Part, Any]] = [(part, from_json(part.data or "")) for part in personal]
+    contents = [(part, parsed(part.data)) for part in personal]
     erased = await Erased.among(
         connection,
-        {who for part, data in parsed for who in rules[part.slot].subjects(data, part.entity_key)},
+        {
+            who
+            for part, data in contents
+            for who in rules[part.slot].subjects(data, part.entity_key)
+        },
     )
     changed = []
-    for part, data in parsed if erased else ():
+    for part, data in contents if erased else ():
         if rules[part.slot].blank(data, part.entity_key, erased):
             part.data, part.state = to_json(data).decode(), None
             part.digest = digest_of(part.data)
