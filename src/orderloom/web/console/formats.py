@@ -12,7 +12,7 @@ _UNITS = (("d", 86400), ("h", 3600), ("min", 60), ("s", 1))
 
 
 def number(value: float) -> str:
-    return f"{value:,.0f}" if value == int(value) or abs(value) >= 100 else f"{value:.1f}"
+    return f"{value:,.0f}"
 
 
 def counted(count: int, noun: str) -> str:
@@ -41,6 +41,11 @@ def in_utc(moment: datetime, pattern: str = "%Y-%m-%d %H:%M:%S UTC") -> str:
     return moment.astimezone(UTC).strftime(pattern)
 
 
+def short_id(text: str) -> str:
+    """Both ends of a long id. Ids that are made in order differ only towards their end."""
+    return text if len(text) <= 20 else f"{text[:8]}…{text[-8:]}"
+
+
 def as_json(value: object) -> str:
     return to_json(value, indent=2).decode()
 
@@ -57,5 +62,5 @@ def table_columns(value: object) -> list[str]:
 
 FILTERS: dict[str, Callable[..., Any]] = {
     each.__name__: each
-    for each in (number, counted, duration, relative, in_utc, as_json, table_columns)
+    for each in (number, counted, duration, relative, in_utc, short_id, as_json, table_columns)
 }

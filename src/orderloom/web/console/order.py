@@ -2,10 +2,9 @@
 
 from dataclasses import dataclass
 from datetime import UTC, datetime
-from typing import Annotated
 
 import asyncpg
-from fastapi import Depends, Request, Response
+from fastapi import Request, Response
 from fastapi.responses import RedirectResponse
 
 from orderloom import documents
@@ -26,14 +25,6 @@ FIRST_ENTRIES = 150
 RECENT_WRITES = 40
 
 _sql = Statements(__file__)
-
-
-async def _order_id(request: Request, id: str) -> str:
-    """See `Links.order` for the ids that travel in the query."""
-    return request.query_params.get("id", id)
-
-
-OrderId = Annotated[str, Depends(_order_id)]
 
 
 @dataclass(frozen=True)
@@ -61,8 +52,8 @@ class Offered:
 
 
 def add_pages(console: Console) -> None:
-    @console.pages.get("/orders/{id}")
-    async def show_order(request: Request, runtime: Connected, order_id: OrderId) -> Response:
+    @console.pages.get("/orders/{order_id}")
+    async def show_order(request: Request, runtime: Connected, order_id: str) -> Response:
         row = await _read(runtime, order_id)
         order, progress = order_of(row), progress_from_json(row["progress"])
         first, recent = await _audit_ends(runtime, order_id, row["number"])
@@ -86,25 +77,23 @@ def add_pages(console: Console) -> None:
             recent_entries=recent,
         )
 
-    @console.pages.get("/orders/{id}/audit")
+    @console.pages.get("/orders/{order_id}/audit")
     async def show_audit(
-        request: Request, runtime: Connected, order_id: OrderId, cursor: str | None = None
+        request: Request, runtime: Connected, order_id: str, cursor: str | None = None
     ) -> Response:
         page = await runtime.orders.audit(order_id, cursor=cursor)
         return render(request, "audit.html", order_id=order_id, page=page)
 
 
 def add_actions(console: Console) -> None:
-    @console.actions.post("/orders/{id}/cancel")
-    async def cancel(
-        request: Request, runtime: Connected, order_id: OrderId, actor: Actor
-    ) -> Response:
+    @console.actions.post("/orders/{order_id}/cancel")
+    async def cancel(request: Request, runtime: Connected, order_id: str, actor: Actor) -> Response:
         await runtime.orders.requests.cancel(order_id, actor=actor)
         return _back(request, order_id, "cancelled")
 
-    @console.actions.post("/orders/{id}/signal")
+    @console.actions.post("/orders/{order_id}/signal")
     async def signal(
-        request: Request, runtime: Connected, order_id: OrderId, actor: Actor, form: Form
+        request: Request, runtime: Connected, order_id: str, actor: Actor, form: Form
     ) -> Response:
         body = documents.parse(form.get("body", "").strip() or "null")
         await runtime.orders.requests.signal(
@@ -112,16 +101,14 @@ def add_actions(console: Console) -> None:
         )
         return _back(request, order_id, "signalled")
 
-    @console.actions.post("/orders/{id}/retry")
-    async def retry(
-        request: Request, runtime: Connected, order_id: OrderId, actor: Actor
-    ) -> Response:
+    @console.actions.post("/orders/{order_id}/retry")
+    async def retry(request: Request, runtime: Connected, order_id: str, actor: Actor) -> Response:
         await runtime.orders.requests.retry(order_id, actor=actor)
         return _back(request, order_id, "retried")
 
-    @console.actions.post("/orders/{id}/resolve")
+    @console.actions.post("/orders/{order_id}/resolve")
     async def resolve(
-        request: Request, runtime: Connected, order_id: OrderId, actor: Actor, form: Form
+        request: Request, runtime: Connected, order_id: str, actor: Actor, form: Form
     ) -> Response:
         progress = progress_from_json((await _read(runtime, order_id))["progress"])
         if form.get("task") != progress.task:

@@ -2,13 +2,14 @@
 
 from dataclasses import dataclass
 from datetime import datetime
-from typing import Annotated
+from typing import Annotated, Literal
 
 from fastapi import Query, Request, Response
 from pydantic_core import from_json
 
 from orderloom.db.pool import Database
 from orderloom.db.sql import Statements
+from orderloom.errors import Unavailable
 from orderloom.orders.documents import ATTENTION
 from orderloom.orders.state import OrderStatus, Progress
 from orderloom.orders.store import progress_from_json
@@ -22,6 +23,9 @@ from orderloom.web.monitoring.census import take_census
 PAGE = 50
 MOST_MATCHES = 200
 _NEWEST = 2**63 - 1
+
+Caveat = Literal["too_many", "behind"]
+"""Why a search may have missed an order."""
 
 _sql = Statements(__file__)
 
@@ -68,22 +72,22 @@ def add_pages(console: Console) -> None:
         q: Annotated[str, Query(max_length=200)] = "",
         cursor: Annotated[int, Query(ge=0, le=_NEWEST)] = _NEWEST,
     ) -> Response:
-        ids = await _search(runtime, q.strip()) if q.strip() else None
+        ids, caveat = await _search(runtime, q.strip()) if q.strip() else (None, None)
         filters = Filters(status, needs_attention, flow or None, step or None, ids)
         return render(
             request,
             "orders.html",
             filters=filters,
-            page=await list_orders(runtime.db, filters, before=cursor),
+            page=await list_orders(runtime.db, filters, limit=PAGE, before=cursor),
             census=await take_census(runtime.db),
             flows=runtime.app.flows.names,
             statuses=list(OrderStatus),
-            too_many=len(ids or ()) >= MOST_MATCHES,
+            caveat=caveat,
         )
 
 
 async def list_orders(
-    db: Database, filters: Filters, *, limit: int = PAGE, before: int = _NEWEST
+    db: Database, filters: Filters, *, limit: int, before: int = _NEWEST
 ) -> Listing:
     statuses = [filters.status] if filters.status else list(OrderStatus)
     if filters.step or filters.needs_attention:
@@ -108,13 +112,18 @@ async def list_orders(
     return Listing(items, rows[limit - 1]["number"] if len(rows) > limit else None)
 
 
-async def _search(runtime: Runtime, text: str) -> list[str]:
+async def _search(runtime: Runtime, text: str) -> tuple[list[str], Caveat | None]:
     """By the start of an id, by idempotency key, and in every searchable view of orders."""
     rows = await runtime.db.fetch(_sql.ids_like, text, MOST_MATCHES, runtime.app.flows.names)
     found = {row["id"] for row in rows}
-    for name in runtime.app.views.names:
-        shape = await runtime.views.shape(name)
-        if shape.search and is_keyed_by_order(runtime, shape):
-            page = await runtime.views.rows(name, q=text, limit=MOST_MATCHES)
-            found.update(row["key"] for row in page.items)
-    return list(found)
+    behind = False
+    try:
+        for name in runtime.app.views.names:
+            shape = await runtime.views.shape(name)
+            if shape.search and is_keyed_by_order(runtime, shape):
+                page = await runtime.views.rows(name, q=text, limit=MOST_MATCHES)
+                found.update(row["key"] for row in page.items)
+                behind |= not page.fresh
+    except Unavailable:
+        behind = True
+    return list(found), "too_many" if len(found) >= MOST_MATCHES else "behind" if behind else None

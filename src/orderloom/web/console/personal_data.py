@@ -2,12 +2,32 @@
 
 from fastapi import Request, Response
 
+from orderloom.erasure.service import Erasures
+from orderloom.errors import Invalid
 from orderloom.web.access import Connected
-from orderloom.web.console.rendering import render
+from orderloom.web.console.access import Actor, Form
+from orderloom.web.console.rendering import redirect, render
 from orderloom.web.console.routers import Console
 
 
 def add_pages(console: Console) -> None:
     @console.pages.get("/personal-data")
-    async def show_personal_data(request: Request, runtime: Connected) -> Response:
-        return render(request, "personal_data.html", fields=await runtime.views.personal_data())
+    async def show_personal_data(
+        request: Request, runtime: Connected, cursor: str | None = None
+    ) -> Response:
+        return render(
+            request,
+            "personal_data.html",
+            fields=await runtime.views.personal_data(),
+            erasures=await Erasures(runtime).page(limit=20, cursor=cursor),
+        )
+
+
+def add_actions(console: Console) -> None:
+    @console.actions.post("/erasures")
+    async def erase(request: Request, runtime: Connected, actor: Actor, form: Form) -> Response:
+        person, order_id = form.get("person"), form.get("order_id")
+        if form.get("again") != (person or order_id):
+            raise Invalid("The two ids differ, so nothing was erased.")
+        await Erasures(runtime).request(person=person, order_id=order_id, actor=actor)
+        return redirect(request, "/personal-data", done="erasing")

@@ -25,11 +25,7 @@ class Links:
         return self.root + path + (f"?{urlencode(given)}" if given else "")
 
     def order(self, order_id: str, action: str = "", done: str | None = None) -> str:
-        query = {_DONE: done}
-        if order_id in (".", ".."):
-            # A browser resolves these in a path, however they are escaped.
-            return self(f"/orders/-{action}", id=order_id, **query)
-        return self(f"/orders/{quote(order_id, safe='')}{action}", **query)
+        return self(f"/orders/{quote(order_id, safe='')}{action}", **{_DONE: done})
 
     def changed(self, /, **changes: object) -> str:
         """This page with other parameters, from the top of its list."""
@@ -75,8 +71,6 @@ def _templates() -> jinja2.Environment:
         loader=jinja2.PackageLoader("orderloom.web.console"),
         autoescape=True,
         undefined=jinja2.StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
         auto_reload=False,
     )
     environment.filters.update(formats.FILTERS)

@@ -63,12 +63,14 @@ def _stretches(
     for entry in trail:
         if entry.action not in (*_STARTS, *_ENDS, "order"):
             continue
-        # Where the trail's middle is left out, an attempt may meet the end of another.
-        if start and (
-            start.action == "waiting"
-            or (entry.action in _ENDS and entry.attempt in (None, start.attempt))
-        ):
+        if start and _ends(entry, start):
             yield start, entry.at, "failed" if entry.action in _FAILURES else "done"
         start = entry if entry.action in _STARTS else None
     if start:
         yield start, None, "open"
+
+
+def _ends(entry: AuditEntry, start: AuditEntry) -> bool:
+    """Where the trail's middle is left out, an attempt may meet the end of another."""
+    same_attempt = entry.step == start.step and entry.attempt in (None, start.attempt)
+    return start.action == "waiting" or (entry.action in _ENDS and same_attempt)

@@ -9,8 +9,8 @@ from weakref import WeakKeyDictionary
 from orderloom.db.pool import Database
 from orderloom.db.sql import Statements
 
-REST_FACTOR = 20
-"""A count is reused for this many times as long as it took, however many people are watching."""
+ORDERS_PER_SECOND = 25_000
+"""The most that a process counts, however many people watch: a large count is reused for longer."""
 LONGEST_REST = 30
 
 _sql = Statements(__file__)
@@ -57,10 +57,11 @@ _latest: WeakKeyDictionary[Database, _Latest] = WeakKeyDictionary()
 
 
 async def take_census(db: Database) -> Census:
-    latest = _latest.setdefault(db, _Latest())
+    latest, asked_at = _latest.setdefault(db, _Latest()), monotonic()
     async with latest.lock:
-        if (began := monotonic()) >= latest.expires:
-            rows = await db.fetch(_sql.open_orders) + await db.fetch(_sql.ended_orders)
-            latest.census = Census([Group(**row) for row in rows])
-            latest.expires = monotonic() + min((monotonic() - began) * REST_FACTOR, LONGEST_REST)
+        if asked_at >= latest.expires:
+            unfinished, ended = await db.fetch(_sql.open_orders), await db.fetch(_sql.ended_orders)
+            latest.census = Census([Group(**row) for row in unfinished + ended])
+            rest = sum(row["orders"] for row in unfinished) / ORDERS_PER_SECOND
+            latest.expires = monotonic() + min(rest, LONGEST_REST)
     return latest.census

@@ -18,6 +18,12 @@ from orderloom.web.console.routers import Console
 
 
 def add_routes(routers: Routers, app: App) -> None:
+    console = build_console()
+    for router in (console.public, console.actions, console.pages):
+        routers.public.include_router(router)
+
+
+def build_console() -> Console:
     console = Console()
     for module in (
         assets,
@@ -31,12 +37,11 @@ def add_routes(routers: Routers, app: App) -> None:
         personal_data,
     ):
         module.add_pages(console)
-    for module in (order, views, dead_letters):
+    for module in (order, views, dead_letters, personal_data):
         module.add_actions(console)
 
     @console.pages.get("/{anything:path}")
     async def refuse_unknown_page() -> None:
         raise NotFound("The console has no such page")
 
-    for router in (console.public, console.actions, console.pages):
-        routers.public.include_router(router)
+    return console

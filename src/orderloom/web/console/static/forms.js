@@ -36,7 +36,3 @@ if (address.searchParams.has("__done")) {
   address.searchParams.delete("__done");
   history.replaceState(null, "", address);
 }
-
-document.querySelector(".side [aria-current]")?.parentElement.scrollTo({
-  left: document.querySelector(".side [aria-current]").offsetLeft - 100,
-});

@@ -10,13 +10,12 @@ let pointer = { target: null, movedAt: 0 };
 // What a person is working with must not change under their hands.
 function isInUse(element) {
   if (element.matches("dialog[open], select:focus")) return true;
-  if (!element.matches("tbody:has(> tr[id])")) return false;
   const aiming = performance.now() - pointer.movedAt < POINTER_REST_MS;
-  return (aiming && element.contains(pointer.target)) || element.querySelector(":focus-visible");
+  return aiming && element.matches("tbody:has(> tr[id])") && element.contains(pointer.target);
 }
 
 function mustStay(node) {
-  return node instanceof Element && (node.matches("dialog[open]") || node.querySelector("dialog[open]"));
+  return node.matches?.("dialog[open], :has(dialog[open]), tr:has(:focus-visible)");
 }
 
 function update(node, fresh) {

@@ -1,0 +1,107 @@
+# Every process reports the same gauges of the whole system, so each rule takes their maximum.
+# Give each Orderloom installation its own `job`.
+groups:
+  - name: orderloom-orders
+    rules:
+      - alert: OrderloomOrdersNeedAttention
+        expr: max by (job, flow) (orderloom_orders_needing_attention) > 0
+        for: 5m
+        labels: {severity: page}
+        annotations:
+          summary: "{{ $value }} orders of {{ $labels.flow }} need a person. The console says why."
+
+      - alert: OrderloomBacklogIsOld
+        expr: max by (job, flow) (orderloom_backlog_age_seconds) > 60
+        for: 5m
+        labels: {severity: page}
+        annotations:
+          summary: "Orders of {{ $labels.flow }} wait over a minute for a node. Add processors."
+
+      - alert: OrderloomManyOrdersFail
+        # The count of ended orders only rises, and needs no scrape of the node that ended them.
+        expr: |
+          max by (job, flow) (delta(orderloom_orders{status="FAILED"}[10m])) > 10
+          and
+          max by (job, flow) (delta(orderloom_orders{status="FAILED"}[10m]))
+            > max by (job, flow) (delta(orderloom_orders{status="COMPLETE"}[10m])) / 3
+        for: 15m
+        labels: {severity: warn}
+        annotations:
+          summary: "Over a quarter of the orders of {{ $labels.flow }} fail."
+
+      - alert: OrderloomTakeoversGoOn
+        expr: sum by (job) (increase(orderloom_takeovers_total[10m])) > 0
+        for: 20m
+        labels: {severity: warn}
+        annotations:
+          summary: "Nodes keep losing their orders. Look for crashes and frozen processes."
+
+  - name: orderloom-views
+    rules:
+      - alert: OrderloomViewIsBehind
+        expr: max by (job, view) (orderloom_view_lag_seconds) > 30
+        for: 5m
+        labels: {severity: page}
+        annotations:
+          summary: "The view {{ $labels.view }} has been behind for minutes. The console says why."
+
+      - alert: OrderloomViewHasStopped
+        expr: max by (job, view) (orderloom_view_stopped) > 0
+        for: 1m
+        labels: {severity: page}
+        annotations:
+          summary: "The view {{ $labels.view }} cannot read on. The console names the remedy."
+
+      - alert: OrderloomDeadLetters
+        expr: max by (job, view) (orderloom_view_dead_letters) > 0
+        for: 15m
+        labels: {severity: warn}
+        annotations:
+          summary: "The view {{ $labels.view }} has dead letters. Retry or discard them."
+
+      - alert: OrderloomViewHasDrifted
+        expr: max by (job, view) (orderloom_view_drift) > 0
+        for: 5m
+        labels: {severity: warn}
+        annotations:
+          summary: "Run: orderloom views reconcile {{ $labels.view }} --all --repair"
+
+      - alert: OrderloomOutboxIsOld
+        expr: max by (job) (orderloom_outbox_age_seconds) > 30
+        for: 5m
+        labels: {severity: page}
+        annotations:
+          summary: "Events are not leaving the outbox. Check the relay and the broker."
+
+      - alert: OrderloomSlotRetainsWal
+        expr: max by (job, slot) (orderloom_cdc_retained_wal_bytes) > 1e9
+        for: 10m
+        labels: {severity: page}
+        annotations:
+          summary: "The slot {{ $labels.slot }} keeps over 1 GB of WAL. Check the relay."
+
+  - name: orderloom-nodes
+    rules:
+      - alert: OrderloomRoleIsMissing
+        expr: max by (job, role) (orderloom_nodes{role!="web"}) == 0
+        for: 2m
+        labels: {severity: page}
+        annotations:
+          summary: "No node has the role {{ $labels.role }}."
+
+      # Without the next two, the rules above would fall silent in the worst outages.
+      - alert: OrderloomCannotBeRead
+        expr: max by (job, part) (orderloom_readable) == 0
+        for: 2m
+        labels: {severity: page}
+        annotations:
+          summary: "No process can read its {{ $labels.part }}. Check the databases and the broker."
+
+      - alert: OrderloomIsNotScraped
+        expr: |
+          max by (job) (max_over_time(orderloom_readable[1d]))
+          unless max by (job) (orderloom_readable)
+        for: 2m
+        labels: {severity: page}
+        annotations:
+          summary: "No process of {{ $labels.job }} answers a scrape."

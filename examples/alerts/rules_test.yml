@@ -1,0 +1,156 @@
+# Run with: promtool test rules rules_test.yml
+rule_files: [rules.yml]
+
+tests:
+  - name: spikes of lag are quiet, however high and however often
+    interval: 1m
+    input_series:
+      - {series: 'orderloom_view_lag_seconds{job="shop", view="history"}', values: 1 900 900 900 1 900 900 900 1 900 1}
+    alert_rule_test:
+      - {alertname: OrderloomViewIsBehind, eval_time: 3m, exp_alerts: []}
+      - {alertname: OrderloomViewIsBehind, eval_time: 7m, exp_alerts: []}
+      - {alertname: OrderloomViewIsBehind, eval_time: 9m, exp_alerts: []}
+
+  - name: lag that lasts fires once, whatever the number of processes
+    interval: 1m
+    input_series:
+      - {series: 'orderloom_view_lag_seconds{job="shop", view="history", instance="a"}', values: 1+60x10}
+      - {series: 'orderloom_view_lag_seconds{job="shop", view="history", instance="b"}', values: 1+60x10}
+    alert_rule_test:
+      - {alertname: OrderloomViewIsBehind, eval_time: 5m, exp_alerts: []}
+      - alertname: OrderloomViewIsBehind
+        eval_time: 7m
+        exp_alerts:
+          - exp_labels: {severity: page, job: shop, view: history}
+            exp_annotations:
+              summary: "The view history has been behind for minutes. The console says why."
+
+  - name: orders that are stuck or left waiting
+    interval: 1m
+    input_series:
+      - {series: 'orderloom_orders_needing_attention{job="shop", flow="checkout"}', values: 2x10}
+      - {series: 'orderloom_backlog_age_seconds{job="shop", flow="checkout"}', values: 0+61x10}
+    alert_rule_test:
+      - {alertname: OrderloomOrdersNeedAttention, eval_time: 4m, exp_alerts: []}
+      - alertname: OrderloomOrdersNeedAttention
+        eval_time: 6m
+        exp_alerts:
+          - exp_labels: {severity: page, job: shop, flow: checkout}
+            exp_annotations:
+              summary: "2 orders of checkout need a person. The console says why."
+      - {alertname: OrderloomBacklogIsOld, eval_time: 5m, exp_alerts: []}
+      - alertname: OrderloomBacklogIsOld
+        eval_time: 7m
+        exp_alerts:
+          - exp_labels: {severity: page, job: shop, flow: checkout}
+            exp_annotations:
+              summary: "Orders of checkout wait over a minute for a node. Add processors."
+
+  - name: a third of the orders fail in one flow, and a tenth in another
+    interval: 1m
+    input_series:
+      - {series: 'orderloom_orders{job="shop", flow="checkout", status="FAILED"}', values: 0+10x30}
+      - {series: 'orderloom_orders{job="shop", flow="checkout", status="COMPLETE"}', values: 0+20x30}
+      - {series: 'orderloom_orders{job="shop", flow="returns", status="FAILED"}', values: 0+10x30}
+      - {series: 'orderloom_orders{job="shop", flow="returns", status="COMPLETE"}', values: 0+90x30}
+    alert_rule_test:
+      - {alertname: OrderloomManyOrdersFail, eval_time: 10m, exp_alerts: []}
+      - alertname: OrderloomManyOrdersFail
+        eval_time: 25m
+        exp_alerts:
+          - exp_labels: {severity: warn, job: shop, flow: checkout}
+            exp_annotations:
+              summary: "Over a quarter of the orders of checkout fail."
+
+  - name: one crash is quiet, and one every few minutes is not
+    interval: 1m
+    input_series:
+      - {series: 'orderloom_takeovers_total{job="other"}', values: 0 50x40}
+      - {series: 'orderloom_takeovers_total{job="shop"}', values: 0+1x40}
+    alert_rule_test:
+      - {alertname: OrderloomTakeoversGoOn, eval_time: 15m, exp_alerts: []}
+      - alertname: OrderloomTakeoversGoOn
+        eval_time: 25m
+        exp_alerts:
+          - exp_labels: {severity: warn, job: shop}
+            exp_annotations:
+              summary: "Nodes keep losing their orders. Look for crashes and frozen processes."
+
+  - name: a view that is wrong or has stopped
+    interval: 1m
+    input_series:
+      - {series: 'orderloom_view_stopped{job="shop", view="history"}', values: 0 1x20}
+      - {series: 'orderloom_view_dead_letters{job="shop", view="history"}', values: 0 1x20}
+      - {series: 'orderloom_view_drift{job="shop", view="history"}', values: 0 1x20}
+    alert_rule_test:
+      - {alertname: OrderloomViewHasStopped, eval_time: 0m, exp_alerts: []}
+      - alertname: OrderloomViewHasStopped
+        eval_time: 3m
+        exp_alerts:
+          - exp_labels: {severity: page, job: shop, view: history}
+            exp_annotations:
+              summary: "The view history cannot read on. The console names the remedy."
+      - {alertname: OrderloomDeadLetters, eval_time: 10m, exp_alerts: []}
+      - alertname: OrderloomDeadLetters
+        eval_time: 17m
+        exp_alerts:
+          - exp_labels: {severity: warn, job: shop, view: history}
+            exp_annotations:
+              summary: "The view history has dead letters. Retry or discard them."
+      - {alertname: OrderloomViewHasDrifted, eval_time: 3m, exp_alerts: []}
+      - alertname: OrderloomViewHasDrifted
+        eval_time: 7m
+        exp_alerts:
+          - exp_labels: {severity: warn, job: shop, view: history}
+            exp_annotations:
+              summary: "Run: orderloom views reconcile history --all --repair"
+
+  - name: the relay has stopped
+    interval: 1m
+    input_series:
+      - {series: 'orderloom_outbox_age_seconds{job="shop"}', values: 0+60x20}
+      - {series: 'orderloom_cdc_retained_wal_bytes{job="shop", slot="shop"}', values: 0+600000000x20}
+      - {series: 'orderloom_nodes{job="shop", role="relay"}', values: 1 0x20}
+      - {series: 'orderloom_nodes{job="shop", role="processor"}', values: 2x20}
+    alert_rule_test:
+      - {alertname: OrderloomOutboxIsOld, eval_time: 4m, exp_alerts: []}
+      - alertname: OrderloomOutboxIsOld
+        eval_time: 7m
+        exp_alerts:
+          - exp_labels: {severity: page, job: shop}
+            exp_annotations:
+              summary: "Events are not leaving the outbox. Check the relay and the broker."
+      - {alertname: OrderloomSlotRetainsWal, eval_time: 8m, exp_alerts: []}
+      - alertname: OrderloomSlotRetainsWal
+        eval_time: 13m
+        exp_alerts:
+          - exp_labels: {severity: page, job: shop, slot: shop}
+            exp_annotations:
+              summary: "The slot shop keeps over 1 GB of WAL. Check the relay."
+      - {alertname: OrderloomRoleIsMissing, eval_time: 2m, exp_alerts: []}
+      - alertname: OrderloomRoleIsMissing
+        eval_time: 4m
+        exp_alerts:
+          - exp_labels: {severity: page, job: shop, role: relay}
+            exp_annotations:
+              summary: "No node has the role relay."
+
+  - name: the database goes, and then every process
+    interval: 1m
+    input_series:
+      - {series: 'orderloom_readable{job="shop", part="orders"}', values: 1 0x5 stale}
+    alert_rule_test:
+      - {alertname: OrderloomCannotBeRead, eval_time: 2m, exp_alerts: []}
+      - alertname: OrderloomCannotBeRead
+        eval_time: 4m
+        exp_alerts:
+          - exp_labels: {severity: page, job: shop, part: orders}
+            exp_annotations:
+              summary: "No process can read its orders. Check the databases and the broker."
+      - {alertname: OrderloomIsNotScraped, eval_time: 6m, exp_alerts: []}
+      - alertname: OrderloomIsNotScraped
+        eval_time: 10m
+        exp_alerts:
+          - exp_labels: {severity: page, job: shop}
+            exp_annotations:
+              summary: "No process of shop answers a scrape."

@@ -1,0 +1,274 @@
+import html
+import re
+from urllib.parse import quote
+
+from fastapi import FastAPI
+
+from orderloom.db.pool import Database
+from orderloom.errors import Unavailable
+from orderloom.web.console import order_list
+from orderloom.web.keys import Role
+from tests.support.waiting import eventually
+
+AWKWARD_IDS = ["a/b", "a/cancel", "50% off?#x", "%2F", "...", "é 日本+&=", "a\nb", '"<i>']
+
+
+def text_of(response):
+    return " ".join(html.unescape(re.sub(r"<[^>]+>", " ", response.text)).split())
+
+
+def listed(response):
+    return [
+        html.unescape(each) for each in re.findall(r'class="id" \S+ title="([^"]*)', response.text)
+    ]
+
+
+def addresses(response, attribute="href"):
+    return [html.unescape(each) for each in re.findall(rf'{attribute}="([^"#]+)"', response.text)]
+
+
+async def test_an_empty_system_says_what_to_do_next(idle_stall):
+    client = await idle_stall.client()
+    overview = text_of(await client.get("/console"))
+    assert "orderloom import FILE" in overview
+    assert "orderloom serve --only dispatcher,processor,relay,projector" in overview
+    assert "No projector has it" in overview
+    assert "orderloom serve" in text_of(await client.get("/console/nodes"))
+    assert "No rows yet" in text_of(await client.get("/console/views/history/rows"))
+    assert "No dead letters" in text_of(await client.get("/console/dead-letters"))
+
+
+async def test_bad_addresses_get_a_page_that_names_the_cause(idle_stall):
+    client = await idle_stall.client()
+    for path, status, cause in [
+        ("/nothing/here", 404, "no such page"),
+        ("/orders/unknown", 404, "no order with that id"),
+        ("/views/unknown/rows", 404, "The views are: history"),
+        ("/views/history/difference?generation=99", 404, "no generation 99"),
+        ("/static/..%2Fassets.py", 404, "no such file"),
+        ("/orders?status=LOST", 422, "status:"),
+        (f"/orders?cursor={10**30}", 422, "cursor:"),
+        ("?window=9y", 422, "window:"),
+        ("/views/history/rows?count__gte=many", 200, "count__gte:"),
+        ("/views/history/rows?self=1", 200, "is not a filter"),
+    ]:
+        answer = await client.get(f"/console{path}")
+        assert (answer.status_code, answer.headers["content-type"][:9]) == (status, "text/html")
+        assert cause in text_of(answer)
+
+
+async def test_an_outage_is_a_page_that_retries_by_itself(idle_stall, monkeypatch):
+    client = await idle_stall.client()
+
+    async def unavailable(*_):
+        raise Unavailable("down")
+
+    monkeypatch.setattr(idle_stall.runtime.views, "statuses", unavailable)
+    assert "read database does not answer" in text_of(await client.get("/console"))
+    monkeypatch.setattr(idle_stall.runtime.views, "shape", unavailable)
+    await idle_stall.app.flows.newest().submit({}, id="web-1")
+    found = await client.get("/console/orders?q=web")
+    assert listed(found) == ["web-1"] and "may miss orders" in found.text
+    monkeypatch.setattr(Database, "fetch", unavailable)
+    answer = await client.get("/console")
+    assert answer.status_code == 503 and 'data-refresh="3"' in answer.text
+
+
+async def test_the_overview_counts_orders_by_status_and_step(stall):
+    for number in range(3):
+        await stall.order(f"done-{number}")
+    await stall.order("failed", rejection="no")
+    await stall.order("waiting-1", waits=True)
+    await stall.order("waiting-2", waits=True)
+    await stall.stuck_order("stuck")
+    await stall.dead_letter("unbuilt")
+    client = await stall.client()
+    page = text_of(await client.get("/console"))
+    assert "Scheduled 0 In progress 2 Rolling back 1 Complete 4 Failed 1" in page
+    assert (
+        "reserve 0 in progress 1 undoing 1 stuck pay 2 in progress 0 undoing 2 on a signal" in page
+    )
+    assert (
+        page.index("1 order needs attention")
+        < page.index("1 dead letter")
+        < page.index("Scheduled")
+    )
+    for window in ("5m", "1h", "24h"):
+        page = text_of(await client.get("/console", params={"window": window}))
+        assert re.search("Completed, per [^,]* 4 in all .* 1 in all, 20.0% of", page)
+
+
+async def test_orders_are_filtered_searched_and_paged(stall, monkeypatch):
+    await stall.customer("c1", "Zoë Ångström")
+    await stall.order("web-1", product="red lantern", customer_id="c1")
+    await stall.order("web-2", waits=True)
+    await stall.stuck_order("phone-1", product="blue lantern")
+    await stall.app.flows.newest().submit({"waits": True}, id="phone-2", idempotency_key="k-7")
+    await stall.app.get("phone-2", wait=60)
+    await stall.projected()
+    client = await stall.client()
+    for query, expected in {
+        "": ["phone-2", "phone-1", "web-2", "web-1"],
+        "status=COMPLETE": ["web-1"],
+        "needs_attention=true": ["phone-1"],
+        "flow=checkout&step=pay": ["phone-2", "web-2"],
+        "flow=other": [],
+        "q=web-": ["web-2", "web-1"],
+        "q=k-7": ["phone-2"],
+        "q=LANTERN": ["phone-1", "web-1"],
+        "q=lantern&status=COMPLETE": ["web-1"],
+        "q=zoe+angstrom": ["web-1"],
+        "q=%25": [],
+    }.items():
+        assert listed(await client.get(f"/console/orders?{query}")) == expected, query
+
+    monkeypatch.setattr(order_list, "PAGE", 3)
+    first = await client.get("/console/orders")
+    (older,) = addresses(first, 'rel="next" href')
+    assert (listed(first)[-1], listed(await client.get(older))) == ("web-2", ["web-1"])
+
+
+async def test_rows_are_filtered_searched_and_sorted_by_the_fitting_index(stall):
+    for id, customer, lines in [("a", "c1", 2), ("b", "c1", 3), ("c", "c1", 1), ("d", "c2", 9)]:
+        await stall.order(
+            id, customer_id=customer, product=f"{id}pple", lines=[{"name": "x"}] * lines
+        )
+    await stall.projected()
+    client = await stall.client()
+    for query, expected in {
+        "customer_id=c1&q=&key=": "bac",
+        "customer_id=c1&sort=count": "cab",
+        "count__gte=3": "bd",
+        "q=dpple": "d",
+    }.items():
+        assert listed(await client.get(f"/console/views/history/rows?{query}")) == list(expected)
+    first = await client.get("/console/views/history/rows?limit=3")
+    assert listed(await client.get(*addresses(first, 'rel="next" href'))) == ["d"]
+    assert "/console/orders/a" in addresses(await client.get("/console/views/history/row?key=a"))
+
+
+async def test_any_id_works_and_every_link_stays_under_the_prefix(stall):
+    outer = FastAPI()
+    outer.mount("/back office", stall.app.asgi())
+    root = "/back%20office/console"
+    # No mount in Starlette takes a line break.
+    ids = [each for each in AWKWARD_IDS if "\n" not in each]
+    for id in ids:
+        await stall.order(id, waits=True)
+    stranger = await stall.client(None, api=outer)
+    form = (await stranger.get(f"{root}/orders")).headers["location"]
+    assert form == f"{root}/sign-in?next=%2Forders"
+
+    client = await stall.client(api=outer, root=root)
+    orders = await client.get(f"{root}/orders")
+    assert all(each.startswith(root) for each in addresses(orders, "(?:href|src|action)"))
+    for id, link in zip(ids[::-1], addresses(orders, 'class="id" href'), strict=True):
+        page = await client.get(link)
+        assert f"Order {id} · Orderloom" in html.unescape(page.text)
+        (cancel,) = (each for each in addresses(page, "action") if each.endswith("/cancel"))
+        done = await client.post(cancel, data=client.form, follow_redirects=True)
+        assert "Cancel requested" in done.text and f"Order {id} ·" in html.unescape(done.text)
+        assert "cancel_requested" in [
+            e.action for e in (await stall.runtime.orders.audit(id)).items
+        ]
+
+    await stall.order("a\nb")
+    assert (await (await stall.client()).get("/console/orders/" + quote("a\nb"))).status_code == 200
+
+
+async def test_a_viewer_is_offered_nothing_but_signing_out(stall):
+    await stall.order("waiting", waits=True)
+    await stall.stuck_order("stuck")
+    await stall.dead_letter("unbuilt")
+    await stall.runtime.views.rebuilds.start("history")
+    operator = await stall.client()
+    viewer = await stall.client((await stall.keys.create(Role.VIEWER)).key)
+    for path in (
+        "orders/waiting",
+        "orders/stuck",
+        "dead-letters",
+        "views/history",
+        "personal-data",
+    ):
+        offered = addresses(await operator.get(f"/console/{path}"), 'method="post" action')
+        assert len(offered) > 2, path
+        page = await viewer.get(f"/console/{path}")
+        assert addresses(page, 'method="post" action') == ["/console/sign-out"]
+        assert "data-opens" not in page.text
+
+
+async def test_retry_is_audited_and_a_resolve_for_another_step_is_refused(stall):
+    await stall.stuck_order("stuck")
+    client = await stall.client((await stall.keys.create(Role.OPERATOR, "night shift")).key)
+    stale = client.form | {"task": "run:2", "reason": "shipped by hand"}
+    assert (await client.post("/console/orders/stuck/resolve", data=stale)).status_code == 409
+    stall.faults.undo = False
+    assert (await client.post("/console/orders/stuck/retry", data=client.form)).status_code == 303
+
+    async def undone():
+        return "FAILED Rejected at ship" in text_of(await client.get("/console/orders/stuck"))
+
+    await eventually(undone)
+    assert "Retry requested reserve night shift" in text_of(
+        await client.get("/console/orders/stuck")
+    )
+
+
+async def test_a_long_trail_shows_its_two_ends_and_links_to_the_rest(stall):
+    await stall.stuck_order("stuck")
+    client = await stall.client()
+
+    async def with_more_failures(first, last):
+        await stall.db.execute(
+            """INSERT INTO orderloom.audit (order_number, actor, entries, message)
+            SELECT 1, 'processor', json_build_array(json_build_array('failed', 'reserve', null, n)),
+                   'error #' || n
+            FROM generate_series($1::integer, $2) AS n""",
+            first,
+            last,
+        )
+        return text_of(await client.get("/console/orders/stuck")).partition("Audit trail")[2]
+
+    trail = await with_more_failures(1, 160)
+    assert re.findall(r"#(\d+)", trail) == [str(n) for n in range(1, 161)]
+    trail = await with_more_failures(161, 2000)
+    assert "Created" in trail and "#2000" in trail and "#300 " not in trail
+    assert "#300 " in text_of(await client.get("/console/orders/stuck/audit"))
+
+
+async def test_drift_is_found_and_repaired_and_a_dead_letter_discarded(stall):
+    await stall.order("a")
+    await stall.projected()
+    client = await stall.client()
+
+    async def post(path):
+        answer = await client.post(f"/console{path}", data=client.form, follow_redirects=True)
+        return text_of(answer)
+
+    await stall.db.execute("UPDATE orderloom.view_1_rows SET product = 'edited'")
+    assert "1 difference" in await post("/views/history/reconcile")
+    assert "has drifted" in text_of(await client.get("/console"))
+    assert "1 source unchecked after 1 repair" in await post("/views/history/reconcile?repair=true")
+
+    letter = await stall.dead_letter("b")
+    stall.faults.view = True
+    assert "It failed again" in await post(f"/dead-letters/{letter.id}/retry")
+    assert "No dead letters" in await post(f"/dead-letters/{letter.id}/discard")
+
+
+async def test_an_erasure_wants_the_id_twice_and_shows_its_progress(stall):
+    await stall.customer("c1", "Zebediah")
+    await stall.order("a", customer_id="c1")
+    await stall.projected()
+    client = await stall.client()
+    mistyped = client.form | {"person": "c1", "again": "c2"}
+    assert (await client.post("/console/erasures", data=mistyped)).status_code == 422
+    assert "Zebediah" in (await client.get("/console/views/history/rows")).text
+    await client.post("/console/erasures", data=mistyped | {"again": "c1"})
+
+    async def done():
+        page = text_of(await client.get("/console/personal-data"))
+        return re.search("Person c1 .* Done .*history 1: done", page)
+
+    await eventually(done)
+    assert "Zebediah" not in (await client.get("/console/views/history/rows")).text
