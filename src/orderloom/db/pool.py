@@ -154,22 +154,24 @@ def _unavailable(error: Exception) -> Unavailable:
     return Unavailable(f"The database is not available ({type(error).__name__})")
 
 
-async def _connect_keeping_statements(url: str, **options: Any) -> Connection:
-    """Cache statements, which halves the round trips, on a connection proved to have no pooler.
+async def is_direct(connection: Connection) -> bool:
+    """A pooler has to announce a process id of its own making, in order to route cancellations."""
+    # A plain query, because even one named statement would stay behind in a pooler.
+    announced = f"SELECT WHERE pg_backend_pid() = {connection.get_server_pid():d}"
+    return await connection.execute(announced, timeout=_CONNECT_TIMEOUT) == "SELECT 1"
 
-    A pooler has to announce a process id of its own making, so that it can route cancellations.
-    """
+
+async def _connect_keeping_statements(url: str, **options: Any) -> Connection:
+    """Cache statements, which halves the round trips, on a connection that has no pooler."""
     caching: dict[str, Any] = options | {"statement_cache_size": 20}
-    direct: Connection = await asyncpg.connect(url, **caching)
+    connection: Connection = await asyncpg.connect(url, **caching)
     try:
-        # A plain query, because even one named statement would stay behind in a pooler.
-        announced = f"SELECT WHERE pg_backend_pid() = {direct.get_server_pid():d}"
-        if await direct.execute(announced, timeout=_CONNECT_TIMEOUT) == "SELECT 1":
-            return direct
+        if await is_direct(connection):
+            return connection
     except BaseException:
-        direct.terminate()
+        connection.terminate()
         raise
-    direct.terminate()
+    connection.terminate()
     return cast(Connection, await asyncpg.connect(url, **options))
 
 

@@ -12,7 +12,7 @@ from typing import Self
 
 import asyncpg
 
-from orderloom.db.pool import Connection, Database
+from orderloom.db.pool import Connection, Database, is_direct
 from orderloom.errors import Unavailable
 
 # NOTIFY takes a lock that the whole server shares, so a topic is sent at most this often.
@@ -46,6 +46,7 @@ class Wakeups:
         self._unsent: set[str] = set()
         self._next_send: defaultdict[str, float] = defaultdict(float)
         self._work = Alarm()
+        self._hearing = False
 
     @classmethod
     @asynccontextmanager
@@ -78,6 +79,10 @@ class Wakeups:
             for topic in topics:
                 self._alarms[topic].discard(alarm)
 
+    def patience(self, poll_interval: float) -> float:
+        """How long to wait for something that Orderloom alone writes, and so always announces."""
+        return poll_interval * 10 if self._hearing else poll_interval
+
     def _ring(self, topic: str) -> None:
         for alarm in self._alarms.get(topic, ()):
             alarm.ring()
@@ -97,6 +102,7 @@ class Wakeups:
                 try:
                     await self._exchange(connection)
                 finally:
+                    self._hearing = False
                     connection.terminate()
             await asyncio.sleep(0.5)
 
@@ -105,11 +111,14 @@ class Wakeups:
             if sender != connection.get_server_pid():
                 self._ring(channel.removeprefix(_PREFIX))
 
+        # Behind a pooler LISTEN succeeds and hears nothing.
+        self._hearing = await is_direct(connection)
         listening: set[str] = set()
         while not connection.is_closed():
             for topic in self._alarms.keys() - listening:
                 await connection.add_listener(_PREFIX + topic, heard)
                 listening.add(topic)
+                self._ring(topic)
             now = monotonic()
             if any(self._next_send[topic] <= now for topic in self._unsent):
                 # The rest ride along, which keeps busy topics in step and in one statement.

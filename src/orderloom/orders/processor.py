@@ -76,7 +76,7 @@ class Processor:
 
     async def _take_in_and_rest(self, alarm: Alarm) -> None:
         await self._take_in()
-        await alarm.wait(self._poll_interval)
+        await alarm.wait(self._wakeups.patience(self._poll_interval))
 
     async def _take_in(self) -> None:
         node_id = self._node.id
