@@ -4,6 +4,8 @@ import re
 from decimal import Decimal
 
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 from orderloom import ImportedOrder, ImportFile, Invalid
 from orderloom.shop.reading.files import read_csv
@@ -195,6 +197,24 @@ def test_a_sign_names_the_currency_unless_many_share_it(read):
     assert read(f"{SHORT}\n1,A,1,$2.00\n", currency="cad")[0]["1"].currency == "CAD"
     with pytest.raises(Invalid, match="--currency"):
         read(f"{SHORT}\n1,A,1,$2.00\n", currency=None)
+
+
+PIECES = [*"0159.,-+/: ()'£eETZ\0²٣", "2024", "12", "Dec", "pm", "999999999999", "E+99", "0001"]
+CELLS = st.one_of(st.just("1"), st.lists(st.sampled_from(PIECES), max_size=8).map("".join))
+
+
+@given(st.lists(st.lists(CELLS, min_size=7, max_size=7), min_size=1, max_size=4))
+def test_any_cells_give_orders_or_a_cause_and_never_a_crash(tmp_path_factory, rows):
+    path = tmp_path_factory.getbasetemp() / "any.csv"
+    header = ["order", "sku", "qty", "price", "total", "date", "customer"]
+    with path.open("w", encoding="utf-8", newline="") as file:
+        csv.writer(file).writerows([header, *rows])
+    try:
+        found = list(read_csv(ImportFile(path, currency="GBP")))
+    except Invalid as error:
+        assert "--decimal" in str(error) or "--date-order" in str(error)
+    else:
+        assert all(e.details.total >= 0 if isinstance(e, ImportedOrder) else e.cause for e in found)
 
 
 def test_unknown_headers_are_named_by_option(read):

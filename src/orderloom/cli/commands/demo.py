@@ -78,11 +78,12 @@ async def demo(
             work = _stream(runtime, checkout, samples.carts())
         else:
             work = _run_all(runtime, checkout, islice(samples.carts(), orders), as_json=as_json)
-        async with asyncio.TaskGroup() as group:
-            working = group.create_task(work)
-            working.add_done_callback(lambda _: stop.set())
-            await stop.wait()
-            working.cancel()
+        working = asyncio.create_task(work)
+        working.add_done_callback(lambda _: stop.set())
+        await stop.wait()
+        working.cancel()
+        with suppress(asyncio.CancelledError):
+            await working
 
 
 async def _run_all(
