@@ -36,5 +36,5 @@ async def test_an_erased_customer_leaves_the_tables_and_no_import_brings_them_ba
 
     again = await Import(shop.runtime.orders, checkout).submit(read_csv(file))
     await shop.run_until_idle()
-    assert again.accepted == 0
+    assert (again.accepted, again.already_imported) == (0, 2)
     assert await forgotten() and "Kept Street, Kept City" in await everything()
