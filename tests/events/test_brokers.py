@@ -19,11 +19,13 @@ from orderloom.events.log import LogBroken
 from orderloom.events.logs.kafka_topics import new_topic
 from orderloom.roles.node import running_node
 from tests.events.helpers import (
+    INSERT,
     NOON,
     event,
     everything,
     keys,
     patiently,
+    relay_of,
     tail,
 )
 from tests.support import northwind
@@ -227,6 +229,32 @@ async def test_a_purge_under_a_running_nats_consumer_is_not_jumped_over(tmp_path
             with pytest.raises(LogBroken, match=r"positions [24] to 39"):
                 await seen.count(10, limit=2)
         assert seen.keys == keys(len(seen.keys))
+
+
+@pytest.mark.parametrize("refilled", [0, 20])
+async def test_a_nats_stream_keeps_its_identity_over_a_restart_but_not_in_a_copy(
+    tmp_path, database_url, refilled
+):
+    async def identity():
+        async with App().connect(database_url=database_url, broker_url=server.url) as runtime:
+            await runtime.db.execute(INSERT, keys(5))
+            await relay_of(runtime).drain()
+            return (await runtime.log.bounds()).identity
+
+    async with nats_server(tmp_path) as server:
+        original = await identity()
+        server.kill()
+        await server.start()
+        assert await identity() == original
+
+        async with await nats.connect(server.url) as client:
+            js = client.jetstream()
+            config = (await js.stream_info(STREAM)).config
+            await js.delete_stream(STREAM)
+            await js.add_stream(config)
+            for _ in range(refilled):
+                await js.publish(f"{STREAM}.foreign", b"{}")
+        assert original != await identity() == await identity()
 
 
 @asynccontextmanager

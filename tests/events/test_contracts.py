@@ -6,8 +6,9 @@ from typing import Annotated, Literal
 import pytest
 from pydantic import BaseModel, Field, create_model
 
-from orderloom import App, Key, NotFound
+from orderloom import App, Key, NotFound, shop
 from orderloom.events.contracts import check_contracts, write_contracts
+from tests.support.processes import ROOT
 
 
 class Line(BaseModel):
@@ -87,6 +88,11 @@ def test_a_type_may_go_only_if_an_upcaster_still_reads_it(tmp_path):
         return data.model_dump() | {"amount": int(data.amount * 100)}
 
     assert changes_to(app, tmp_path) == {"Paid.v2: the type is new": False}
+
+
+def test_the_shop_keeps_to_its_committed_contracts():
+    """Record an additive change with `orderloom contracts write contracts`."""
+    assert check_contracts(shop.app.sources, ROOT / "contracts") == []
 
 
 def test_a_folder_without_contracts_does_not_pass(tmp_path):

@@ -55,7 +55,7 @@ async def test_no_row_can_stall_the_relay_and_each_bad_one_says_why(runtime):
         "('Paid.v1', 'd', '{}', 'infinity')": "event_time",
         "('Paid.v1', 'e', '{}', '4000-01-01 BC')": "event_time",
         "('Paid.v1', 'f', '[1]', now())": "should be an object",
-        "('Paid.v1', 'g', (repeat('[', 300) || repeat(']', 300))::jsonb, now())": "recursion|limits",
+        "('Paid.v1', 'g', (repeat('[', 300) || repeat(']', 300))::jsonb, now())": "limit",
         "('Paid.v1', 'h', '{\"note\": 1e100000}', now())": "range|limits",
         "(repeat('*', 9000), 'i', '{}', now())": "event_type",
         "('Paid.v1', '', '{}', now())": "no entity key",
@@ -163,6 +163,17 @@ async def test_a_view_waits_for_every_relay_that_is_known_or_expected(new_databa
             await retire_relay(orders.log, "shipping")
         with pytest.raises(NotFound):
             await retire_relay(orders.log, "nobody")
+
+
+async def test_a_service_that_publishes_without_ever_running_its_relay_holds_views_back(
+    local, new_database
+):
+    await relay_of(local).drain()
+    settings = {"database_url": await new_database(), "broker_url": local.db.url}
+    async with App().connect(**settings) as payments, tail(local.log) as seen:
+        assert (await seen.read()).as_of
+        await payments.db.execute(INSERT, ["stuck"])
+        await seen.until(lambda: seen.as_of is None)
 
 
 async def test_events_keep_flowing_after_a_dump_and_restore_into_a_new_cluster(local):

@@ -7,4 +7,4 @@ WITH made AS (
 SELECT id FROM made UNION ALL SELECT id FROM orderloom.producer;
 
 -- name: has_unsent_events
-SELECT EXISTS (SELECT FROM orderloom.outbox);
+SELECT first IS NOT NULL FROM orderloom.find_in_outbox(-9223372036854775807);

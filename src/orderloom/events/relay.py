@@ -14,6 +14,7 @@ from orderloom.events.envelope import Event, Watermark
 from orderloom.events.log import APPEND_TIMEOUT, Log
 from orderloom.events.logs.postgres import APPENDED, PostgresLog
 from orderloom.events.producer import Producer
+from orderloom.events.relays import announce
 from orderloom.settings import Settings
 
 _BATCH = 5000
@@ -80,7 +81,9 @@ class Relay:
             self._sweep_at = monotonic() + min(10 * seconds, _LONGEST_BETWEEN_SWEEPS)
         total = 0
         if first is not None:
-            await self._announce()
+            if not self._announced:
+                await announce(self._producer, self._log)
+                self._announced = True
             after = first - 1
             while after is not None and after < last:
                 moved, after = await self._move(after)
@@ -108,14 +111,6 @@ class Relay:
             rows = await connection.fetch(_sql.take, *arguments)
             await self._log.append([Event(*row[:-1]) for row in rows])
         return len(rows), max((row[-1] for row in rows), default=None)
-
-    async def _announce(self) -> None:
-        """Views must know of a relay before its first event, or its backlog would look fresh."""
-        if not self._announced:
-            own = await self._producer.id()
-            if all(mark.relay != own or mark.retired for mark in await self._log.watermarks()):
-                await self._mark(None)
-            self._announced = True
 
     async def _mark(self, time: datetime | None) -> None:
         producer = self._producer

@@ -1,5 +1,7 @@
-"""What an operator sees of the relays that feed a log, and may do about them."""
+"""Which relays feed a log: how they become known, and how an operator sees and retires them."""
 
+import asyncio
+from contextlib import suppress
 from dataclasses import replace
 from datetime import UTC, datetime
 from typing import Self
@@ -7,10 +9,11 @@ from typing import Self
 from pydantic import BaseModel
 
 from orderloom.documents import check_name
-from orderloom.errors import Conflict, NotFound
+from orderloom.errors import Conflict, NotFound, Unavailable
 from orderloom.events.envelope import MAX_KEY_LENGTH, Watermark
 from orderloom.events.horizon import expected, without_stand_ins
 from orderloom.events.log import Log
+from orderloom.events.producer import Producer
 
 
 class RelayReport(BaseModel):
@@ -44,6 +47,22 @@ async def retire_relay(log: Log, name_or_id: str) -> RelayReport:
     retired = replace(matches[0], retired=True)
     await log.append([], retired)
     return RelayReport.of(retired)
+
+
+async def announce(producer: Producer, log: Log) -> None:
+    """Views must know of an outbox that has events, or they would look fresh without them."""
+    own = await producer.id()
+    if all(mark.relay != own or mark.retired for mark in await log.watermarks()):
+        await log.append([], Watermark(own, await producer.name(), None))
+
+
+async def announce_when_needed(producer: Producer, log: Log) -> None:
+    """For every process, because a service may publish although its relay has never run."""
+    while True:
+        await asyncio.sleep(1)
+        with suppress(Unavailable):
+            if await producer.has_unsent_events():
+                return await announce(producer, log)
 
 
 async def expect_relay(log: Log, name: str) -> RelayReport:

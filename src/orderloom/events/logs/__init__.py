@@ -1,7 +1,8 @@
 """The logs, chosen by the broker's URL."""
 
+import asyncio
 from collections.abc import AsyncIterator
-from contextlib import aclosing, asynccontextmanager
+from contextlib import AsyncExitStack, aclosing, asynccontextmanager
 
 from orderloom.db.pool import Database
 from orderloom.db.wakeups import Wakeups
@@ -11,6 +12,7 @@ from orderloom.events.logs.access import Access
 from orderloom.events.logs.broker import BrokerLog
 from orderloom.events.logs.postgres import PostgresLog
 from orderloom.events.producer import Producer
+from orderloom.events.relays import announce_when_needed
 from orderloom.settings import Settings
 
 
@@ -21,12 +23,21 @@ async def open_log(settings: Settings, db: Database, wakeups: Wakeups) -> AsyncI
     scheme = url.partition("://")[0]
     if url == db.url:
         yield PostgresLog(db, wakeups, producer, settings.poll_interval)
-    elif scheme in ("postgresql", "postgres"):
-        async with Database.open(url, settings.pool_size) as other, Wakeups.open(other) as its_own:
-            yield PostgresLog(other, its_own, producer, settings.poll_interval)
-    else:
-        async with aclosing(_broker(scheme, url, settings, producer)) as broker:
-            yield broker
+        return
+    async with AsyncExitStack() as stack:
+        log: Log
+        if scheme in ("postgresql", "postgres"):
+            other = await stack.enter_async_context(Database.open(url, settings.pool_size))
+            its_wakeups = await stack.enter_async_context(Wakeups.open(other))
+            log = PostgresLog(other, its_wakeups, producer, settings.poll_interval)
+        else:
+            log = await stack.enter_async_context(aclosing(_broker(scheme, url, settings, producer)))
+        announcing = asyncio.create_task(announce_when_needed(producer, log))
+        try:
+            yield log
+        finally:
+            announcing.cancel()
+            await asyncio.wait([announcing])
 
 
 def _broker(scheme: str, url: str, settings: Settings, producer: Producer) -> BrokerLog:

@@ -10,6 +10,7 @@ from typing import Protocol
 
 from pydantic import BaseModel
 
+from orderloom.errors import Unavailable
 from orderloom.events.envelope import Event, Watermark
 from orderloom.events.horizon import Horizon, Lookout
 from orderloom.events.log import Batch, Bounds, LogBroken, Offsets, Record
@@ -17,6 +18,7 @@ from orderloom.events.producer import Producer
 
 _LOOK_INTERVAL = 0.25
 """Seconds between a process's looks at the bounds and the watermarks, while it reads."""
+_GRACE = 3
 _SETTLING = 0.5
 """Seconds that a newly elected leader gets to learn where the log ends."""
 
@@ -34,9 +36,26 @@ class Feed(Protocol):
     async def close(self) -> None: ...
 
 
-class _StoredWatermark(BaseModel):
+class StoredWatermark(BaseModel):
     log: str
     watermark: Watermark
+
+
+class Absences:
+    """Whoever deletes a stream may be about to make it anew, and gets a moment to do so."""
+
+    def __init__(self) -> None:
+        self._missing_since: dict[str, float | None] = {}
+
+    def present(self, name: str) -> None:
+        self._missing_since[name] = None
+
+    def missing(self, name: str) -> None:
+        """Returns if it is time to make it."""
+        if name in self._missing_since:
+            since = self._missing_since[name] = self._missing_since[name] or monotonic()
+            if monotonic() - since < _GRACE:
+                raise Unavailable(f"{name} has been deleted from the broker")
 
 
 class BrokerLog(ABC):
@@ -70,7 +89,7 @@ class BrokerLog(ABC):
         if watermark:
             # The log's end, not this relay's, so that it covers producers without a relay too.
             bounds = await self.bounds()
-            stored = _StoredWatermark(
+            stored = StoredWatermark(
                 log=bounds.identity, watermark=replace(watermark, offsets=bounds.end)
             )
             await self._store_watermark(watermark.relay, stored.model_dump_json().encode())
@@ -85,7 +104,7 @@ class BrokerLog(ABC):
 
     async def _look(self) -> tuple[Bounds, list[Watermark]]:
         bounds = await self.bounds()
-        stored = map(_StoredWatermark.model_validate_json, await self._load_watermarks())
+        stored = map(StoredWatermark.model_validate_json, await self._load_watermarks())
         # A relay that fed an earlier log is still known, but has promised nothing about this one.
         return bounds, [
             each.watermark

@@ -19,6 +19,7 @@ from confluent_kafka.cimpl import NewTopic
 
 from orderloom.events.log import Bounds
 from orderloom.events.logs.access import Access
+from orderloom.events.logs.broker import Absences
 from orderloom.events.logs.kafka_link import Link
 
 _TIMEOUT = 4
@@ -35,6 +36,7 @@ class Topics:
         self.watermarks = f"{access.stream}-watermarks"
         self._link = link
         self._replicas = access.replicas
+        self._absences = Absences()
         self._consumer: Consumer | None = None
         self._read_to: dict[int, int] = {}
         self._latest: dict[object, bytes] = {}
@@ -98,10 +100,12 @@ class Topics:
         cluster = self._admin.list_topics(topic, timeout=_TIMEOUT)
         error = cluster.topics[topic].error
         if error and error.code() == KafkaError.UNKNOWN_TOPIC_OR_PART:
+            self._absences.missing(topic)
             self._create(cluster, topic)
             cluster = self._admin.list_topics(topic, timeout=_TIMEOUT)
         if error := cluster.topics[topic].error:
             raise self._link.unavailable(f"the topic {topic}: {error.str()}")
+        self._absences.present(topic)
         return cluster
 
     def _create(self, cluster: ClusterMetadata, topic: str) -> None:
