@@ -31,7 +31,9 @@ async def open_log(settings: Settings, db: Database, wakeups: Wakeups) -> AsyncI
             its_wakeups = await stack.enter_async_context(Wakeups.open(other))
             log = PostgresLog(other, its_wakeups, producer, settings.poll_interval)
         else:
-            log = await stack.enter_async_context(aclosing(_broker(scheme, url, settings, producer)))
+            log = await stack.enter_async_context(
+                aclosing(_broker(scheme, url, settings, producer))
+            )
         announcing = asyncio.create_task(announce_when_needed(producer, log))
         try:
             yield log

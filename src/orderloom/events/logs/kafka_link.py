@@ -65,6 +65,7 @@ class Link:
             "auto.offset.reset": when_lost,
             "queued.max.messages.kbytes": BATCH_BYTES // 1024,
             "fetch.queue.backoff.ms": 10,
+            "fetch.wait.max.ms": 100,
         }
         return self._make(Consumer, config)
 
