@@ -78,6 +78,10 @@ async def started(*command: object, **settings: object) -> AsyncIterator[Process
             yield process
         finally:
             watcher.cancel()
+            # Politely first: a killed node would count as live in the next copy of its database.
+            with suppress(ProcessLookupError, TimeoutError):
+                child.terminate()
+                await asyncio.wait_for(child.wait(), 5)
             with suppress(ProcessLookupError):
                 child.kill()
             await child.wait()
