@@ -7,7 +7,7 @@ import inspect
 import signal
 import sys
 import traceback
-from collections.abc import Callable, Coroutine
+from collections.abc import Callable, Container, Coroutine
 from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass
 from functools import cached_property, wraps
@@ -24,6 +24,8 @@ from orderloom.errors import Misconfigured, OrderloomError
 from orderloom.runtime import Runtime
 from orderloom.settings import Settings
 from orderloom.telemetry.logs import configure_logs
+
+_COMMON_SETTINGS = ("app", "database_url", "data_dir")
 
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON instead of text.")]
 
@@ -70,13 +72,15 @@ def command(function: Callable[..., Coroutine[Any, Any, None]]) -> Callable[...,
             warn(f"Error: the database refused: {error.args[0]}")
             raise typer.Exit(1) from None
 
-    return with_setting_flags(run, list(inspect.signature(function).parameters.values())[1:])
+    own = list(inspect.signature(function).parameters.values())[1:]
+    shown = Settings.model_fields if function.__name__ == "serve" else _COMMON_SETTINGS
+    return with_setting_flags(run, own, shown)
 
 
 def with_setting_flags(
-    function: Callable[..., None], own: list[inspect.Parameter]
+    function: Callable[..., None], own: list[inspect.Parameter], shown: Container[str]
 ) -> Callable[..., None]:
-    """Give `function` the signature (context, *own, a flag per setting)."""
+    """Give `function` the signature (context, *own, a flag per setting). Help lists `shown`."""
     keyword = inspect.Parameter.KEYWORD_ONLY
     parameters = [inspect.Parameter("context", keyword, annotation=typer.Context)]
     parameters += [parameter.replace(kind=keyword) for parameter in own]
@@ -85,7 +89,8 @@ def with_setting_flags(
             f"--{name.replace('_', '-')}",
             help=field.description,
             metavar="",
-            rich_help_panel="Settings (also ORDERLOOM_* variables)",
+            hidden=name not in shown,
+            rich_help_panel="Settings (also ORDERLOOM_* variables; `serve --help` has them all)",
             show_default=False if field.default is None else str(field.default),
         )
         annotation = Annotated[str | None, option]

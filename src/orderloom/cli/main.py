@@ -18,7 +18,7 @@ def main() -> None:
         """Orders that finish or are undone, and views across services, on PostgreSQL."""
         context.obj = take_settings(arguments)
 
-    cli.callback()(with_setting_flags(orderloom, []))
+    cli.callback()(with_setting_flags(orderloom, [], shown=()))
     for module in pkgutil.iter_modules(commands.__path__):
         cli.add_typer(importlib.import_module(f"{commands.__name__}.{module.name}").commands)
     cli(prog_name="orderloom")
