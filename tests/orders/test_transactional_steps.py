@@ -126,3 +126,14 @@ async def test_a_cancel_during_the_transaction_is_seen_by_its_transition(flow, w
     async with with_ledger() as engine:
         order = await engine.app.get((await flow.submit({})).id, wait=30)
         assert (order.status, await ledger(engine)) == ("FAILED", ["booked", "unbooked"])
+
+
+async def test_a_table_altered_while_it_runs_spends_no_attempt(flow, with_ledger):
+    @flow.step(transactional=True, retry=ONCE)
+    async def read(ctx):
+        await ctx.db.fetch("SELECT * FROM ledger")
+
+    async with with_ledger() as engine:
+        for column in ("one", "two"):
+            assert (await engine.app.get((await flow.submit({})).id, wait=30)).status == "COMPLETE"
+            await engine.db.execute(f"ALTER TABLE ledger ADD {column} text")

@@ -61,7 +61,7 @@ class Database:
     @classmethod
     @asynccontextmanager
     async def open(cls, url: str, size: int = 10, *, hot: bool = False) -> AsyncIterator[Self]:
-        """A `hot` pool is for a few statements whose plans do not depend on their arguments."""
+        """A `hot` pool keeps its statements and their plans, unless a pooler is in the way."""
         connect = _connect_keeping_statements if hot else asyncpg.connect
         pool = await asyncpg.create_pool(
             url, min_size=0, max_size=size, connect=connect, reset=_keep_session, **_OPTIONS
@@ -163,7 +163,7 @@ async def is_direct(connection: Connection) -> bool:
 
 async def _connect_keeping_statements(url: str, **options: Any) -> Connection:
     """Cache statements, which halves the round trips, on a connection that has no pooler."""
-    caching: dict[str, Any] = options | {"statement_cache_size": 20}
+    caching: dict[str, Any] = options | {"statement_cache_size": 100}
     connection: Connection = await asyncpg.connect(url, **caching)
     try:
         if await is_direct(connection):

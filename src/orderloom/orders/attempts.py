@@ -26,6 +26,12 @@ from orderloom.telemetry.logs import log
 
 _CANCEL_GRACE = 1.0
 _DONE = Succeeded()
+_NO_FAULT_OF_THE_ORDER = (
+    asyncpg.DeadlockDetectedError,
+    asyncpg.SerializationError,
+    # A migration has changed a table under a cached statement.
+    asyncpg.InvalidCachedStatementError,
+)
 
 
 @dataclass(slots=True)
@@ -157,8 +163,7 @@ def failure_of(error: BaseException, attempt: Attempt) -> Outcome:
         case BlockedTheLoop():
             log.error("a step blocked the event loop and was interrupted", exc_info=error)
             return Failed("timeout", "It blocked the event loop: await, or make it a plain def")
-        case asyncpg.DeadlockDetectedError() | asyncpg.SerializationError() if rules.transactional:
-            # The database chose a victim. That is no fault of this order.
+        case _ if rules.transactional and isinstance(error, _NO_FAULT_OF_THE_ORDER):
             return Postponed(random.uniform(0, 0.1))
     if not isinstance(error, asyncio.CancelledError):
         log.warning("an attempt failed", operation=attempt.work, exc_info=error)

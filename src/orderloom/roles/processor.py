@@ -10,7 +10,7 @@ async def run(runtime: Runtime, node: Node) -> None:
     app, settings = runtime.app, runtime.settings
     async with (
         app.dependencies() as deps,
-        Database.open(runtime.db.url, settings.pool_size) as step_db,
+        Database.open(runtime.db.url, settings.pool_size, hot=True) as step_db,
     ):
         await Processor(
             app.flows, runtime.hot_db, step_db, runtime.wakeups, node, deps, settings.poll_interval
