@@ -26,6 +26,5 @@ class RedactUrls:
 def is_routine(scope: Scope) -> bool:
     """Probes, scrapes and the console's refreshes, whose spans would bury the orders'."""
     path = scope.get("path", "").removeprefix(scope.get("root_path", ""))
-    return scope.get("method") == "GET" and path.startswith(
-        ("/healthz", "/readyz", "/metrics", "/console")
-    )
+    routine = path in ("/healthz", "/readyz", "/metrics") or f"{path}/".startswith("/console/")
+    return routine and scope.get("method") == "GET"

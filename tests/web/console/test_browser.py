@@ -69,11 +69,16 @@ async def test_sign_in_watch_an_order_roll_back_and_resolve_it(stall, page):
     await expect(page.locator("#facts")).to_contain_text("Waiting for the signal paid")
 
     stall.faults.undo = True
-    await stall.app.signal("a/1", "paid")
+    await button(page, "Send a signal").click()
+    await page.get_by_label("Body").fill('{"receipt": "r-77"}')
+    await button(page, "Send").click()
+    await expect(page.get_by_role("status")).to_contain_text("delivered")
     await shows(page, "#alert-attention", "cannot put back mug")
     await expect(page.locator("#status")).to_have_text("ROLLING_BACK")
     await expect(page.locator("#alert-failure")).to_contain_text("no courier goes there")
     await expect(page.locator("#steps .pill")).to_have_text(["ROLLING_BACK", *["ROLLBACKED"] * 2])
+
+    await expect(page.locator("#results")).to_contain_text("r-77")
 
     # By keyboard alone.
     await button(page, "Resolve").focus()
@@ -136,6 +141,11 @@ async def test_updates_leave_focus_and_typing_alone(stall, page):
     await expect(page.locator("#latest")).not_to_contain_text("waiting")
     await page.locator("#live").click()
     await shows(page, "#latest", "waiting")
+
+    await page.route("**/console", lambda route: route.abort("aborted"))
+    await shows(page, "#live", "Offline")
+    await page.unroute("**/console")
+    await shows(page, "#live", "Live")
 
     # What the updates have built is what a fresh load shows.
     def settled(text):

@@ -38,6 +38,11 @@ class Filters:
     step: str | None = None
     ids: list[str] | None = None
 
+    @property
+    def where(self) -> dict[str, str]:
+        """The part that a census can count."""
+        return {name: value for name in ("flow", "step") if (value := getattr(self, name))}
+
 
 @dataclass(frozen=True)
 class Listed:
@@ -90,9 +95,12 @@ async def list_orders(
     db: Database, filters: Filters, *, limit: int, before: int = _NEWEST
 ) -> Listing:
     statuses = [filters.status] if filters.status else list(OrderStatus)
-    if filters.step or filters.needs_attention:
-        # No ended order matches these, and there may be millions to look through.
-        statuses = [status for status in statuses if not status.ended]
+    if filters.where:
+        # No index serves these, so leave out each status that would be read through in vain.
+        census = await take_census(db)
+        statuses = [
+            each for each in statuses if census.count("orders", status=each, **filters.where)
+        ]
     rows = await db.fetch(
         _sql.list,
         *(statuses, before, limit + 1),
