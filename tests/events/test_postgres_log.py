@@ -80,6 +80,15 @@ async def test_events_deleted_by_hand_stop_a_reader_with_the_lost_range(local):
             await seen.count(5)
 
 
+async def test_a_read_visits_only_its_batch_even_without_statistics(local):
+    await local.log.append([event(key) for key in keys(5000)])
+    visited = "SELECT pg_stat_get_xact_tuples_returned('orderloom.log_pkey'::regclass)"
+    async with local.db.transaction() as connection:
+        before = await connection.fetchval(visited)
+        assert len(await connection.fetch(postgres._sql.read, 0, 5000, 100, BATCH_BYTES)) == 100
+        assert 100 <= await connection.fetchval(visited) - before < 110
+
+
 async def test_a_read_is_bounded_in_bytes(local):
     data = json.dumps({"text": "x" * 500_000})
     await local.log.append([event(key, data=data) for key in keys(20)])

@@ -46,6 +46,8 @@ class Lookout(Generic[H]):
         oldest = monotonic() - seconds
         async with self._looking:
             if self._seen is None or self._seen_at < oldest:
+                # Readers that were woken together all ask before the look begins, and share it.
+                await asyncio.sleep(0)
                 began = monotonic()
                 self._seen, self._seen_at = await self._look_for_own_relay(), began
             return self._seen

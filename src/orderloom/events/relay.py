@@ -34,7 +34,7 @@ class Relay:
     """Any number may run for one outbox. They take turns, a batch at a time."""
 
     def __init__(self, db: Database, log: Log, wakeups: Wakeups, settings: Settings) -> None:
-        self._db = db
+        self._db = self._polls = db
         self._log = log
         self._wakeups = wakeups
         self._settings = settings
@@ -45,7 +45,9 @@ class Relay:
         self._marked_at = -_IDLE_WATERMARKS
         self._moved_since_mark = False
 
-    async def run(self) -> None:
+    async def run(self, polls: Database | None = None) -> None:
+        """`polls` is a pool of the same database that makes the idle poll cheaper."""
+        self._polls = polls or self._db
         with self._wakeups.listen(outbox.WRITTEN) as alarm:
             await keep_running("relay", lambda: self._take_turn(alarm))
 
@@ -74,7 +76,7 @@ class Relay:
         so most turns start from where the relay was a moment ago.
         """
         cursor = self._recent_cursor()
-        [(time, first, last, seconds)] = await self._db.fetch(
+        [(time, first, last, seconds)] = await self._polls.fetch(
             _sql.find, _BEFORE_ALL if sweep else cursor
         )
         if sweep:

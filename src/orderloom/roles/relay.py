@@ -14,7 +14,7 @@ async def run(runtime: Runtime, node: Node) -> None:
     relay = Relay(runtime.db, runtime.log, runtime.wakeups, runtime.settings)
     try:
         async with asyncio.TaskGroup() as group:
-            group.create_task(relay.run())
+            group.create_task(relay.run(runtime.hot_db))
             if captures := runtime.app.sources.captures:
                 group.create_task(Reader(captures, runtime.db, runtime.log, runtime.settings).run())
             if isinstance(runtime.log, PostgresLog):

@@ -60,6 +60,31 @@ BEGIN
     RETURN orderloom.log_end();
 END $$;
 
+-- The first events of a range of positions, up to `most` of them and about `most_bytes` of data.
+CREATE FUNCTION orderloom.read_log(start bigint, stop bigint, most integer, most_bytes integer)
+RETURNS TABLE (
+    "position" bigint, event_type text, entity_key text, entity_version bigint, payload text,
+    event_time timestamptz, source text, event_id text
+)
+-- Without statistics, as after a restore, the planner would sort the whole range for each batch.
+LANGUAGE plpgsql STABLE SET enable_seqscan = off SET enable_bitmapscan = off SET jit = off AS $$
+#variable_conflict use_column
+BEGIN
+    RETURN QUERY
+    SELECT position, event_type, entity_key, entity_version, payload, event_time, source, event_id
+    FROM (
+        -- octet_length reads only the header of a large value.
+        SELECT *, sum(coalesce(octet_length(payload), 0))
+                      OVER (ORDER BY position ROWS UNBOUNDED PRECEDING) AS bytes
+        FROM orderloom.log
+        WHERE position >= start AND position < stop
+        ORDER BY position
+        LIMIT most
+    ) AS batch
+    WHERE bytes - coalesce(octet_length(payload), 0) < most_bytes
+    ORDER BY position;
+END $$;
+
 -- A batch from the outbox to the log of the same database, without leaving the server.
 CREATE FUNCTION orderloom.move_outbox(
     after bigint, most integer, producer text, service text, OUT moved bigint, OUT last bigint

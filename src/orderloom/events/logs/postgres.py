@@ -1,6 +1,7 @@
 """The log as a table."""
 
 from collections.abc import Sequence
+from contextlib import ExitStack
 from datetime import datetime
 from time import monotonic
 from typing import NamedTuple
@@ -100,25 +101,35 @@ class _Reader:
         self._identity = identity
         self._horizon = Horizon()
         self._as_of: datetime | None = None
+        self._at_end = False
+        self._listening = ExitStack()
+        self._alarm = self._listening.enter_context(log.wakeups.listen(APPENDED))
 
     async def read(self, limit: int, wait: float) -> Batch:
-        log, deadline, tolerance = self._log, monotonic() + wait, 0.0
-        with log.wakeups.listen(APPENDED) as alarm:
-            while True:
-                head, watermarks = await log.lookout.within(tolerance)
-                records = await self._fetch(head, limit)
-                previous = self._as_of
-                self._as_of = self._horizon.as_of(watermarks, {0: self._offset})
-                now = monotonic()
-                if records or self._as_of != previous or now >= deadline:
-                    return Batch(records, {0: self._offset}, self._as_of)
-                pause = min(log.poll_interval, deadline - now)
-                await alarm.wait(pause)
-                # Unless a wake-up cut the pause short, another reader's look during it will do.
-                tolerance = pause if monotonic() - now > 0.95 * pause else 0
+        deadline = monotonic() + wait
+        while True:
+            tolerance = await self._pause(deadline - monotonic()) if self._at_end else 0
+            self._at_end = False
+            head, watermarks = await self._log.lookout.within(tolerance)
+            records = await self._fetch(head, limit)
+            self._at_end = self._offset == head.end
+            previous = self._as_of
+            self._as_of = self._horizon.as_of(watermarks, {0: self._offset})
+            if records or self._as_of != previous or monotonic() >= deadline:
+                return Batch(records, {0: self._offset}, self._as_of)
 
     async def close(self) -> None:
-        pass
+        self._listening.close()
+
+    async def _pause(self, at_most: float) -> float:
+        """Returns how old a look may now be. Readers that have to poll share their looks."""
+        if at_most <= 0:
+            return 0
+        began = monotonic()
+        interval = self._log.poll_interval
+        await self._alarm.wait(min(self._log.wakeups.patience(interval), at_most))
+        polling = self._log.wakeups.patience(interval) == interval
+        return interval if polling and monotonic() - began > 0.95 * interval else 0
 
     async def _fetch(self, head: _Head, limit: int) -> list[Record]:
         if head.identity != self._identity:

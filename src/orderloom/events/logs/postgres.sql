@@ -28,18 +28,7 @@ SET name = excluded.name, time = excluded.time, retired = excluded.retired,
     position = excluded.position;
 
 -- name: read
--- octet_length reads a large value's header only.
-SELECT position, event_type, entity_key, entity_version, payload, event_time, source, event_id
-FROM (
-    SELECT *, sum(coalesce(octet_length(payload), 0)) OVER (ORDER BY position ROWS UNBOUNDED PRECEDING)
-              - coalesce(octet_length(payload), 0) AS bytes_before
-    FROM orderloom.log
-    WHERE position >= $1 AND position < $2
-    ORDER BY position
-    LIMIT $3
-) AS batch
-WHERE bytes_before < $4
-ORDER BY position;
+SELECT * FROM orderloom.read_log($1, $2, $3, $4);
 
 -- name: lock_compaction
 SELECT compacted_to FROM orderloom.log_state FOR UPDATE;
