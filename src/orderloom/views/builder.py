@@ -95,7 +95,8 @@ class Builder:
         for number, slot, key, data, _ in parts:
             self._stored.setdefault(keys[number - 1], {}).setdefault(slot, {})[key] = data
         if parts and parts[-1]["bytes"] >= _CHUNK_BYTES:
-            return keys[: parts[-1]["number"]]
+            # The row that filled the chunk may lack parts, unless it is the first.
+            return keys[: max(parts[-1]["number"] - 1, 1)]
         return keys
 
     async def _load_lookups(
@@ -137,26 +138,29 @@ class Builder:
     def _call(self, stored: _Stored) -> BaseModel | None:
         arguments: dict[str, Any] = {}
         for parameter in self._view.parameters:
-            states = self._of(parameter, stored)
             if parameter.container:
+                states = self._of(parameter, stored)
                 several = states if parameter.container is dict else list(states.values())
                 arguments[parameter.name] = several
-            elif states or not parameter.required:
-                arguments[parameter.name] = next(iter(states.values()), None)
-            else:
+            elif parts := stored.get(parameter.slot):
+                [(key, data)] = parts.items()
+                arguments[parameter.name] = self._state(parameter, key, data)
+            elif parameter.required:
                 return None
+            else:
+                arguments[parameter.name] = None
         return self._view.function(**arguments)
 
     def _of(self, parameter: Parameter, stored: _Stored) -> dict[str, BaseModel]:
         """A parameter's entities in one row, sorted by key."""
-        parts, states = stored.get(parameter.slot), {}
-        for key in sorted(parts) if parts else ():
-            state = self._states.get((parameter.slot, key))
-            if state is None:
-                state = read_state(parameter.source.model, stored[parameter.slot][key])
-                self._states[parameter.slot, key] = state
-            states[key] = state
-        return states
+        parts = stored.get(parameter.slot)
+        return {k: self._state(parameter, k, parts[k]) for k in sorted(parts)} if parts else {}
+
+    def _state(self, parameter: Parameter, key: str, data: str) -> BaseModel:
+        state = self._states.get((parameter.slot, key))
+        if state is None:
+            state = self._states[parameter.slot, key] = read_state(parameter.source.model, data)
+        return state
 
     def _written(self, row: BaseModel) -> tuple[str, str | None]:
         model, search = self._view.row_model, self._view.search

@@ -19,6 +19,8 @@ from orderloom.views.intake import Counts, Intake
 from orderloom.views.writer import Writer
 
 BATCH = 2000
+_SLICE = 50
+"""Events decoded between turns of the event loop."""
 _GATHERING = 0.015
 """The least seconds between the starts of small batches, so that a trickle shares its commits."""
 
@@ -87,16 +89,16 @@ class Projector:
             await asyncio.sleep(self._pause)
 
     async def _follow(self, reader: Reader, term: _Term) -> None:
-        ahead: asyncio.Task[Batch] | None = None
+        ahead: asyncio.Task[tuple[Batch, Intake]] | None = None
         try:
             while True:
                 wait = 0 if term.queued or term.first_end is not None else self._lease / 3
-                batch = await (ahead or reader.read(BATCH, wait))
+                batch, intake = await (ahead or self._take_in(reader, wait))
                 began, ahead = monotonic(), None
                 if len(batch.records) == BATCH:
-                    # The log's server works on the next batch while this process works on this.
-                    ahead = asyncio.create_task(reader.read(BATCH, 0))
-                await self._commit(batch, term)
+                    # This process decodes the next batch while the database stores this one.
+                    ahead = asyncio.create_task(self._take_in(reader, 0))
+                await self._commit(batch, intake, term)
                 if not ahead and not term.queued and (batch.records or wait == 0):
                     await asyncio.sleep(_GATHERING - (monotonic() - began))
         finally:
@@ -104,9 +106,15 @@ class Projector:
                 ahead.cancel()
                 await asyncio.gather(ahead, return_exceptions=True)
 
-    async def _commit(self, batch: Batch, term: _Term) -> None:
+    async def _take_in(self, reader: Reader, wait: float) -> tuple[Batch, Intake]:
+        batch = await reader.read(BATCH, wait)
         intake = Intake(self._view, self._context.views.sources, self._generation.snapshots)
-        intake.take_records(batch.records)
+        for start in range(0, len(batch.records), _SLICE):
+            intake.take_records(batch.records[start : start + _SLICE])
+            await asyncio.sleep(0)
+        return batch, intake
+
+    async def _commit(self, batch: Batch, intake: Intake, term: _Term) -> None:
         if intake or term.queued:
             async with Writer.open(self._context, self._generation) as writer:
                 if writer.progress["fence"] != term.fence:

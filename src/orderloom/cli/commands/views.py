@@ -1,5 +1,6 @@
 """`orderloom views`."""
 
+import gc
 from pathlib import Path
 from typing import Annotated
 
@@ -81,6 +82,9 @@ async def rebuild(
         raise typer.BadParameter("files go after --snapshot")
     tasks: dict[str, TaskID] = {}
     async with call.connect() as runtime:
+        # A batch makes many objects and no cycles, so frequent collections would only cost time.
+        gc.freeze()
+        gc.set_threshold(20_000)
         with progress_bar() as bar:
 
             def show(what: str, done: int, total: int) -> None:
