@@ -12,8 +12,7 @@ from orderloom import App, Invalid, Misconfigured
 from orderloom.db.embedded import throwaway_server
 from orderloom.events.cdc import reader as reading
 from orderloom.events.cdc.reader import Reader
-from orderloom.events.cdc.slot import NeedsSnapshot, drop_slots, list_slots
-from orderloom.events.producer import Producer
+from orderloom.events.cdc.slot import NeedsSnapshot, list_slots
 from orderloom.roles.node import running_node
 from tests.events.helpers import everything, tail
 from tests.support.waiting import eventually
@@ -207,9 +206,11 @@ async def test_a_reader_that_is_killed_inside_a_transaction_skips_nothing(servic
     assert (len(published), published["1"]["status"]) == (3002, "LAST")
 
 
-async def test_one_command_removes_the_slot_and_views_stop_waiting_for_it(service):
+async def test_one_command_removes_the_slot_and_views_stop_waiting_for_it(service, processes):
     await service.reader.snapshot()
-    assert len(await drop_slots(Producer(service.db), service.log)) == 1
+    [slot] = await list_slots(service.db)
+    dropped = await processes.run("cdc", "drop", "--json", app="tests.support.empty:app")
+    assert json.loads(dropped.stdout) == {"dropped": [slot.slot]}
     assert await list_slots(service.db) == []
     assert [mark.retired for mark in await service.log.watermarks()] == [True]
     with pytest.raises(NeedsSnapshot):
@@ -263,6 +264,7 @@ async def test_rows_have_the_same_python_values_in_the_snapshot_and_after_it(dat
         await service.reader.catch_up()
         await service.run("UPDATE part SET yes = true")
         await service.reader.catch_up()
+        version = await runtime.db.fetchval("SHOW server_version_num")
         refused = [each.data for each in await everything(runtime.log) if each.data]
     expected = {
         "Id": UUID("d41d8cd98f00b204e9800998ecf8427e"),
@@ -277,6 +279,8 @@ async def test_rows_have_the_same_python_values_in_the_snapshot_and_after_it(dat
         "code": "abc",
         "raw": b"\0\xff",
     }
+    if int(version) >= 180000:
+        expected["twice"] = 4
     assert rows == [expected, expected]
     assert ["Python cannot hold" in data for data in refused] == [True, True]
 
@@ -296,6 +300,15 @@ async def test_a_table_that_cannot_be_followed_gets_the_statement_that_fixes_it(
         await service.reader.catch_up()
     assert str(refusal.value).endswith(fix)
     assert not await service.db.fetch("SELECT FROM pg_publication"), "it would block updates"
+
+
+async def test_a_virtual_column_is_refused_before_it_can_block_the_services_updates(service):
+    if int(await service.db.fetchval("SHOW server_version_num")) < 180000:
+        pytest.skip("virtual columns came with PostgreSQL 18")
+    await service.run("ALTER TABLE parcels ADD twice int GENERATED ALWAYS AS (no * 2) VIRTUAL")
+    with pytest.raises(Misconfigured, match="virtual column twice"):
+        await service.reader.catch_up()
+    await service.run("UPDATE parcels SET st = 'still works'")
 
 
 async def test_a_wrong_wal_level_gets_the_statement_that_fixes_it():

@@ -7,7 +7,9 @@ from pydantic import BaseModel
 from orderloom import App, Entity, Invalid
 from orderloom.events.exports import Export
 from orderloom.events.snapshots import Snapshot, write_snapshot
+from orderloom.web.server import listen, serving, url_of
 from tests.events.helpers import NOON, event, keys
+from tests.support.waiting import eventually
 
 app = App()
 
@@ -65,6 +67,35 @@ async def test_the_command_and_the_route_give_a_snapshot_that_reads_back(process
         for name, remedy in (("elsewhere", "@app.export(Elsewhere)"), ("nothing", "item")):
             answer = await api.get(f"/{name}/export")
             assert answer.status_code == 404 and remedy in answer.json()["detail"]
+
+
+async def test_a_download_that_is_abandoned_frees_its_snapshot(database_url):
+    endless = App()
+    endless.source("item", types=["ItemChanged.v1"])(Item)
+
+    @endless.export(Item)
+    async def without_end(db):
+        async for (key,) in db.cursor("SELECT generate_series(1, 1e12)::text"):
+            yield Entity(key, 1, Item(name="x" * 1000))
+
+    async def snapshots():
+        return await runtime.db.fetchval(
+            """SELECT count(*) FROM pg_stat_activity
+               WHERE datname = current_database() AND query LIKE 'SELECT generate_series%'"""
+        )
+
+    async def freed():
+        return await snapshots() == 0
+
+    with listen("127.0.0.1", 0) as listener:
+        async with (
+            endless.connect(database_url=database_url, api_key="key") as runtime,
+            serving(endless.asgi(), listener),
+            httpx.AsyncClient(headers={"Authorization": "Bearer key"}, trust_env=False) as api,
+        ):
+            async with api.stream("GET", f"{url_of(listener)}/api/sources/item/export", timeout=60):
+                assert await snapshots() == 1
+            await eventually(freed)
 
 
 async def test_a_file_that_is_cut_anywhere_or_tampered_with_is_refused(local, tmp_path):

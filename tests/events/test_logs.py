@@ -4,11 +4,12 @@ import asyncio
 import json
 from dataclasses import replace
 from datetime import timedelta
+from itertools import pairwise
 
 import pytest
 
 from orderloom.events.envelope import Event, Watermark
-from orderloom.events.log import LogBroken
+from orderloom.events.log import BATCH_BYTES, LogBroken
 from tests.events.helpers import NOON, event, everything, keys, patiently, tail
 
 
@@ -99,6 +100,15 @@ async def test_offsets_from_another_log_or_past_the_end_are_refused(runtime):
         await runtime.log.reader({}, "another")
     with pytest.raises(LogBroken, match=r"positions 0 to 4 .*views rebuild"):
         await runtime.log.reader({0: 5}, identity)
+
+
+async def test_a_read_is_bounded_in_bytes(runtime):
+    data = json.dumps({"text": "x" * 400_000})
+    await patiently(lambda: runtime.log.append([event(key, data=data) for key in keys(30)]))
+    sizes = []
+    async with tail(runtime.log) as seen:
+        await seen.until(lambda: sizes.append(len(seen.records)) or sizes[-1] == 30)
+    assert max(after - before for before, after in pairwise(sizes)) * len(data) < 1.25 * BATCH_BYTES
 
 
 async def test_a_cancelled_read_loses_nothing(runtime):

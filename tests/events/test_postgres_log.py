@@ -87,11 +87,3 @@ async def test_a_read_visits_only_its_batch_even_without_statistics(local):
         before = await connection.fetchval(visited)
         assert len(await connection.fetch(postgres._sql.read, 0, 5000, 100, BATCH_BYTES)) == 100
         assert 100 <= await connection.fetchval(visited) - before < 110
-
-
-async def test_a_read_is_bounded_in_bytes(local):
-    data = json.dumps({"text": "x" * 500_000})
-    await local.log.append([event(key, data=data) for key in keys(20)])
-    async with tail(local.log) as seen:
-        assert len((await seen.read()).records) == BATCH_BYTES // len(data) + 1
-        await seen.count(20)

@@ -1,5 +1,6 @@
 import asyncio
 import json
+import random
 import subprocess
 
 import pytest
@@ -100,7 +101,7 @@ async def test_rival_relays_and_writers_give_each_event_once_and_honest_watermar
         for key in keys(12, writer):
             async with runtime.app.transaction() as connection:
                 await connection.execute(INSERT, [key])
-                await asyncio.sleep(hash(key) % 20 / 1000)
+                await asyncio.sleep(random.Random(key).uniform(0, 0.02))
             committed[key] = await runtime.db.fetchval("SELECT clock_timestamp()")
 
     def check_and_count():
@@ -206,11 +207,10 @@ async def test_an_old_snapshot_does_not_make_a_turn_cost_more_as_moved_rows_pile
     visited = """SELECT sum(pg_stat_get_xact_tuples_returned(oid))::int FROM pg_class
                  WHERE relnamespace = 'orderloom'::regnamespace"""
 
-    async def cost_of_a_turn():
+    async def cost_of_a_turn(cursor):
         await local.db.execute(INSERT, keys(10))
         async with local.db.transaction() as connection:
             before = await connection.fetchval(visited)
-            cursor = relay._recent_cursor()
             await connection.execute(relaying._sql.find, cursor)
             assert await connection.fetchval(relaying._sql.move, cursor, 100, "p", "s") == 10
             return await connection.fetchval(visited) - before
@@ -224,8 +224,8 @@ async def test_an_old_snapshot_does_not_make_a_turn_cost_more_as_moved_rows_pile
     async with local.db.connection() as old, old.transaction(isolation="repeatable_read"):
         await old.execute("SELECT FROM orderloom.outbox")
         await pile_up(20_000)
-        assert 10 <= await cost_of_a_turn() < 200
-        async with background(relay.run()), tail(local.log, {0: 20_010}) as seen:
+        assert await cost_of_a_turn(relay._recent_cursor()) < 200 < 20_000 < await cost_of_a_turn(0)
+        async with background(relay.run()), tail(local.log, {0: 20_020}) as seen:
             await local.db.execute(INSERT, ["live"])
             assert (await seen.fresh()).keys == ["live"]
 

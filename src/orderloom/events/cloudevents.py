@@ -8,16 +8,25 @@ from datetime import UTC, datetime
 from typing import Annotated, Any, Literal, NotRequired
 from urllib.parse import unquote
 
-from pydantic import AfterValidator, AwareDatetime, Field, TypeAdapter, ValidationError
+from pydantic import (
+    AfterValidator,
+    AwareDatetime,
+    Field,
+    TypeAdapter,
+    ValidationError,
+    WithJsonSchema,
+)
 from pydantic_core import to_json
 from typing_extensions import TypedDict
 
 from orderloom.errors import Invalid
-from orderloom.events.envelope import VERSIONS, Event, Name, TypeName, Unreadable, refusal
+from orderloom.events.envelope import Event, Name, TypeName, Unreadable, Version, refusal
 from orderloom.events.exact import load_object, load_value
 
 STRUCTURED = "application/cloudevents+json"
 BATCH = "application/cloudevents-batch+json"
+
+_VERSION_SCHEMA = {"type": ["string", "integer"], "pattern": "^-?[0-9]+$"}
 
 
 def _in_utc(time: datetime) -> datetime:
@@ -32,7 +41,7 @@ class CloudEvent(TypedDict):
     source: Name
     type: TypeName
     subject: NotRequired[Annotated[Name | None, Field(description="The entity's key.")]]
-    entityversion: NotRequired[Annotated[int, Field(ge=VERSIONS[0], le=VERSIONS[-1])] | None]
+    entityversion: NotRequired[Annotated[Version, WithJsonSchema(_VERSION_SCHEMA)] | None]
     time: NotRequired[Annotated[AwareDatetime, AfterValidator(_in_utc)] | None]
     data: NotRequired[Annotated[Any, Field(description="The entity's state. None deletes it.")]]
     data_base64: NotRequired[str | None]

@@ -13,6 +13,7 @@ MAX_KEY_LENGTH = 512
 VERSIONS = range(-(2**63), 2**63)
 
 Name = Annotated[str, Field(min_length=1, max_length=MAX_KEY_LENGTH, pattern=r"^[^\x00]*$")]
+Version = Annotated[int, Field(ge=VERSIONS[0], le=VERSIONS[-1])]
 TypeName = Annotated[Name, Field(max_length=MAX_TYPE_LENGTH)]
 
 REFUSAL = '"Not relayed: '

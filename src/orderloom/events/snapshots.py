@@ -5,14 +5,14 @@ from contextlib import aclosing
 from datetime import UTC, datetime
 from functools import cached_property
 from pathlib import Path
-from typing import Annotated, Any, Literal, TypeVar
+from typing import Any, Literal, TypeVar
 
-from pydantic import AwareDatetime, BaseModel, Field, ValidationError
+from pydantic import AwareDatetime, BaseModel, ValidationError
 from pydantic_core import to_json
 
 from orderloom.db.pool import Database
 from orderloom.errors import Invalid
-from orderloom.events.envelope import VERSIONS, Event, Name, TypeName
+from orderloom.events.envelope import Event, Name, TypeName, Version
 from orderloom.events.exact import load_value
 from orderloom.events.exports import Export
 from orderloom.events.log import Log
@@ -37,7 +37,7 @@ class Header(BaseModel):
 
 class _Entity(BaseModel):
     key: Name
-    version: Annotated[int, Field(ge=VERSIONS[0], le=VERSIONS[-1])] | None
+    version: Version | None
     type: TypeName
     time: AwareDatetime | None = None
     source: Name = "export"

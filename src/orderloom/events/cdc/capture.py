@@ -49,6 +49,11 @@ class Capture:
         if not found["key_is_unique"]:
             fix = f"CREATE UNIQUE INDEX ON {found['name']} ({found['key']});"
             raise Misconfigured(f"{about}, in which two rows may have one key. Run: {fix}")
+        if virtual := found["virtual_column"]:
+            raise Misconfigured(
+                f"{about}, whose virtual column {virtual} would make PostgreSQL refuse its "
+                "updates once it is published. Add that column anew as STORED."
+            )
         if lacking := found["lacking_identity"]:
             fix = " ".join(f"ALTER TABLE {name} REPLICA IDENTITY FULL;" for name in lacking)
             raise Misconfigured(f"{about}, whose changes do not carry whole rows. Run: {fix}")

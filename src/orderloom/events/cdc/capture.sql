@@ -1,6 +1,6 @@
 -- name: table
--- Generated columns are left out, because the WAL does not have them. format('%s') writes a value
--- as the WAL's decoder does, which a cast to text does not.
+-- The WAL's decoder gives generated columns only from 18 on. format('%s') writes a value as it
+-- does, which a cast to text does not.
 SELECT class.oid AS id,
        format('%I.%I', namespace.nspname, class.relname) AS name,
        quote_ident(key.attname) AS key,
@@ -23,13 +23,15 @@ LEFT JOIN pg_attribute AS key
     ON key.attrelid = class.oid AND key.attname = $2 AND key.attnum > 0 AND key.attgenerated = ''
 CROSS JOIN LATERAL (
     SELECT array_agg(attname::text ORDER BY attnum) AS names,
+           min(quote_ident(attname)) FILTER (WHERE attgenerated = 'v') AS virtual_column,
            array_agg(atttypid ORDER BY attnum) AS types,
            'ARRAY[' || string_agg(
                format('CASE WHEN num_nulls(t.%1$I) = 0 THEN format(''%%s'', t.%1$I) END', attname),
                ', ' ORDER BY attnum
            ) || ']' AS texts
     FROM pg_attribute
-    WHERE attrelid = class.oid AND attnum > 0 AND NOT attisdropped AND attgenerated = ''
+    WHERE attrelid = class.oid AND attnum > 0 AND NOT attisdropped
+      AND (attgenerated = '' OR current_setting('server_version_num')::integer >= 180000)
 ) AS columns
 WHERE class.oid = to_regclass($1) AND class.relkind IN ('r', 'p') AND class.relpersistence = 'p';
 

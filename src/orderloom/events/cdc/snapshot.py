@@ -28,7 +28,12 @@ async def prepare_snapshot(connection: Connection, captures: Sequence[Capture]) 
     forgot = bool(await connection.fetch(_sql.forget))
     if {table.id for table in tables} == set(await connection.fetchval(_sql.published)):
         return forgot
-    statement = _sql.publish.format(tables=", ".join(sorted({table.name for table in tables})))
+    options = "publish_via_partition_root"
+    # From 18 on, a table with an unpublished generated column would refuse every update.
+    if connection.get_server_version().major >= 18:
+        options += ", publish_generated_columns = stored"
+    names = ", ".join(sorted({table.name for table in tables}))
+    statement = _sql.publish.format(tables=names, options=options)
     try:
         await connection.execute(statement)
     except asyncpg.InsufficientPrivilegeError:

@@ -9,7 +9,7 @@ SELECT ARRAY(
 
 -- name: publish
 DROP PUBLICATION IF EXISTS orderloom_cdc;
-CREATE PUBLICATION orderloom_cdc FOR TABLE {tables} WITH (publish_via_partition_root);
+CREATE PUBLICATION orderloom_cdc FOR TABLE {tables} WITH ({options});
 
 -- name: role
 SELECT quote_ident(current_user);

@@ -20,6 +20,7 @@ class KafkaFeed:
     def __init__(self, link: Link, topic: str, offsets: dict[int, int]) -> None:
         self.offsets = dict(offsets)
         self.ended = False
+        self._link = link
         self._worker = Worker(link)
         self._consumer = link.consumer(when_lost="error")
         self._consumer.assign([TopicPartition(topic, *place) for place in offsets.items()])
@@ -34,10 +35,12 @@ class KafkaFeed:
             elif error.code() == KafkaError._PARTITION_EOF:
                 partition = message.partition()
                 self.offsets[partition] = max(self.offsets[partition], message.offset())
-            else:
-                # The reader now checks the bounds, which name what is lost, if anything is.
+            elif error.code() == KafkaError._AUTO_OFFSET_RESET:
+                # The reader now checks the bounds, which name what is lost.
                 self.ended = True
                 break
+            else:
+                raise self._link.unavailable(error)
         return records
 
     async def close(self) -> None:

@@ -80,7 +80,8 @@ class NatsFeed:
     async def _pull(self, limit: int) -> None:
         if not self._outstanding:
             self._outstanding, self._heard_at, self._ready = limit, monotonic(), Alarm()
-            request = {"batch": limit, "max_bytes": BATCH_BYTES, "expires": _PULL_SECONDS * 10**9}
+            room = BATCH_BYTES + self._client.max_payload
+            request = {"batch": limit, "max_bytes": room, "expires": _PULL_SECONDS * 10**9}
             subject = f"$JS.API.CONSUMER.MSG.NEXT.{self._stream}.{self._name}"
             with suppress(NatsError, OSError):
                 await self._client.publish(subject, to_json(request), reply=self._inbox)
@@ -96,7 +97,7 @@ class NatsFeed:
             status = message.headers or {}
             expired = status.get("Status") == "408"
             self._outstanding, self._behind = 0, self._behind and not expired
-            self.ended |= not (expired or (self._messages and "MaxBytes" in str(status)))
+            self.ended |= not (expired or "MaxBytes" in str(status))
         if not (self._outstanding and self._behind):
             self._ready.ring()
 
