@@ -1,0 +1,62 @@
+import logging
+import sys
+
+import httpx
+import pytest
+from fastapi import FastAPI
+from opentelemetry.sdk.trace import TracerProvider
+from opentelemetry.sdk.trace.export import SimpleSpanProcessor
+from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
+
+from orderloom.roles.node import running_node
+from orderloom.settings import Settings
+from orderloom.telemetry import traces
+from orderloom.telemetry.logs import configure_logs, log
+from tests.web.console.stall import Faults, make_app
+
+
+async def test_without_an_sdk_no_span_is_made_and_no_context_stored(database_url, monkeypatch):
+    started = []
+    monkeypatch.setattr(traces, "span", lambda *arguments: started.append(arguments))
+    app = make_app(Faults())
+    async with app.connect(database_url=database_url) as runtime, running_node(runtime):
+        order = await app.flows.newest().submit({})
+        assert (await app.get(order.id, wait=60)).status == "COMPLETE"
+        assert await runtime.db.fetchval("SELECT traceparent FROM orderloom.order_details") is None
+    assert started == []
+
+
+async def test_the_span_of_an_application_that_mounts_the_api_is_redacted_too(database_url):
+    provider, exporter = TracerProvider(), InMemorySpanExporter()
+    provider.add_span_processor(SimpleSpanProcessor(exporter))
+    app, outer = make_app(Faults()), FastAPI(telemetry={"tracer_provider": provider})
+    outer.mount("/shop", app.asgi())
+    async with (
+        app.connect(database_url=database_url),
+        httpx.AsyncClient(transport=httpx.ASGITransport(outer)) as client,
+    ):
+        await client.get("http://localhost/shop/api/orders/Zebediah?q=Zebediah")
+    spans = exporter.get_finished_spans()
+    assert "GET /shop/api/orders/{id}" in [span.name for span in spans]
+    assert not any("Zebediah" in span.to_json() for span in spans)
+
+
+@pytest.fixture
+def logging_restored(monkeypatch):
+    root, ours = logging.getLogger(), logging.getLogger("orderloom")
+    levels = root.level, ours.level
+    monkeypatch.setattr(root, "handlers", [])
+    yield
+    root.setLevel(levels[0])
+    ours.setLevel(levels[1])
+
+
+@pytest.mark.usefixtures("logging_restored")
+@pytest.mark.parametrize("terminal", [True, False])
+def test_a_log_entry_is_one_line_whatever_the_id_holds(capsys, monkeypatch, terminal):
+    monkeypatch.setattr(sys.stderr, "isatty", lambda: terminal)
+    configure_logs(Settings.load())
+    log.warning("an attempt failed", order_id="a\nb\x1b[2J", exc_info=ValueError("Zebediah"))
+    (line,) = capsys.readouterr().err.splitlines()
+    assert line.startswith("{") != terminal
+    assert "ValueError" in line and "Zebediah" not in line and "\x1b[2J" not in line
