@@ -45,6 +45,9 @@ class Lab:
             turns.reverse()
         return results
 
+    async def repeat(self, name: object, trial: Callable[[], Awaitable[T]]) -> list[T]:
+        return (await self.alternate({name: trial}))[name]
+
     async def medians(self, trials: Mapping[K, Callable[[], Awaitable[float]]]) -> dict[K, float]:
         results = await self.alternate(trials)
         return {name: statistics.median(each) for name, each in results.items()}

@@ -26,8 +26,11 @@ async def saga(lab: Lab) -> list[Figure]:
     from benchmarks.peer.backlog import best
 
     baseline, target = await lab.once(best), Target("at least", 15)
-    trials = {each: partial(drain_copy, lab, lab.size(ORDERS), each) for each in (DEFAULT, *TUNED)}
-    rates = {each: median_rate(drains) for each, drains in (await lab.alternate(trials)).items()}
+    trial = partial(drain_copy, lab, lab.size(ORDERS))
+    rates = {DEFAULT: median_rate(await lab.repeat(DEFAULT, partial(trial, DEFAULT)))}
+    for workers in TUNED:
+        note(f"{workers}: {(drained := await trial(workers))}")
+        rates[workers] = drained.rate
     return [
         Figure(f"Draining the saga, {name} ({workers})", rates[workers], _RATE, baseline, target)
         for name, workers in (("default", DEFAULT), ("best", max(rates, key=rates.__getitem__)))
@@ -54,7 +57,7 @@ async def scale(lab: Lab) -> list[Figure]:
 
 
 async def waiting(lab: Lab) -> list[Figure]:
-    orders, waiters = lab.size(ORDERS), lab.size(100_000)
+    orders, waiters = lab.size(ORDERS // 2), lab.size(100_000)
     async with lab.database() as url:
         await backlog.submit(url, patient, waiters)
         async with (
@@ -72,7 +75,7 @@ async def waiting(lab: Lab) -> list[Figure]:
             return drained
 
     work = f"Draining beside {waiters:,} waiting orders"
-    return [await _against_plain(lab, work, beside_waiting_orders, 0.9)]
+    return [await _against_plain(lab, orders, work, beside_waiting_orders, 0.9)]
 
 
 async def snapshot(lab: Lab) -> list[Figure]:
@@ -89,12 +92,13 @@ async def snapshot(lab: Lab) -> list[Figure]:
             expect("The same, later", await reader.fetchval(backlog.sql.have_ended, 1), None)
             return drained
 
-    return [await _against_plain(lab, "Draining with an old snapshot open", under_old_snapshot)]
+    work = "Draining with an old snapshot open"
+    return [await _against_plain(lab, orders, work, under_old_snapshot, 0.7)]
 
 
 async def delay(lab: Lab) -> list[Figure]:
     """Two readings of a slow commit: a slow disk or standby, and a distant server."""
-    orders = lab.size(ORDERS // 2)
+    orders = lab.size(ORDERS // 4)
 
     async def trial(*, flush: float = 0, network: float | None = None) -> Drain:
         async with lab.database(await lab.once(backlog.filled, orders)) as url:
@@ -117,9 +121,9 @@ async def delay(lab: Lab) -> list[Figure]:
 
 
 async def _against_plain(
-    lab: Lab, work: str, trial: Callable[[], Awaitable[Drain]], least: float = 0.7
+    lab: Lab, orders: int, work: str, trial: Callable[[], Awaitable[Drain]], least: float
 ) -> Figure:
-    plain = partial(drain_copy, lab, lab.size(ORDERS), DEFAULT)
+    plain = partial(drain_copy, lab, orders, DEFAULT)
     return await _compare(lab, {work: trial, "plain": plain}, least)
 
 

@@ -15,7 +15,7 @@ from benchmarks.lab import Lab, connected, note, percentile
 from benchmarks.processes import Process, serving
 from orderloom import Connection, Statements
 
-ORDERS = 8000
+ORDERS = 6000
 CONNECTIONS = 64
 LAYOUTS: dict[str, tuple[str | None, ...]] = {
     "one process": (None,),

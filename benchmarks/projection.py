@@ -115,8 +115,7 @@ async def _from_the_log(lab: Lab, shuffled: bool) -> list[Projection]:
         async with lab.database(await lab.once(history.logged, orders, shuffled)) as url:
             return await project(url, orders)
 
-    (runs,) = (await lab.alternate({"shuffled" if shuffled else "in order": trial})).values()
-    return runs
+    return await lab.repeat("shuffled" if shuffled else "in order", trial)
 
 
 async def _fetch(broker: str, orders: int) -> float:

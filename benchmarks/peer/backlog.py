@@ -63,7 +63,7 @@ async def best(lab: Lab) -> Baseline:
         rates[each] = await drain(lab, 400, each)
         note(f"{each}: {rates[each]:,.0f} orders/s")
     finalists = sorted(rates, key=rates.__getitem__)[-2:]
-    orders = max(lab.size(1500), 600)
+    orders = max(lab.size(1200), 600)
     rates = await lab.medians({each: partial(drain, lab, orders, each) for each in finalists})
     winner = max(rates, key=rates.__getitem__)
     return Baseline(str(winner), rates[winner])
