@@ -65,6 +65,16 @@ async def test_a_projector_that_has_lost_its_fence_writes_nothing(database_url, 
         assert list(await books.rows()) == ["i1", "i2"]
 
 
+async def test_a_writer_that_froze_inside_a_statement_is_evicted(database_url):
+    async with serving(make_app(), database_url, node_timeout=0.5) as books:
+        frozen = await books.db.connect()
+        await frozen.execute("BEGIN; SELECT FROM orderloom.view_progress FOR NO KEY UPDATE")
+        # Parsed and never bound: the server counts the session as active, and no timeout runs.
+        await frozen.prepare("SELECT $1::integer")
+        await books.send(invoice("i1"))
+        await eventually(frozen.is_closed)
+
+
 @asynccontextmanager
 async def outage(server_url, database_url):
     name = urlsplit(database_url).path[1:]

@@ -19,7 +19,7 @@ from orderloom.views.intake import Counts, Intake
 from orderloom.views.writer import Writer
 
 BATCH = 2000
-_SLICE = 50
+_SLICE = 200
 """Events decoded between turns of the event loop."""
 _GATHERING = 0.015
 """The least seconds between the starts of small batches, so that a trickle shares its commits."""
@@ -50,16 +50,26 @@ class Projector:
         self._owner = f"{name}/{secrets.token_hex(4)}"
         self._lease = context.settings.node_timeout
         self._pause = min(self._lease / 3, 1)
+        self._advanced_at = 0.0
 
     async def run(self) -> None:
         """Until cancelled."""
+        name = f"projector of {self._generation.view}"
+        watching = asyncio.create_task(keep_running(name, self._evict_frozen_writer))
         try:
-            await keep_running(f"projector of {self._generation.view}", self._take_turn)
+            await keep_running(name, self._take_turn)
         finally:
+            watching.cancel()
             with suppress(Unavailable, TimeoutError):
                 async with asyncio.timeout(1):
                     await self._context.db.execute(_sql.release, self._generation.id, self._owner)
                 self._context.wakeups.send(GENERATIONS)
+
+    async def _evict_frozen_writer(self) -> None:
+        """Whether this one stands by or waits for the lock, it would otherwise wait for ever."""
+        await asyncio.sleep(self._lease / 4)
+        if monotonic() - self._advanced_at > self._lease:
+            await self._context.db.execute(_sql.evict, self._generation.id, self._lease)
 
     async def _take_turn(self) -> None:
         db, generation = self._context.db, self._generation
@@ -147,4 +157,4 @@ class Projector:
         )
         if queued is None:
             raise _Fenced
-        term.offsets, term.queued = offsets, queued
+        term.offsets, term.queued, self._advanced_at = offsets, queued, monotonic()

@@ -1,5 +1,5 @@
 -- name: claim
--- A locked row has a writer that is alive: a frozen one loses its transaction to the idle timeout.
+-- A locked row has a writer that is alive, or one that is about to lose its session.
 UPDATE orderloom.view_progress
 SET fence = fence + 1, owner = $2, lease_until = clock_timestamp() + make_interval(secs => $3)
 WHERE generation = (
@@ -34,3 +34,10 @@ WHERE generation = $1;
 
 -- name: stop
 UPDATE orderloom.view_progress SET stopped = $3 WHERE generation = $1 AND fence = $2;
+
+-- name: evict
+-- The idle timeout does not end a session whose client froze in the middle of a statement.
+SELECT pg_terminate_backend(pid)
+FROM orderloom.view_progress AS progress JOIN pg_stat_activity ON backend_xid = progress.xmax
+WHERE generation = $1 AND usename = current_user AND wait_event_type = 'Client'
+  AND state_change < clock_timestamp() - make_interval(secs => $2);

@@ -188,6 +188,8 @@ def _tell_live(view: ViewStatus, as_json: bool) -> None:
         print_json(view)
     else:
         say(f"Generation {live.id} of {view.name}, version {live.version}, is live.")
+        if live.projector is None:
+            say(f"No projector that has version {live.version} is running, so it will fall behind.")
 
 
 def _tell_rebuild(result: Rebuild) -> None:
