@@ -217,8 +217,16 @@ async def test_old_shapes_of_events_and_a_new_read_database_are_blanked_too(new_
     )
     old = event("CustomerChanged.v0", "é", 1, {"first": "Émilie", "last": "Chatelet"})
     async with serving(app, main, read_database_url=await new_database()) as books:
-        await books.send(old, invoice("i1", customer_id="é"))
+        anothers = event("CustomerChanged.v9", "bob", 1, {"initial": "é"})
+        await books.send(old, anothers, invoice("i1", customer_id="é"))
         await erase(books, person="é")
+        logged = (
+            "SELECT event_type, payload FROM orderloom.log WHERE position < 2 ORDER BY position"
+        )
+        assert list(map(tuple, await books.runtime.db.fetch(logged))) == [
+            ("CustomerChanged.v1", '{"name":null}'),
+            (anothers.type, anothers.data),
+        ]
         assert await found_in_dump(books, "milie", "Chatelet") == set()
     async with connected(app, main, read_database_url=await new_database()) as books:
         await books.runtime.log.append([customer("é", "Breteuil", version=2)])

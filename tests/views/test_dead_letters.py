@@ -3,10 +3,9 @@ import secrets
 from decimal import Decimal
 from typing import Annotated
 
-import pytest
 from pydantic import BaseModel, field_validator
 
-from orderloom import App, Conflict, One
+from orderloom import App, One
 from orderloom.events.envelope import Event, Unreadable
 from orderloom.views.intake import Intake
 from orderloom.views.writer import Writer
@@ -159,8 +158,7 @@ async def test_a_message_that_is_no_event_is_a_dead_letter_without_its_body(data
         [letter] = await books.letters()
         assert letter.cause == "Position 7 of partition 2: type is missing"
         assert await books.db.fetchval("SELECT payload FROM orderloom.dead_letters") is None
-        with pytest.raises(Conflict, match="discard"):
-            await books.views.dead_letters.retry(letter.id)
+        assert "discard" in (await books.views.dead_letters.retry(letter.id)).cause
 
 
 async def test_dead_letters_are_paged_and_discarded_over_http(database_url):

@@ -45,13 +45,18 @@ class Privacy:
         by_key = {key} if key and not all(each.person for each in self.fields) else set()
         return persons(list(namers), data, key) | by_key
 
+    def orders(self, data: Any, key: str | None) -> set[str]:
+        named = [data.get(name) for name in self.order_fields] if isinstance(data, dict) else []
+        ids = [*named, key if self.keyed_by_order else None]
+        return {str(each) for each in ids if each is not None}
+
     def subjects(self, data: Any, key: str | None) -> set[str]:
         """The persons and orders whose erasure concerns it."""
-        return self.persons(data, key) | self._orders(data, key)
+        return self.persons(data, key) | self.orders(data, key)
 
     def blank(self, data: Any, key: str | None, erased: Erased) -> bool:
         """In place. True if anything changed."""
-        orders = self._orders(data, key)
+        orders = self.orders(data, key)
         if orders & erased.orders:
             return blank(self.fields, data, key, EVERYONE)
         if theirs := orders & erased.their_orders:
@@ -65,11 +70,6 @@ class Privacy:
             self.keyed_by_order or other.keyed_by_order,
             tuple(dict.fromkeys(self.order_fields + other.order_fields)),
         )
-
-    def _orders(self, data: Any, key: str | None) -> set[str]:
-        named = [data.get(name) for name in self.order_fields] if isinstance(data, dict) else []
-        ids = [*named, key if self.keyed_by_order else None]
-        return {str(each) for each in ids if each is not None}
 
 
 async def anyone_erased(db: Connection | Database) -> bool:

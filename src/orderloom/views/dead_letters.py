@@ -5,7 +5,7 @@ from collections import defaultdict
 import asyncpg
 
 from orderloom.db.sql import Statements
-from orderloom.errors import Conflict, Invalid, NotFound
+from orderloom.errors import Invalid, NotFound
 from orderloom.events.envelope import Event
 from orderloom.telemetry.logs import log
 from orderloom.views.context import ViewContext
@@ -56,10 +56,8 @@ class DeadLetters:
         """With this process's code. An event that has been superseded changes nothing."""
         letter = await self._stored(letter_id)
         if letter["kind"] == "message":
-            raise Conflict(
-                f"Dead letter {letter_id} is not a CloudEvent, so no retry can mend it. "
-                "Have its producer send it again, and discard this one."
-            )
+            remedy = "It is not a CloudEvent. Have its producer send it again, and discard it."
+            return Retry(id=letter_id, mended=False, cause=remedy)
         generation = await self._registry.get(letter["generation"])
         intake = Intake(self._registry.require_code(generation), self._context.views.sources)
         async with Writer.open(self._context, generation) as writer:

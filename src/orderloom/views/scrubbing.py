@@ -1,6 +1,6 @@
 """Erasing from events as they were published: in an outbox, a log or a dead letter."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any, TypeVar
@@ -8,8 +8,9 @@ from typing import Any, TypeVar
 from pydantic_core import to_json
 
 from orderloom.db.pool import Connection, Database
-from orderloom.events.envelope import Event
-from orderloom.events.exact import load_value
+from orderloom.errors import Invalid
+from orderloom.events.envelope import MAX_KEY_LENGTH, Event
+from orderloom.events.exact import load_object, load_value
 from orderloom.events.sources import Source
 from orderloom.views.blanking import Erased, Privacy
 from orderloom.views.catalog import Views
@@ -30,7 +31,8 @@ class _Reading:
     privacy: Privacy
     data: dict[str, Any] | None
     """None if the source cannot make it out."""
-    subjects: set[str]
+    persons: set[str]
+    orders: set[str]
 
 
 class EventScrubber:
@@ -59,7 +61,7 @@ class EventScrubber:
                 for place, event in events.items()
                 if event.data not in (None, ERASED_DATA) and family_of(event.type) in families
             }
-            subjects = {who for reading in readings.values() for who in reading.subjects}
+            subjects = {who for each in readings.values() for who in each.persons | each.orders}
             if subjects and (erased := await Erased.among(db, subjects)):
                 for place, reading in readings.items():
                     if event := _blanked(reading, changed.get(place, events[place]), erased):
@@ -73,26 +75,31 @@ def _families(source: Source) -> set[str]:
 
 
 def _read(source: Source, privacy: Privacy, event: Event) -> _Reading:
-    raw = data = None
-    with suppress(Exception):
-        text = (event.data or "").encode()
+    text, raw = (event.data or "").encode(), None
+    with suppress(Invalid):
         raw = load_value(text)
-        if upcaster := source.upcasters.get(event.type):
-            data = load_value(to_json(upcaster.convert(load_value(text))))
-        elif source.reads(event.type):
-            data = raw
-    if isinstance(data, dict):
-        return _Reading(source, privacy, data, privacy.subjects(data, event.key))
-    # Any of its values may be the one that names a person.
-    values = {value for value in leaves(raw) if len(value) <= 512}
-    return _Reading(source, privacy, None, values | {event.key or ""})
+    data = raw if isinstance(raw, dict) and source.reads(event.type) else None
+    if data is not None and (upcaster := source.upcasters.get(event.type)):
+        data = _upcast(upcaster, load_value(text))
+    known = raw if data is None else data
+    persons = privacy.persons(known, event.key)
+    if data is None and not persons:
+        # In a shape that nobody knows, any value may be the one that names the person.
+        persons = {value for value in leaves(raw) if len(value) <= MAX_KEY_LENGTH}
+    return _Reading(source, privacy, data, persons, privacy.orders(known, event.key))
+
+
+def _upcast(upcaster: Callable[[dict[str, Any]], Any], data: dict[str, Any]) -> Any:
+    try:
+        return load_object(to_json(upcaster(data)))
+    except Exception:
+        return None
 
 
 def _blanked(reading: _Reading, event: Event, erased: Erased) -> Event | None:
     if reading.data is None:
-        by_order = reading.privacy.keyed_by_order or reading.privacy.order_fields
-        orders = erased.orders | erased.their_orders if by_order else frozenset()
-        theirs = reading.subjects & erased.persons or reading.subjects & orders
+        of_an_order = reading.orders & erased.orders or reading.orders & erased.their_orders
+        theirs = of_an_order or reading.persons & erased.persons
         return replace(event, data=ERASED_DATA) if theirs else None
     if not reading.privacy.blank(reading.data, event.key, erased):
         return None

@@ -1,6 +1,7 @@
 """`orderloom dead-letters`."""
 
-from typing import Annotated
+from collections.abc import Awaitable, Callable
+from typing import Annotated, TypeVar
 
 import typer
 
@@ -9,6 +10,8 @@ from orderloom.cli.output import print_json, print_table, say, warn
 from orderloom.views.dead_letters import DeadLetters
 from orderloom.views.query import MAX_LIMIT
 from orderloom.views.reports import DeadLetter
+
+T = TypeVar("T")
 
 commands = typer.Typer(
     name="dead-letters",
@@ -61,11 +64,7 @@ async def retry(
     as_json: AsJson = False,
 ) -> None:
     """Try them again with this code. Exits 1 if any still fails."""
-    _check_choice(ids, every, view)
-    async with call.connect() as runtime:
-        letters = runtime.views.dead_letters
-        chosen = ids or await _all_ids(letters, view, messages=False)
-        results = [await letters.retry(each) for each in chosen]
+    results = await _for_each(call, DeadLetters.retry, ids, every, view)
     failed = [each for each in results if not each.mended]
     if as_json:
         print_json({"items": results})
@@ -87,29 +86,34 @@ async def discard(
     as_json: AsJson = False,
 ) -> None:
     """Give up on them. The views stay as they are."""
-    _check_choice(ids, every, view)
-    async with call.connect() as runtime:
-        letters = runtime.views.dead_letters
-        chosen = ids or await _all_ids(letters, view, messages=True)
-        discarded = [await letters.discard(each) for each in chosen]
+    discarded = await _for_each(call, DeadLetters.discard, ids, every, view)
     if as_json:
         print_json({"items": discarded})
     else:
         say(f"Discarded {len(discarded)}.")
 
 
-def _check_choice(ids: list[int] | None, every: bool, view: str | None) -> None:
+async def _for_each(
+    call: Invocation,
+    act: Callable[[DeadLetters, int], Awaitable[T]],
+    ids: list[int] | None,
+    every: bool,
+    view: str | None,
+) -> list[T]:
     if bool(ids) == every or (ids and view):
         raise typer.BadParameter("give either ids, or --all with or without --view")
+    async with call.connect() as runtime:
+        letters = runtime.views.dead_letters
+        return [await act(letters, each) for each in ids or await _all_ids(letters, view)]
 
 
-async def _all_ids(letters: DeadLetters, view: str | None, *, messages: bool) -> list[int]:
+async def _all_ids(letters: DeadLetters, view: str | None) -> list[int]:
     """Oldest first."""
     ids: list[int] = []
     cursor = None
     while True:
         page = await letters.page(view=view, limit=MAX_LIMIT, cursor=cursor)
-        ids += [each.id for each in page.items if messages or each.kind != "message"]
+        ids += [each.id for each in page.items]
         if not (cursor := page.next_cursor):
             return ids[::-1]
 
