@@ -79,7 +79,7 @@ async def confirm(ctx: Context[Basket]) -> None:
 
 
 # A parcel cannot be called back. If the warehouse never answers, it may have sent one, so the
-# order is held for a person and the money is not returned blindly.
+# order is held for a person. A held order can be cancelled, so ask the warehouse before you do.
 @checkout.step(pivot=True, on_exhausted="hold")
 async def ship(ctx: Context[Basket]) -> None:
     response = await ctx.deps.post(

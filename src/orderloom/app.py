@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, TypeVar, overload
 from pydantic import BaseModel
 
 from orderloom.db.callers import AsyncCaller, SyncCaller
-from orderloom.db.pool import Connection
+from orderloom.db.pool import RESET_SESSION, Connection
 from orderloom.errors import Misconfigured
 from orderloom.events import outbox
 from orderloom.events.sources import Sources
@@ -53,6 +53,7 @@ class App:
         self._lifespan = lifespan
         self._route_adders: list[Callable[[APIRouter], None]] = []
         self._runtimes: dict[asyncio.AbstractEventLoop, asyncio.Future[Runtime]] = {}
+        self._connected: list[Settings] = []
         self._holders: set[asyncio.Task[None]] = set()
 
         self.flow = self.flows.flow
@@ -177,8 +178,10 @@ class App:
     async def transaction(self) -> AsyncIterator[Connection]:
         """An asyncpg connection to the app's database, inside a transaction."""
         runtime = await self.runtime()
-        async with runtime.db.transaction() as connection:
-            yield connection
+        async with runtime.db.connection() as connection:
+            async with connection.transaction():
+                yield connection
+            await connection.execute(RESET_SESSION)
         runtime.wakeups.send(outbox.WRITTEN)
 
     # Connecting
@@ -188,12 +191,14 @@ class App:
         """Use these settings until the block ends. Without it, the first call connects."""
         loop = asyncio.get_running_loop()
         async with open_runtime(self, self.load_settings(**settings)) as runtime:
+            self._connected.append(runtime.settings)
             outer = self._runtimes.get(loop)
             self._runtimes[loop] = loop.create_future()
             self._runtimes[loop].set_result(runtime)
             try:
                 yield runtime
             finally:
+                self._connected.remove(runtime.settings)
                 self._runtimes.pop(loop, None)
                 if outer:
                     self._runtimes[loop] = outer
@@ -236,7 +241,9 @@ class App:
     async def _hold_runtime(self, ready: asyncio.Future[Runtime]) -> None:
         """Stay connected until the loop's end cancels this task."""
         try:
-            async with open_runtime(self, self.load_settings()) as runtime:
+            # Another thread's loop must reach the same database as the loop that has connected.
+            settings = self._connected[-1] if self._connected else self.load_settings()
+            async with open_runtime(self, settings) as runtime:
                 ready.set_result(runtime)
                 await asyncio.Event().wait()
         except Exception as error:

@@ -31,7 +31,12 @@ class Invalid(OrderloomError, ValueError):
     def from_validation(cls, error: ValidationError) -> Self:
         """Names the fields and leaves out their values, which may be personal."""
         problems = error.errors(include_url=False, include_input=False, include_context=False)
-        return cls.of({".".join(map(str, each["loc"]))[:200]: each["msg"] for each in problems})
+        return cls.of(
+            {
+                ".".join(map(str, each["loc"]))[:200]: each["msg"].removeprefix("Value error, ")
+                for each in problems
+            }
+        )
 
 
 class TooLarge(Invalid):

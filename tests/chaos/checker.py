@@ -14,13 +14,14 @@ async def find_violations(db, accepted, cancelled):
         row["id"]: row
         for row in await db.fetch("SELECT id, status, progress FROM orderloom.orders")
     }
-    effects, audits = defaultdict(list), defaultdict(list)
+    effects, audits, losses = defaultdict(list), defaultdict(list), Counter()
     for row in await db.fetch("SELECT * FROM effects ORDER BY id"):
         effects[row["order_id"]].append(row)
     for row in await db.fetch(
         "SELECT o.id, entries FROM orderloom.audit a JOIN orderloom.orders o "
         "ON number = order_number ORDER BY a.id"
     ):
+        losses[row["id"]] += json.loads(row["entries"])[0][0] == "lost"
         audits[row["id"]] += [entry[1:3] for entry in json.loads(row["entries"]) if len(entry) > 2]
     names = dict(await db.fetch("SELECT id, name FROM buyers"))
     rows = {row["key"]: row for row in await db.fetch("SELECT * FROM orderloom_views.summaries")}
@@ -38,8 +39,11 @@ async def find_violations(db, accepted, cancelled):
                 order["status"], names[details.buyer_id], effects[order_id], rows.get(order_id)
             ),
         ]
-        if order["status"] == "COMPLETE" and (details.reject_at or order_id in cancelled):
+        doomed = details.reject_at or order_id in cancelled
+        if order["status"] == "COMPLETE" and doomed:
             faults.append("completed though it was rejected or cancelled")
+        if order["status"] == "FAILED" and not doomed and losses[order_id] < 4:
+            faults.append("failed for no reason")
         violations += [f"{order_id}: {fault}" for fault in faults]
     return violations
 
@@ -61,6 +65,9 @@ def _effect_faults(status, effects):
         runs, undos = counts["run", step], counts["undo", step]
         if (runs, undos) not in ([(1, 0)] if status == "COMPLETE" else [(0, 0), (1, 1)]):
             yield f"transactional {step} ran {runs} times and was undone {undos} times"
+
+    if len({(row["work"], row["step"], row["fence"]) for row in effects}) < len(effects):
+        yield "an effect was repeated within one stay on a node"
 
     # A node that has lost an order may still land the one outside call that it had begun.
     timely, late, newest_fence = [], Counter(), 0

@@ -6,13 +6,13 @@ from collections import Counter
 from contextlib import suppress
 from dataclasses import dataclass, field
 
-from orderloom import Conflict, Unavailable
+from orderloom import Conflict
 from orderloom.db.embedded import embedded_server
 from tests.chaos.app import STEPS, TABLES, Buyer, Sale, app, sale
 from tests.chaos.checker import find_violations
 from tests.support.crashing import postgres_down
 from tests.support.processes import Processes
-from tests.support.waiting import eventually
+from tests.support.waiting import eventually, persist
 
 NODE_TIMEOUT = 2
 BUYERS = 20
@@ -202,11 +202,3 @@ class _Chaos:
             )
         )
         return not busy and await persist(self.runtime.views.caught_up)
-
-
-async def persist(call):
-    while True:
-        try:
-            return await call()
-        except Unavailable:
-            await asyncio.sleep(0.1)

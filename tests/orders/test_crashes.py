@@ -3,16 +3,16 @@
 import asyncio
 import itertools
 import time
+from functools import partial
 
 import pytest
 
-from orderloom import Unavailable
 from orderloom.db.embedded import embedded_server
 from tests.support.cluster import NODE_TIMEOUT, Cluster
 from tests.support.crashing import postgres_down
 from tests.support.processes import Processes
 from tests.support.proxy import Proxy
-from tests.support.waiting import eventually
+from tests.support.waiting import eventually, persist
 
 RUNS = ["run a", "run b", "run c", "run d"]
 UNDOS = ["undo d", "undo c", "undo b", "undo a"]
@@ -124,12 +124,7 @@ async def crash_during_takeover(cluster, folder):
 
         await eventually(accepted)
     for number in range(6):
-        while True:
-            try:
-                assert (await cluster.ended(str(number))).status == "COMPLETE"
-                break
-            except Unavailable:
-                continue
+        assert (await persist(partial(cluster.ended, str(number)))).status == "COMPLETE"
         assert (await cluster.effects(str(number))).count("run c") == 1
     assert web.running
     assert heir.running

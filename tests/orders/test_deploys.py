@@ -1,5 +1,7 @@
 """New code meeting orders that old code began, on real processes."""
 
+import sys
+
 import pytest
 
 from tests.support.waiting import eventually
@@ -22,6 +24,7 @@ def define(version, details, *names):
     flow.step(name="confirm", signal="go")(lambda ctx: None)
     for name in names:
         flow.step(name=name)(lambda ctx: None)
+    return flow
 """
 
 
@@ -100,3 +103,12 @@ async def test_an_order_that_the_new_code_cannot_run_waits_visibly(
         await processes.serve("processor", app=first_release)
         await client.post("/api/orders/old/retry")
         assert await finished_steps(client, "old") == ["confirm", "pack", "ship"]
+
+
+async def test_an_order_from_changed_code_locks_no_release_out(processes, deploy, first_release):
+    changed = deploy("changed", 'flow = define(1, Old, "ship")')
+    script = "import asyncio, changed; asyncio.run(changed.flow.submit({'item': 'tea'}))"
+    submitter = processes.start("-c", script, program=[sys.executable])
+    await eventually(lambda: submitter.popen.poll() == 0)
+    for app in (first_release, changed):
+        assert (await processes.serve("processor", app=app)).running

@@ -95,3 +95,13 @@ async def test_folding_the_endings_keeps_their_sum(db):
     rows, total = await db.fetchrow("SELECT count(*), sum(orders) FROM orderloom.endings")
     assert total == 2000
     assert rows < 120
+
+
+async def test_locks_are_freed_from_a_process_that_froze_in_mid_statement(flow, add_step, start):
+    add_step("a")
+    async with start(node_timeout=2) as engine:
+        frozen = await engine.db.connect()
+        await frozen.execute("BEGIN; SELECT pg_advisory_xact_lock(7)")
+        await frozen.prepare("SELECT $1::integer")
+        await eventually(lambda: engine.db.fetchval("SELECT pg_try_advisory_xact_lock(7)"))
+        await eventually(frozen.is_closed)

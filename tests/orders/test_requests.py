@@ -3,6 +3,7 @@ import asyncio
 import pytest
 
 from orderloom import Conflict, Invalid, KeepWaiting, NotFound, Reject, RetryPolicy
+from orderloom.roles.node import running_node
 
 ONCE = RetryPolicy(attempts=1)
 
@@ -170,3 +171,24 @@ async def test_a_locked_row_holds_up_no_batch_mate(flow, start):
             others = [await settled(engine, str(number)) for number in range(10) if number != 3]
             assert {order.status for order in others} == {"COMPLETE"}
         assert (await settled(engine, "3")).steps[0].attempts == 1
+
+
+@pytest.mark.parametrize("first", ["resolve", "cancel"])
+async def test_of_a_resolve_and_a_cancel_only_the_first_is_accepted(
+    orderloom_app, flow, database_url, first
+):
+    flow.step(name="ship", pivot=True, retry=ONCE, on_exhausted="hold")(lambda ctx: 1 / 0)
+    async with orderloom_app.connect(database_url=database_url) as runtime:
+        ask = runtime.orders.requests
+        requests = {
+            "resolve": lambda: ask.resolve("o", actor="test", reason="it did leave"),
+            "cancel": lambda: ask.cancel("o", actor="test"),
+        }
+        async with running_node(runtime):
+            await orderloom_app.get((await flow.submit({}, id="o")).id, wait=30)
+        await requests.pop(first)()
+        with pytest.raises(Conflict):
+            await requests.popitem()[1]()
+        async with running_node(runtime):
+            order = await orderloom_app.get("o", wait=30)
+    assert order.status == {"resolve": "COMPLETE", "cancel": "FAILED"}[first]

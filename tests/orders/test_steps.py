@@ -2,7 +2,7 @@ import asyncio
 import json
 import threading
 from contextlib import asynccontextmanager
-from datetime import date
+from datetime import date, timedelta
 from decimal import Decimal
 
 import pytest
@@ -176,15 +176,21 @@ async def test_a_timeout_cancels_the_step_and_undoes_it(flow, calls, start):
     assert (order.status, order.failure.reason, calls) == ("FAILED", "timeout", ["stopped", "undo"])
 
 
-async def test_a_thread_past_its_timeout_keeps_its_order_but_not_its_slot(flow, calls, start):
+@pytest.mark.parametrize("plain", [True, False], ids=["plain def", "to_thread"])
+async def test_a_thread_past_its_timeout_keeps_its_order_but_not_its_slot(
+    flow, calls, start, plain
+):
     let_go = threading.Event()
 
-    @flow.step(timeout=0.2, retry=ONCE)
-    def slow(ctx):
+    def block(ctx):
         if ctx.details.note:
             let_go.wait(60)
             calls.append("landed")
 
+    async def through_asyncio(ctx):
+        await asyncio.to_thread(block, ctx)
+
+    slow = flow.step(timeout=0.5, retry=ONCE)(block if plain else through_asyncio)
     slow.undo(lambda ctx: calls.append("undo"))
     async with start(concurrency=2) as engine:
         order = await finish(engine, flow, note="hang")
@@ -277,6 +283,11 @@ def test_mistakes_in_a_flow_are_named(flow, add_step):
         add_step("a")
     with pytest.raises(Misconfigured, match="must be `async def`"):
         flow.step(name="b", transactional=True)(lambda ctx: None)
+    for wrong in (timedelta(minutes=1), float("inf"), -1):
+        with pytest.raises(Misconfigured, match="number of seconds"):
+            add_step("c", signal="s", signal_timeout=wrong)
+    with pytest.raises(Misconfigured, match="must be a RetryPolicy"):
+        add_step("c", retry=5)
     with pytest.raises(Misconfigured, match="no signal"):
         add_step("c", signal_timeout=1)
 
@@ -285,3 +296,30 @@ def test_mistakes_in_a_flow_are_named(flow, add_step):
 
     with pytest.raises(Misconfigured, match="cannot be stored as JSON"):
         flow.check()
+
+
+async def test_a_rejection_inside_a_task_group_is_a_rejection(flow, start):
+    async def reject():
+        raise Reject("no")
+
+    @flow.step
+    async def fan_out(ctx):
+        async with asyncio.TaskGroup() as group:
+            group.create_task(reject())
+
+    async with start() as engine:
+        order = await finish(engine, flow)
+    assert (order.failure.message, order.steps[0].attempts) == ("no", 1)
+
+
+async def test_a_fault_of_the_engine_asks_for_attention_and_backs_off(
+    flow, add_step, start, monkeypatch
+):
+    add_step("a")
+    async with start() as engine:
+        with monkeypatch.context() as patch:
+            patch.setattr("orderloom.orders.run.Run._prepare", lambda *_: 1 / 0)
+            order = await finish(engine, flow)
+        assert "error of its own" in order.attention
+        await engine.advance(10)
+        assert (await engine.app.get(order.id)).status == "COMPLETE"

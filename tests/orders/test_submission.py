@@ -1,17 +1,19 @@
 import asyncio
 from contextlib import asynccontextmanager
-from datetime import UTC, datetime
+from datetime import UTC, date, datetime
+from typing import Annotated, Any
 
 import asyncpg
 import psycopg
 import pytest
 import sqlalchemy
 from psycopg.rows import dict_row
-from pydantic import BaseModel, Field, SecretStr
+from pydantic import AfterValidator, BaseModel, Field, SecretStr
 from sqlalchemy.ext.asyncio import AsyncSession, create_async_engine
 from sqlalchemy.orm import Session
 
-from orderloom import App, Invalid, Misconfigured, TooLarge
+from orderloom import App, Invalid, TooLarge
+from orderloom.testing import harness
 
 
 @asynccontextmanager
@@ -108,15 +110,39 @@ async def test_wrong_details_are_refused_by_name(flow, add_step, db, details, er
             await flow.submit(details, db=connection)
 
 
-def test_details_that_json_would_mask_are_refused_at_definition():
-    class Card(BaseModel):
-        number: SecretStr
+class Awkward(BaseModel):
+    gift_note: str | None = Field(None, serialization_alias="giftNote")
+    anything: Any = None
+    card: SecretStr | None = None
+    hidden: int = Field(0, exclude=True)
+    pence: list[Annotated[int, AfterValidator(lambda pounds: pounds * 100)]] = []
 
-    class Payment(BaseModel):
-        cards: list[Card]
 
-    with pytest.raises(Misconfigured, match="Secret"):
-        App().flow("pay", details=Payment)
+async def test_details_read_back_as_given_or_are_refused(postgres):
+    app, seen = App(), []
+    flow = app.flow("awkward", details=Awkward)
+
+    @flow.step
+    def echo(ctx) -> Awkward:
+        return ctx.details
+
+    flow.step(name="look")(lambda ctx: seen.append(ctx.results["echo"]))
+    async with harness(app, server_url=postgres) as engine:
+        for field, value in {"card": "4242", "hidden": 1, "pence": [1]}.items():
+            with pytest.raises(Invalid, match=f"{field}.*would not read back"):
+                await flow.submit({field: value})
+        await flow.submit(Awkward(gift_note="for you", anything={1: (date(2020, 1, 2),)}))
+        await engine.run_until_idle()
+    assert seen == [Awkward(gift_note="for you", anything={"1": ["2020-01-02"]})]
+
+
+async def test_another_threads_loop_stays_inside_the_harness(flow, start, tmp_path, monkeypatch):
+    monkeypatch.setenv("ORDERLOOM_DATA_DIR", str(tmp_path / "real"))
+    flow.step(name="a")(lambda ctx: None)
+    async with start() as engine:
+        await asyncio.to_thread(lambda: asyncio.run(flow.submit({}, id="o")))
+        assert (await engine.app.get("o", wait=30)).status == "COMPLETE"
+    assert not (tmp_path / "real").exists()
 
 
 def test_a_script_can_use_the_app_from_one_event_loop_after_another(

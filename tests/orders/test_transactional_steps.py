@@ -5,6 +5,8 @@ import asyncpg
 import pytest
 
 from orderloom import Reject, RetryPolicy
+from orderloom.db.pool import Database
+from tests.support.waiting import eventually, persist
 
 ONCE = RetryPolicy(attempts=1)
 
@@ -61,12 +63,28 @@ async def run_a_slow_query(ctx):
     await ctx.db.execute("SELECT pg_sleep(100)")
 
 
+async def run_two_queries_at_once(ctx):
+    await asyncio.gather(ctx.db.execute("SELECT pg_sleep(0.2)"), ctx.db.execute("SELECT"))
+
+
+async def roll_back_by_hand(ctx):
+    await ctx.db.execute("ROLLBACK")
+
+
 async def return_nan(ctx):
     return float("nan")
 
 
 @pytest.mark.parametrize(
-    "mistake", [swallow_an_error, fail_at_commit, run_a_slow_query, return_nan]
+    "mistake",
+    [
+        swallow_an_error,
+        fail_at_commit,
+        run_a_slow_query,
+        run_two_queries_at_once,
+        roll_back_by_hand,
+        return_nan,
+    ],
 )
 async def test_a_step_that_goes_wrong_leaves_nothing(flow, with_ledger, mistake):
     @flow.step(transactional=True, retry=ONCE, timeout=1)
@@ -137,3 +155,44 @@ async def test_a_table_altered_while_it_runs_spends_no_attempt(flow, with_ledger
         for column in ("one", "two"):
             assert (await engine.app.get((await flow.submit({})).id, wait=30)).status == "COMPLETE"
             await engine.db.execute(f"ALTER TABLE ledger ADD {column} text")
+
+
+async def test_what_one_order_sets_is_gone_for_the_next(flow, start):
+    seen = []
+
+    @flow.step(transactional=True)
+    async def switch(ctx):
+        seen.append(await ctx.db.fetchval("SHOW search_path"))
+        await ctx.db.execute("SET search_path TO tenant")
+
+    async with start() as engine:
+        for _ in range(2):
+            await engine.app.get((await flow.submit({})).id, wait=30)
+            async with engine.app.transaction() as db:
+                seen.append(await db.fetchval("SHOW search_path"))
+                await db.execute("SET search_path TO tenant")
+    assert seen == ["public"] * 4
+
+
+async def test_a_shortage_of_connections_delays_a_step_and_fails_nothing(flow, start, postgres):
+    @flow.step(transactional=True, retry=ONCE, when=lambda ctx: ctx.details.note)
+    async def book(ctx):
+        pass
+
+    async with start() as engine, Database.open(postgres) as server:
+        # This opens the connections of every pool but the steps' own.
+        await asyncio.gather(*(flow.submit({}) for _ in range(50)))
+        await engine.run_until_idle()
+        name = await engine.db.fetchval("SELECT current_database()")
+        await server.execute(f"ALTER DATABASE {name} ALLOW_CONNECTIONS false")
+        order = await persist(lambda: flow.submit({"note": "book"}, id="o"))
+
+        async def postponed():
+            return "postponed" in [
+                entry.action for entry in await persist(lambda: engine.audit("o"))
+            ]
+
+        await eventually(postponed)
+        await server.execute(f"ALTER DATABASE {name} ALLOW_CONNECTIONS true")
+        order = await engine.app.get(order.id, wait=30)
+    assert (order.status, order.steps[0].attempts) == ("COMPLETE", 1)

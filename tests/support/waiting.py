@@ -2,6 +2,8 @@ import asyncio
 import inspect
 import time
 
+from orderloom import Unavailable
+
 
 async def eventually(check, timeout=30, every=0.05):
     """Return `check()`'s first true answer. It may be async, and may assert instead."""
@@ -16,3 +18,12 @@ async def eventually(check, timeout=30, every=0.05):
             if time.monotonic() > deadline:
                 raise
         await asyncio.sleep(every)
+
+
+async def persist(call):
+    """Await `call()`, again and again while the database is away."""
+    while True:
+        try:
+            return await call()
+        except Unavailable:
+            await asyncio.sleep(0.1)

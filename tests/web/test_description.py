@@ -6,7 +6,12 @@ import sys
 
 from tests.support.processes import API_KEY
 
-CHECKS = "not_a_server_error,status_code_conformance,content_type_conformance,response_schema_conformance"
+CHECKS = [
+    "not_a_server_error",
+    "status_code_conformance",
+    "content_type_conformance",
+    "response_schema_conformance",
+]
 
 
 async def test_no_answer_is_a_500_or_breaks_the_description(processes):
@@ -19,7 +24,7 @@ async def test_no_answer_is_a_500_or_breaks_the_description(processes):
             await client.get(f"/api/orders/{order_id}?wait=30")
     options = {
         "--header": f"Authorization: Bearer {API_KEY}",
-        "--checks": CHECKS,
+        "--checks": ",".join(CHECKS),
         "--phases": "examples,fuzzing",
         "--max-examples": "15",
         "--seed": "1",

@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from typing import TYPE_CHECKING, Any, Self, TypeAlias, cast
 from urllib.parse import urlsplit
 
@@ -14,6 +14,8 @@ if TYPE_CHECKING:
     Connection: TypeAlias = asyncpg.Connection[asyncpg.Record]
 else:
     Connection = asyncpg.Connection
+
+RESET_SESSION = "RESET ROLE; RESET ALL"
 
 _CONNECT_TIMEOUT = 5
 _STATEMENT_TIMEOUT = 30
@@ -109,16 +111,26 @@ class Database:
                 raise _unavailable(error) from error
             raise
         finally:
-            await self._pool.release(connection, timeout=_CONNECT_TIMEOUT)
+            # The pool closes a connection that it cannot take back, which is all that can be done.
+            with suppress(Exception):
+                await self._pool.release(connection, timeout=_CONNECT_TIMEOUT)
 
     @asynccontextmanager
-    async def transaction(self, *, idle_timeout: float | None = None) -> AsyncIterator[Connection]:
-        """With `idle_timeout`, the server frees the locks of a process that froze inside it."""
+    async def transaction(
+        self, *, idle_timeout: float | None = None, fresh: bool = False
+    ) -> AsyncIterator[Connection]:
+        """With `idle_timeout`, the server frees the locks of a process that froze inside it.
+
+        `fresh` drops whatever users' code has set on the connection before.
+        """
+        opening = [RESET_SESSION] if fresh else []
+        if idle_timeout is not None:
+            opening.append(
+                f"SET LOCAL idle_in_transaction_session_timeout = {int(idle_timeout * 1000)}"
+            )
         async with self.connection() as connection, connection.transaction():
-            if idle_timeout is not None:
-                await connection.execute(
-                    f"SET LOCAL idle_in_transaction_session_timeout = {int(idle_timeout * 1000)}"
-                )
+            if opening:
+                await connection.execute(";".join(opening))
             yield connection
 
     async def fetch(self, statement: str, *arguments: object) -> list[asyncpg.Record]:
@@ -176,4 +188,4 @@ async def _connect_keeping_statements(url: str, **options: Any) -> Connection:
 
 
 async def _keep_session(_: object) -> None:
-    """Nothing sets session state, so the pool's reset would be a wasted round trip."""
+    """Only users' code sets session state, so a reset at each release would be wasted."""

@@ -15,6 +15,7 @@ from pydantic_core import from_json, to_json
 
 from orderloom.errors import Invalid
 from orderloom.importing.files import ImportedOrder, RefusedOrder
+from orderloom.orders import roundtrip
 from orderloom.orders.flow import Flow
 from orderloom.orders.service import Orders
 from orderloom.orders.submission import Accepted, Submission
@@ -120,7 +121,7 @@ class Import:
         """Whether the file was merely sorted another way since it was imported."""
         stored = (await self._orders.get(order_id)).details
         details = self._model(order)
-        given = from_json(self._flow.write_details(details))
+        given = from_json(roundtrip.write(self._flow.details_type, details, "The details"))
         # A default such as the time of day differs at each import.
         for name, info in type(details).model_fields.items():
             if info.default_factory and name not in details.model_fields_set:
@@ -130,7 +131,7 @@ class Import:
     def _model(self, order: ImportedOrder) -> Any:
         if isinstance(order.details, self._flow.details_model):
             return order.details
-        return self._flow.read_details(to_json(_data(order.details)))
+        return roundtrip.read(self._flow.details_type, to_json(_data(order.details)))
 
 
 def _data(details: Any) -> Any:

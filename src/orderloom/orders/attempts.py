@@ -5,8 +5,7 @@ import contextvars
 import inspect
 import random
 from collections.abc import Awaitable, Callable
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -20,7 +19,7 @@ from orderloom.orders.context import Context, KeepWaiting, Reject, RetryAfter
 from orderloom.orders.outcomes import Checked, Failed, Outcome, Postponed, SignalDropped, Succeeded
 from orderloom.orders.state import Work
 from orderloom.orders.steps import Code, Step
-from orderloom.orders.watchdog import BlockedTheLoop, Watch, Watchdog, watched
+from orderloom.orders.watchdog import BlockedTheLoop, Watch, Watchdog, WatchedThreads, watched
 from orderloom.telemetry import traces
 from orderloom.telemetry.logs import log
 
@@ -45,12 +44,14 @@ class Attempt:
 
 
 class Attempts:
-    def __init__(self, watchdog: Watchdog) -> None:
+    def __init__(self, watchdog: Watchdog, capacity: int) -> None:
         self.watchdog = watchdog
         self.running: dict[str, asyncio.Task[Outcome]] = {}
         """By order id. An attempt stays here until its code has really stopped."""
-        # The slots bound the threads; one that overruns must not keep a later step waiting.
-        self._threads = ThreadPoolExecutor(1_000_000, thread_name_prefix="orderloom-step")
+        # The slots bound these threads; one that overruns must not keep a later step waiting.
+        self._threads = WatchedThreads(1_000_000, "orderloom-step")
+        # A step that calls `asyncio.to_thread` has a thread too, which cancelling does not stop.
+        asyncio.get_running_loop().set_default_executor(WatchedThreads(capacity + 32, "asyncio"))
         self._tracing = traces.is_tracing()
         self._closed = False
 
@@ -95,10 +96,18 @@ class Attempts:
             return await self._call(attempt)
         except BaseException as error:
             # This takes in SystemExit and CancelledError too: a step ends only its own attempt.
-            return failure_of(error, attempt)
+            outcome = failure_of(error, attempt)
+            await self._outlast_threads(watch)
+            return outcome
         finally:
             if not watch.over.done():
                 watch.over.set_result(True)
+
+    async def _outlast_threads(self, watch: Watch) -> None:
+        """A thread cannot be cancelled, so neither can the wait for it, until the node stops."""
+        while not (self._closed or all(thread.done() for thread in watch.threads)):
+            with suppress(asyncio.CancelledError):
+                await asyncio.sleep(0.02)
 
     async def _call(self, attempt: Attempt) -> Outcome:
         code = attempt.code
@@ -126,15 +135,9 @@ class Attempts:
                 return None, error
 
         loop = asyncio.get_running_loop()
-        thread = loop.run_in_executor(self._threads, contextvars.copy_context().run, call)
-        while not thread.done():
-            # A thread cannot be cancelled, so neither can the wait for it, until the node stops.
-            try:
-                await asyncio.wait([thread])
-            except asyncio.CancelledError:
-                if self._closed:
-                    raise
-        value, error = thread.result()
+        value, error = await loop.run_in_executor(
+            self._threads, contextvars.copy_context().run, call
+        )
         if error:
             raise error
         return value
@@ -154,6 +157,9 @@ def _span(attempt: Attempt) -> AbstractContextManager[object]:
 def failure_of(error: BaseException, attempt: Attempt) -> Outcome:
     rules = attempt.step.rules
     match error:
+        case BaseExceptionGroup():
+            steering = error.subgroup((Reject, RetryAfter, KeepWaiting)) or error
+            return failure_of(steering.exceptions[0], attempt)
         case Reject():
             return Failed("rejected", _text_of(error), retryable=attempt.work == "undo")
         case RetryAfter():

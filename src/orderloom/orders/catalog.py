@@ -37,11 +37,6 @@ class Flows:
             raise Misconfigured(f"{name!r} cannot name a flow: use letters, digits, _ and -")
         if not (isinstance(details, type) and issubclass(details, BaseModel)):
             raise Misconfigured(f"The details of flow {name} must be a pydantic model")
-        if "_serialize_secret" in repr(details.__pydantic_core_schema__):
-            raise Misconfigured(
-                f"The details of flow {name} have a Secret field, which would be stored as stars. "
-                "Details are shown and published: keep the secret elsewhere and refer to it."
-            )
         if not isinstance(version, int) or version < 1:
             raise Misconfigured(f"The version of flow {name} must be a whole number from 1")
         if (name, version) in self._flows:

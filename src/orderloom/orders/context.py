@@ -9,11 +9,10 @@ from pydantic import BaseModel
 
 from orderloom.db.pool import Connection
 from orderloom.errors import Misconfigured
+from orderloom.orders.plan import LONGEST_DELAY
 from orderloom.orders.state import Failure
 
 D_co = TypeVar("D_co", bound=BaseModel, covariant=True)
-
-_LONGEST_DELAY = 366 * 86400
 
 
 @dataclass(slots=True)
@@ -56,8 +55,8 @@ class RetryAfter(Exception):
     def __init__(self, seconds: float) -> None:
         super().__init__(seconds)
         self.seconds = max(float(seconds), 0)
-        if math.isnan(self.seconds) or self.seconds > _LONGEST_DELAY:
-            raise ValueError("RetryAfter takes a number of seconds, up to a year")
+        if math.isnan(self.seconds) or self.seconds > LONGEST_DELAY:
+            raise ValueError("RetryAfter takes a number of seconds, up to ten years")
 
 
 class KeepWaiting(Exception):

@@ -19,7 +19,7 @@ from orderloom.db.wakeups import Alarm, Wakeups
 from orderloom.orders import metrics, topics
 from orderloom.orders.allocation import QUICK_STAY, Due, LiveNode, Lookahead, spread
 from orderloom.orders.machine import Situation, decide
-from orderloom.orders.outcomes import Stranded
+from orderloom.orders.outcomes import SetAside
 from orderloom.orders.store import Store, transition_of
 from orderloom.settings import Settings
 from orderloom.telemetry.logs import log
@@ -97,6 +97,7 @@ class Dispatcher:
         )
 
     async def _tidy_and_rest(self) -> None:
+        await self._db.execute(_sql.end_frozen_transactions, self._settings.node_timeout * 0.8)
         with self._tidy_sweep.timed():
             stranded = await self._db.fetch(_sql.stranded, self._settings.node_timeout)
         for row in stranded:
@@ -116,5 +117,5 @@ class Dispatcher:
             and order.node is None
             and not (order.progress.attention or order.progress.status.ended)
         ):
-            decision = decide((), order.progress, Stranded(), Situation(order.now()))
+            decision = decide((), order.progress, SetAside("stranded"), Situation(order.now()))
             await self._store.save(transition_of(order, decision))

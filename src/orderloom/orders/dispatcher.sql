@@ -10,6 +10,14 @@ SELECT orderloom.take_back_blocked($1, $2);
 -- name: stranded
 SELECT orderloom.stranded($1) AS id;
 
+-- name: end_frozen_transactions
+-- A process that froze between the two messages of one statement is not "idle in transaction", so
+-- no timeout of the server frees its locks.
+SELECT pg_terminate_backend(pid) FROM pg_stat_activity
+WHERE datname = current_database() AND usename = current_user AND application_name = 'orderloom'
+  AND state = 'active' AND wait_event = 'ClientRead' AND query !~* '^\s*copy'
+  AND state_change < now() - make_interval(secs => $1);
+
 -- name: fold_endings
 -- Rows older than $1 seconds become one row per span of $2 seconds. Only whole spans are folded.
 WITH folded AS (

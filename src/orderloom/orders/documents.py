@@ -17,6 +17,7 @@ ATTENTION: dict[Attention, str] = {
     "undo_failing": "An undo keeps failing. It is still retried; mend its cause or resolve it.",
     "overrun": "A step is past its timeout and cannot be stopped. Wait, or restart its process.",
     "unreadable": "Its details or results no longer fit their models. Deploy code that reads them.",
+    "broken": "The engine met an error of its own, which is in the log. It will try again.",
     "stranded": "No running processor has this version of the flow. Start one that has.",
 }
 

@@ -2,9 +2,9 @@
 
 import hashlib
 from collections.abc import Awaitable, Callable, Coroutine, Mapping
-from typing import TYPE_CHECKING, Any, Generic, Literal, TypeVar, cast, overload
+from typing import TYPE_CHECKING, Any, Generic, Literal, TypeVar, overload
 
-from pydantic import BaseModel, create_model
+from pydantic import BaseModel, TypeAdapter, create_model
 
 from orderloom.db.callers import AsyncCaller, SyncCaller, call_function
 from orderloom.errors import Misconfigured
@@ -25,6 +25,7 @@ class Flow(Generic[D]):
         self.name = name
         self.version = version
         self.details_model = details
+        self.details_type = TypeAdapter(details)
         self.steps: list[Step[Any]] = []
         self.Details: type[D] = create_model(f"{name}.Details", __base__=details)
         """The source of each order's details, for views."""
@@ -60,7 +61,13 @@ class Flow(Generic[D]):
         name: str | None = None,
         timeout: float = DEFAULT_TIMEOUT,
         when: Callable[[Context[D]], bool | Awaitable[bool]] | None = None,
-        **options: Any,
+        retry: RetryPolicy = RetryPolicy(),  # noqa: B008
+        transactional: bool = False,
+        signal: str | None = None,
+        signal_timeout: float | None = None,
+        on_exhausted: Literal["rollback", "hold"] = "rollback",
+        pivot: bool = False,
+        expose: bool = False,
     ) -> Step[F] | Callable[[F], Step[F]]:
         """Add the decorated function as the next step."""
 
@@ -68,8 +75,19 @@ class Flow(Generic[D]):
             # The step of one version can be given to another, and brings its undo along.
             earlier = function if isinstance(function, Step) else None
             code = earlier.function if earlier else function
-            rules = StepRules(name or code.__name__, conditional=when is not None, **options)
-            self._check(rules)
+            rules = StepRules(
+                name or code.__name__,
+                retry,
+                transactional=bool(transactional),
+                signal=signal,
+                signal_timeout=signal_timeout,
+                conditional=when is not None,
+                on_exhausted=on_exhausted,
+                pivot=bool(pivot),
+                expose=bool(expose),
+            )
+            if any(step.rules.name == rules.name for step in self.steps):
+                raise Misconfigured(f"Flow {self.name} already has a step named {rules.name}")
             step: Step[F] = Step(code, rules, timeout, when)
             if earlier and earlier.backward and earlier.rules.undo_retry:
                 undo = step.undo(retry=earlier.rules.undo_retry, timeout=earlier.backward.timeout)
@@ -78,14 +96,6 @@ class Flow(Generic[D]):
             return step
 
         return register(function) if function else register
-
-    def _check(self, rules: StepRules) -> None:
-        if any(step.rules.name == rules.name for step in self.steps):
-            raise Misconfigured(f"Flow {self.name} already has a step named {rules.name}")
-        if rules.on_exhausted not in ("rollback", "hold"):
-            raise Misconfigured(f'Step {rules.name}: on_exhausted is "rollback" or "hold"')
-        if rules.signal_timeout is not None and not rules.signal:
-            raise Misconfigured(f"Step {rules.name} has a signal_timeout but no signal")
 
     @overload
     def submit(
@@ -139,18 +149,6 @@ class Flow(Generic[D]):
             raise Misconfigured(f"Flow {self.name} has no steps")
         for step in self.steps:
             step.result_type  # noqa: B018
-
-    def read_details(self, text: str | bytes) -> D:
-        return cast(
-            D,
-            self.details_model.__pydantic_validator__.validate_json(
-                text, by_alias=True, by_name=True
-            ),
-        )
-
-    def write_details(self, details: D) -> bytes:
-        serializer = self.details_model.__pydantic_serializer__
-        return serializer.to_json(details, by_alias=True, round_trip=True, warnings=False)
 
     @property
     def plan(self) -> Plan:

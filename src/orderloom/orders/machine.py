@@ -13,13 +13,14 @@ from orderloom.orders.outcomes import (
     Overran,
     Postponed,
     Resumed,
+    SetAside,
     SignalDropped,
-    Stranded,
     Succeeded,
 )
-from orderloom.orders.plan import Plan, StepRules
+from orderloom.orders.plan import Plan, RetryPolicy, StepRules
 from orderloom.orders.state import (
     LOSSES_BEFORE_ALONE,
+    Attention,
     Failure,
     Inbox,
     OrderStatus,
@@ -30,7 +31,7 @@ from orderloom.orders.state import (
 )
 
 LOSSES_ALLOWED_ALONE = 2
-UNREADABLE_RETRY_SECONDS = 10
+SET_ASIDE = RetryPolicy(first_delay=10, max_delay=600)
 
 Entry = tuple[str, str | None, str | None, int | None]
 """A line of the audit trail: action, step, the status entered, attempt."""
@@ -85,14 +86,12 @@ class _Turn:
             order.attention = "overrun"
             self._note("overran")
             return self.decision
-        if isinstance(outcome, Stranded):
-            order.attention = "stranded"
-            self.decision.entries.append(("stranded", None, None, None))
-            self._release(0)
+        if isinstance(outcome, SetAside):
+            self._set_aside(outcome.why)
             return self.decision
 
         work, order.in_flight = order.in_flight, None
-        if order.attention in ("overrun", "stranded"):
+        if order.attention in ("overrun", "stranded", "broken"):
             order.attention = None
         if work:
             self._absorb(work, outcome)
@@ -264,9 +263,7 @@ class _Turn:
         """If not, the order is released until it may."""
         order = self.order
         if not self.situation.readable:
-            order.attention = "unreadable"
-            self._note("unreadable")
-            self._release(UNREADABLE_RETRY_SECONDS)
+            self._set_aside("unreadable")
             return False
         if order.attention == "unreadable":
             order.attention = None
@@ -276,6 +273,15 @@ class _Turn:
             self._note("handed_back")
             self._release(0)
         return not self.decision.released
+
+    def _set_aside(self, why: Attention) -> None:
+        """Until other code runs. A stranded order stays due, so that such code gets it at once."""
+        order = self.order
+        order.attention = "held" if order.attention == "held" else why
+        order.times_set_aside += 1
+        self.decision.entries.append((why, order.current_step, None, None))
+        delay = SET_ASIDE.delay(order.times_set_aside, self.situation.jitter)
+        self._release(0 if why == "stranded" else delay)
 
     def _may_change_status(self) -> bool:
         """A write changes the status at most once, so that every status has its event."""
@@ -291,6 +297,7 @@ class _Turn:
             and self.rules.pivot
             and self.step.status is StepStatus.IN_PROGRESS
             and order.attention != "held"
+            and not order.waiting_for
         )
 
     # Small moves
@@ -313,7 +320,7 @@ class _Turn:
         order = self.order
         order.position = position
         order.attention = order.waiting_for = order.deadline = self.pause = None
-        order.failures = order.losses = 0
+        order.failures = order.losses = order.times_set_aside = 0
         order.condition_met = False
 
     def _enter(self, status: OrderStatus) -> None:

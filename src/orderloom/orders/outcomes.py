@@ -1,6 +1,7 @@
 """What can happen to an order: the state machine's input."""
 
 from dataclasses import dataclass
+from typing import Literal
 
 from orderloom.orders.state import Reason
 
@@ -46,8 +47,10 @@ class Overran:
 
 
 @dataclass(frozen=True, slots=True)
-class Stranded:
-    """No live node has the order's version of its flow."""
+class SetAside:
+    """No live node has the order's version of its flow, or its node met a fault of our own."""
+
+    why: Literal["stranded", "broken"]
 
 
-Outcome = Resumed | Succeeded | Checked | Failed | Postponed | SignalDropped | Overran | Stranded
+Outcome = Resumed | Succeeded | Checked | Failed | Postponed | SignalDropped | Overran | SetAside

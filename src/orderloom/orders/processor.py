@@ -36,7 +36,7 @@ class Processor:
         self._poll_interval = poll_interval
         # With at most half the orders in a batch, one half runs while the other commits.
         store = Store(db, wakeups, batch_limit=min(max(node.capacity // 2, 8), 250))
-        attempts = Attempts(Watchdog(longest_block=node.timeout / 2))
+        attempts = Attempts(Watchdog(longest_block=node.timeout / 2), node.capacity)
         self._workshop = Workshop(
             node, store, Slots(node.capacity), attempts, step_db, deps, flows.intercept
         )

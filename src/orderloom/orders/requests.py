@@ -79,6 +79,9 @@ class Requests:
                 raise Conflict("The order is COMPLETE, and can no longer be cancelled")
             if not order.progress.cancellable:
                 raise Conflict("The order has reached its point of no return")
+            if status is OrderStatus.IN_PROGRESS and order.row["resolved"] == order.progress.task:
+                # That step may be the point of no return.
+                raise Conflict("An operator has just resolved the order's step. Try again shortly.")
             if not (status.ended or order.row["cancel_requested"]):
                 going_on = status is not OrderStatus.ROLLING_BACK
                 await order.deliver("cancel_requested", wake=going_on, cancel=True)
@@ -131,8 +134,11 @@ class Requests:
         _check_reason(reason)
         async with self._locked(order_id, actor) as order:
             _require_stuck(order.progress)
-            if order.progress.attention == "unreadable":
-                raise Conflict(ATTENTION["unreadable"])
+            if order.progress.status is not OrderStatus.ROLLING_BACK:
+                if order.row["cancel_requested"]:
+                    raise Conflict("The order has been cancelled, and is about to roll back")
+                if order.progress.attention != "held":
+                    raise Conflict("No step of the order has failed, so there is none to resolve")
             await order.deliver("resolve_requested", resolved=order.progress.task, message=reason)
         return await self._get(order_id)
 

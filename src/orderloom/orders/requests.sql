@@ -1,5 +1,5 @@
 -- name: lock
-SELECT number, progress, cancel_requested, cardinality(signals) AS signal_count
+SELECT number, progress, cancel_requested, resolved, cardinality(signals) AS signal_count
 FROM orderloom.orders WHERE id = $1
 FOR UPDATE;
 

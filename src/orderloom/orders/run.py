@@ -4,6 +4,7 @@ import asyncio
 from collections.abc import Callable
 from dataclasses import dataclass
 from hashlib import blake2s
+from random import uniform
 from time import monotonic
 from typing import Any
 
@@ -13,11 +14,19 @@ import structlog
 from orderloom.db.nodes import Node
 from orderloom.db.pool import Connection, Database, is_broken
 from orderloom.errors import Unavailable
-from orderloom.orders import metrics
+from orderloom.orders import metrics, roundtrip
 from orderloom.orders.attempts import Attempt, Attempts, failure_of
 from orderloom.orders.context import Context
 from orderloom.orders.flow import Flow
-from orderloom.orders.outcomes import Failed, Outcome, Overran, Resumed, Succeeded
+from orderloom.orders.outcomes import (
+    Failed,
+    Outcome,
+    Overran,
+    Postponed,
+    Resumed,
+    SetAside,
+    Succeeded,
+)
 from orderloom.orders.recorder import OrderLost, Recorder, patiently
 from orderloom.orders.slots import Slots
 from orderloom.orders.state import Work
@@ -68,7 +77,10 @@ class Run:
             log.info("the order has passed to another node")
         except Exception as error:
             log.error("an order could not be processed and is given back", exc_info=error)
-            await patiently(lambda: self._shop.store.abandon(recorder.order))
+            try:
+                await recorder.record(SetAside("broken"))
+            except Exception:
+                await patiently(lambda: self._shop.store.abandon(recorder.order))
         finally:
             self._give_back_slots()
 
@@ -109,19 +121,26 @@ class Run:
         outcome: Outcome = _RESUMED
         took = 0.0
         try:
-            async with self._shop.step_db.transaction(idle_timeout=idle_limit) as connection:
+            async with self._shop.step_db.transaction(
+                idle_timeout=idle_limit, fresh=True
+            ) as connection:
                 self._connection = attempt.context._connection = connection
                 started = clock()
                 outcome = await self._call(attempt)
                 took = clock() - started
                 if not isinstance(outcome, Succeeded) or is_broken(connection):
                     raise _RollBack
+                if not connection.is_in_transaction():
+                    return Failed("error", "It committed or rolled back ctx.db itself", False)
                 committed = await self.recorder.record_within(connection, outcome)
         except _RollBack:
             return outcome
-        except asyncpg.PostgresError as error:
-            return failure_of(error, attempt)
+        except (asyncpg.PostgresError, asyncpg.InterfaceError) as error:
+            return outcome if isinstance(outcome, Failed) else failure_of(error, attempt)
         except Unavailable:
+            if self._connection is None:
+                # The server had no connection to spare, and the step never ran.
+                return Postponed(uniform(0.5, 1.5))
             if isinstance(outcome, Failed) and outcome.reason in ("timeout", "rejected"):
                 return outcome
             if took >= idle_limit:
@@ -187,8 +206,8 @@ class Run:
         if order.results:
             for step in self._flow.steps:
                 if text := order.results.get(step.rules.name):
-                    results[step.rules.name] = step.result_type.validate_json(text)
-        return self._flow.read_details(order.details), results
+                    results[step.rules.name] = roundtrip.read(step.result_type, text)
+        return roundtrip.read(self._flow.details_type, order.details), results
 
     def _give_back_slots(self) -> None:
         self._shop.slots.give_back(self._slots)

@@ -20,7 +20,6 @@ from orderloom.orders.dto import AuditEntry, Order, Page
 from orderloom.orders.flow import Flow
 from orderloom.orders.requests import Requests, check_order_id
 from orderloom.orders.state import OrderStatus
-from orderloom.orders.store import progress_from_json
 from orderloom.orders.submission import Accepted, Answer, Request, Submission, read_answers
 from orderloom.orders.waiting import Waiters
 
@@ -141,7 +140,7 @@ class Orders:
             [flow.plan_id for flow in flows],
         )
         if row:
-            steps = ", ".join(step.name for step in progress_from_json(row["progress"]).steps)
+            steps = ", ".join(step.name for step in (await self.get(row["an_order"])).steps)
             raise Misconfigured(
                 f"The steps of flow {row['flow']} version {row['flow_version']} have changed "
                 "(names, order, signal, transactional or pivot), and it has unfinished orders "

@@ -34,8 +34,11 @@ ORDER BY id LIMIT $3;
 SELECT number FROM orderloom.orders WHERE id = $1;
 
 -- name: changed_plan
-SELECT flow, flow_version, progress
+-- Where orders of both plans exist, either code has to be able to start, and finish its own.
+SELECT flow, flow_version, min(id) AS an_order
 FROM orderloom.orders JOIN unnest($1::text[], $2::integer[], $3::text[])
     AS known (flow, flow_version, own_plan) USING (flow, flow_version)
-WHERE status IN ('SCHEDULED', 'IN_PROGRESS', 'ROLLING_BACK') AND plan <> own_plan
+WHERE status IN ('SCHEDULED', 'IN_PROGRESS', 'ROLLING_BACK')
+GROUP BY flow, flow_version
+HAVING NOT bool_or(plan = own_plan)
 LIMIT 1;

@@ -42,7 +42,7 @@ class Failure:
 
 
 Work = Literal["check", "run", "undo"]
-Attention = Literal["held", "undo_failing", "overrun", "unreadable", "stranded"]
+Attention = Literal["held", "undo_failing", "overrun", "unreadable", "stranded", "broken"]
 
 LOSSES_BEFORE_ALONE = 2
 
@@ -83,6 +83,7 @@ class Progress(Struct, omit_defaults=True, gc=False):
     deadline: float | None = None
     failures: int = 0
     losses: int = 0
+    times_set_aside: int = 0
 
     @classmethod
     def scheduled(cls, plan: Plan) -> Self:

@@ -8,10 +8,10 @@ from typing import Any, Generic, TypeVar, get_type_hints, overload
 
 from pydantic import PydanticUserError, TypeAdapter, ValidationError
 
-from orderloom.documents import check_size, check_storable
 from orderloom.errors import Misconfigured
+from orderloom.orders import roundtrip
 from orderloom.orders.context import Context
-from orderloom.orders.plan import RetryPolicy, StepRules
+from orderloom.orders.plan import RetryPolicy, StepRules, check_seconds
 from orderloom.orders.state import Work
 
 DEFAULT_TIMEOUT = 60.0
@@ -42,6 +42,8 @@ class Step(Generic[F]):
         self.rules = rules
         self.forward = self._code(function, timeout)
         self.backward: Code | None = None
+        if not (when is None or callable(when)):
+            raise Misconfigured(f"Step {rules.name}: `when` must be a function of the context")
         self.condition = Code(when, timeout) if when else None
 
     def __call__(self, ctx: Context[Any]) -> Any:
@@ -80,12 +82,7 @@ class Step(Generic[F]):
     def encode_result(self, value: object) -> str:
         """The result as JSON that is certain to read back. Raises if it cannot be stored."""
         checked = self.result_type.validate_python(value)
-        # JSON would turn NaN into null without a word, so look before.
-        check_storable(self.result_type.dump_python(checked, warnings=False))
-        text = self.result_type.dump_json(checked, by_alias=True, round_trip=True)
-        check_size(text, "The result")
-        self.result_type.validate_json(text)
-        return text.decode()
+        return roundtrip.write(self.result_type, checked, "The result").decode()
 
     @cached_property
     def may_return_none(self) -> bool:
@@ -111,8 +108,7 @@ class Step(Generic[F]):
 
     def _code(self, function: Callable[[Context[Any]], Any], timeout: float) -> Code:
         code = Code(function, timeout)
-        if not 0 < timeout < 10**8:
-            raise Misconfigured(f"Step {self.rules.name} needs a timeout above 0 seconds")
+        check_seconds(timeout, f"The timeout of step {self.rules.name}", above_zero=True)
         if self.rules.transactional and not code.is_async:
             raise Misconfigured(
                 f"Step {self.rules.name} is transactional, so it and its undo must be `async def`"

@@ -17,6 +17,7 @@ from pydantic_core import PydanticSerializationError, from_json, to_json
 
 from orderloom import documents
 from orderloom.errors import Invalid
+from orderloom.orders import roundtrip
 from orderloom.orders.documents import StoredOrder
 from orderloom.orders.dto import Order
 from orderloom.orders.state import Progress
@@ -117,7 +118,7 @@ def _checked_details(
     try:
         if isinstance(given, bytes):
             documents.check_size(given, "The details")
-            as_given, details = documents.parse(given), flow.read_details(given)
+            as_given, details = documents.parse(given), roundtrip.read(flow.details_type, given)
         else:
             if isinstance(given, flow.details_model):
                 details = given
@@ -126,12 +127,8 @@ def _checked_details(
                 documents.check_storable(plain)
                 details = flow.details_model.model_validate(plain, by_alias=True, by_name=True)
             as_given = None
-        documents.check_storable(details.model_dump(warnings=False))
-        text = flow.write_details(details)
-        documents.check_size(text, "The details")
+        text = roundtrip.write(flow.details_type, details, "The details")
         if as_given is None:
-            # An instance may have been built or changed without validation.
-            flow.read_details(text)
             as_given = details.model_dump(mode="json", exclude_unset=True)
     except ValidationError as error:
         raise Invalid.from_validation(error) from None

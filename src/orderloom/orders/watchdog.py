@@ -3,11 +3,15 @@
 import asyncio
 import signal
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
 from time import monotonic
+from typing import Any, TypeVar
+
+T = TypeVar("T")
 
 _TICK = 0.05
 _SAMPLE = 0.1
@@ -23,12 +27,23 @@ class Watch:
     started: float
     over: asyncio.Future[bool]
     """True once the code has ended, False if its time ran out first."""
+    threads: tuple[Future[Any], ...] = ()
     blocking: float = 0
     blocking_since_tick: float = 0
 
 
 watched: ContextVar[Watch] = ContextVar("watched")
 """Set by the task that runs the code, and inherited by the tasks that it starts."""
+
+
+class WatchedThreads(ThreadPoolExecutor):
+    """Notes each call on the watch of the attempt that made it."""
+
+    def submit(self, function: Callable[..., T], /, *args: Any, **kwargs: Any) -> Future[T]:
+        thread = super().submit(function, *args, **kwargs)
+        if watch := watched.get(None):
+            watch.threads = (*(each for each in watch.threads if not each.done()), thread)
+        return thread
 
 
 class Watchdog:

@@ -26,12 +26,11 @@ def span(
     name: str,
     traceparent: str | None,
     attributes: Mapping[str, str | int],
-    kind: trace.SpanKind = trace.SpanKind.INTERNAL,
 ) -> Iterator[trace.Span]:
     """An exception is recorded by its type alone, as its text may hold personal values."""
     parent = _propagator.extract({"traceparent": traceparent}) if traceparent else None
     with _tracer.start_as_current_span(
-        name, parent, kind, attributes, record_exception=False, set_status_on_exception=False
+        name, parent, attributes=attributes, record_exception=False, set_status_on_exception=False
     ) as current:
         try:
             yield current

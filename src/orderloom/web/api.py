@@ -9,6 +9,7 @@ from typing import Any
 from fastapi import APIRouter, Depends, FastAPI
 
 from orderloom.app import App
+from orderloom.telemetry.requests import RedactUrls, is_routine
 from orderloom.web import routes
 from orderloom.web.access import RequireKey
 from orderloom.web.guard import Guard, restore_slashes
@@ -42,6 +43,7 @@ def create_api(app: App, only: tuple[str, ...] | None = None) -> FastAPI:
         redoc_url=None,
         dependencies=[Depends(restore_slashes)],
         redirect_slashes=False,
+        telemetry={"logs": False, "operation_spans": False, "exclude": is_routine},
     )
     api.state.orderloom = app
     services = [Depends(RequireKey(open_to_services=True))]
@@ -52,5 +54,6 @@ def create_api(app: App, only: tuple[str, ...] | None = None) -> FastAPI:
         api.include_router(app.router, dependencies=services)
     handle_errors(api)
     api.add_middleware(Guard)
+    api.add_middleware(RedactUrls)
     describe(api, routers.schemas)
     return api

@@ -34,7 +34,12 @@ class Problem(BaseModel):
 def problem_of(error: Exception) -> Problem:
     """What may be said of an error. One that nobody foresaw is logged, and says nothing."""
     if isinstance(error, RequestValidationError):
-        error = Invalid.of({_field_name(each): each["msg"] for each in error.errors()})
+        error = Invalid.of(
+            {
+                _field_name(each): each["msg"].removeprefix("Value error, ")
+                for each in error.errors()
+            }
+        )
     if isinstance(error, HTTPException):
         return _problem(error.status_code, str(error.detail))
     if isinstance(error, Unavailable):

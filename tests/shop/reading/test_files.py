@@ -166,6 +166,11 @@ def test_a_name_or_an_email_never_becomes_an_id(read):
     assert carts["1"].ship_to.name == "Test Buyer"
 
 
+def test_an_order_does_not_go_in_without_a_line_that_lost_its_reference(read):
+    carts, refusals = read(f"{SHORT},customer\n1,A,1,2.00,c\n,B,1,3.00,c\n2,C,1,4.00,d\n")
+    assert (list(carts), refusals) == (["2"], ["3: order 1: order is empty"])
+
+
 def test_rows_under_merged_cells_belong_to_the_order_above(read):
     carts, refusals = read(f"{SHORT},customer\n1,A,1,2.00,c\n,B,1,3.00,\n,C,1,4.00,d\n")
     assert (carts["1"].total, refusals) == (5, ["4: order is empty"])

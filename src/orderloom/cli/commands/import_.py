@@ -78,6 +78,7 @@ async def import_(
     if not first:
         warn(f"{path.name} holds no orders.")
     async with call.connect() as runtime:
+        await runtime.orders.check_plans()
         with progress_bar() as bar:
             task = bar.add_task("Importing", total=None)
             tally = await Import(

@@ -95,7 +95,9 @@ class Dates:
             local = moment.replace(tzinfo=self._zone, fold=fold)
             if zone in ("", (local.tzname() or "").lower()):
                 return local
-        raise ValueError(f"is in {zone.upper()}; name that zone, as in --timezone Europe/London")
+        raise ValueError(
+            f"is in {zone.upper()}; name that zone by its place, as in --timezone Region/City"
+        )
 
 
 @lru_cache(maxsize=4096)

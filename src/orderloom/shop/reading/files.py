@@ -19,6 +19,7 @@ from orderloom.shop.reading.table import Row, Table
 _NUMBERS = ("quantity", "unit_price", "line_total", "some_total", "total", "adjustment")
 _OF_A_LINE = {"sku", "name", "quantity", "unit_price", "line_total", "some_total"}
 _NEVER_WORDS = ("reference", "customer_id", "email", "placed_at", "time", "currency", *_NUMBERS)
+_ORPHAN = "has no reference"
 _DIGIT = re.compile(r"\d")
 _SUMMARY = re.compile(r"((grand |sub ?)?totals?|sum|summe|gesamt|totaal|totale):?", re.IGNORECASE)
 
@@ -41,8 +42,9 @@ def read_csv(file: ImportFile) -> Iterator[ImportedOrder | RefusedOrder]:
                 for row in rows:
                     if fault := table.fault_of(row):
                         raise BadRow(row, fault)
-                if reference is None:
-                    raise BadRow(rows[0], f"{columns.header_of('reference')} is empty")
+                    if reference is None or _ORPHAN in row.cells:
+                        raise BadRow(row, f"{columns.header_of('reference')} is empty")
+                assert reference
                 yield ImportedOrder(reader.read(rows), reference, rows[0].line)
             except BadRow as bad:
                 which = f"order {reference[:128]}: " if reference else ""
@@ -89,6 +91,9 @@ def _item_rows(table: Table, file: ImportFile) -> Iterator[Row]:
         elif cells.keys() <= _OF_A_LINE and above.keys() - _OF_A_LINE - {"reference"}:
             # Merged cells: all that belongs to the order stands on its first row alone.
             cells["reference"] = above["reference"]
+        elif above and all(above.get(name) == cells[name] for name in cells.keys() - _OF_A_LINE):
+            # It looks like a line of the order above, which must not go in without it.
+            cells["reference"], cells[_ORPHAN] = above["reference"], ""
         else:
             above = {}
         yield row
