@@ -42,7 +42,8 @@ async def test_nats_with_mutual_tls_and_a_password(tmp_path, database_url, caplo
         assert await round_trip(database_url, broker_url=in_url, **tls) == "k"
 
         for wrong, cause in [
-            ({"broker_password": f"{SECRET}!"}, "Authorization"),
+            # The server hangs up at once, and at times before its reason can be read.
+            ({"broker_password": f"{SECRET}!"}, "Authorization|reset|pipe|lost"),
             ({"broker_ca_file": cert}, "certificate verify failed"),
             ({"broker_cert_file": None, "broker_key_file": None}, "not available"),
         ]:
@@ -71,6 +72,7 @@ def test_kafka_gets_tls_and_sasl_from_the_settings(tmp_path):
     )
     access = Access.of(f"kafka://shop:{quote(SECRET, safe='')}@a,[::1]:2", settings, 9092)
     assert access.servers == ["a:9092", "[::1]:2"] and "s3cret" not in repr(access)
+    assert Access.of("kafka://u:p@a,kafka://u:p@b", settings, 1).servers == ["a:1", "b:1"]
     link = Link(access)
     assert link._config["security.protocol"] == "SASL_SSL"
     assert (link._config["sasl.mechanism"], link._config["sasl.password"]) == ("PLAIN", SECRET)

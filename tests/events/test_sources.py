@@ -24,6 +24,12 @@ class Payment(BaseModel):
     id: Annotated[str, Key()]
     at: Annotated[datetime, EventTime()] | None = None
     amount: Decimal
+    holder: Annotated[str | None, Personal()] = None
+
+    @field_validator("holder")
+    @classmethod
+    def quotes_the_value(cls, holder):
+        raise ValueError(f"{holder} is not a customer")
 
     @field_validator("amount")
     @classmethod
@@ -79,6 +85,7 @@ def test_versions_of_a_type_flow_side_by_side(type, data):
         ({"data": '{"amount": "Ann Secret"}'}, "amount"),
         ({"data": '"Ann Secret"'}, "not a JSON object"),
         ({"data": '{"amount": 13}'}, "validator of payment raised KeyError"),
+        ({"data": '{"amount": 1, "holder": "Ann Secret"}'}, "holder: A validator refused"),
         ({"type": "Paid.v3"}, "upcaster .* raised KeyError"),
     ],
 )

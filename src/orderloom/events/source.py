@@ -106,7 +106,7 @@ class Source:
         except Invalid:
             raise
         except ValidationError as error:
-            raise Invalid.from_validation(error) from None
+            raise self._without_values(error) from None
         except Exception as error:
             culprit = "upcaster or a validator" if upcaster else "validator"
             raise Invalid(f"The {culprit} of {self.name} raised {type(error).__name__}") from error
@@ -120,6 +120,14 @@ class Source:
                 {name: state[name] for name in sorted(declared & set(state.keys()))}
             ).decode()
         return to_json(state).decode()
+
+    def _without_values(self, error: ValidationError) -> Invalid:
+        """Pydantic's own messages quote no value, but a validator's may quote a personal one."""
+        problems = error.errors(include_input=False)
+        own = [each for each in problems if each["type"] in ("value_error", "assertion_error")]
+        if own and self.personal:
+            return Invalid.of({".".join(map(str, own[0]["loc"])): "A validator refused it"})
+        return Invalid.from_validation(error)
 
     @cached_property
     def filled(self) -> dict[str, str]:

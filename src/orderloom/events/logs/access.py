@@ -31,9 +31,11 @@ class Access:
     def of(cls, url: str, settings: Settings, default_port: int) -> Self:
         """The URL is scheme://[user:password@]host:port,host:port. No error repeats it."""
         scheme, _, rest = url.partition("://")
-        login, _, hosts = rest.replace(f",{scheme}://", ",").rpartition("@")
+        # Each server may also have a whole URL of its own, as NATS's tools write it.
+        parts = [part.rpartition("@") for part in rest.split(f",{scheme}://")]
+        login, hosts = parts[0][0], ",".join(part[2] for part in parts)
         servers = [_SERVER.fullmatch(host.strip()) for host in hosts.rstrip("/").split(",")]
-        if not all(servers) or "@" in login:
+        if not all(servers):
             raise Misconfigured(
                 f"ORDERLOOM_BROKER_URL must look like {scheme}://user:password@host:port,host:port"
                 ", with the user and the password percent-encoded, or left out"
