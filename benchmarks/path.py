@@ -42,8 +42,11 @@ async def visibility(lab: Lab) -> list[Figure]:
     awaited: dict[str, float] = {}
     delays: list[float] = []
 
-    def watch_every_fifth(number: int, answer: bytes) -> None:
-        if number % 5 == 0:
+    # The first orders open connections and load code, which a running system has behind it.
+    watched = range(orders // 10, orders, 5)
+
+    def watch(number: int, answer: bytes) -> None:
+        if number in watched:
             order = json.loads(answer)
             awaited[order["id"]] = datetime.fromisoformat(order["created_at"]).timestamp()
 
@@ -52,11 +55,11 @@ async def visibility(lab: Lab) -> list[Figure]:
         async def all_seen() -> bool:
             for (key,) in await db.fetch(_sql.visible, list(awaited)) if awaited else ():
                 delays.append(time.time() - awaited.pop(key))
-            return len(delays) == orders // 5
+            return len(delays) == len(watched)
 
         began = time.perf_counter()
         await asyncio.gather(
-            _submit(web.port, orders, rate, watch_every_fifth), web.until(all_seen, every=0.003)
+            _submit(web.port, orders, rate, watch), web.until(all_seen, every=0.003)
         )
         note(f"offered {rate:,.0f} orders/s, took {orders / (time.perf_counter() - began):,.0f}")
     work = f"Commit to visible in a view, at {rate:,.0f} orders/s in {layout}"
