@@ -20,6 +20,7 @@ CONNECTIONS = 64
 LAYOUTS: dict[str, tuple[str | None, ...]] = {
     "one process": (None,),
     "two processes": ("web,relay,projector", "dispatcher,processor"),
+    "three processes": ("web", "relay,projector", "dispatcher,processor"),
 }
 
 _sql = Statements(__file__)
@@ -37,8 +38,15 @@ async def path(lab: Lab) -> list[Figure]:
 
 async def visibility(lab: Lab) -> list[Figure]:
     rates = await lab.once(top_rates)
-    layout = max(rates, key=rates.__getitem__)
-    orders, rate = lab.size(ORDERS), rates[layout] / 2
+    return [
+        *await _delays(lab, "one process", rates["one process"] / 2),
+        # Apart from the web server, the projector's round trips do not queue behind requests.
+        *await _delays(lab, "three processes", max(rates.values()) / 2),
+    ]
+
+
+async def _delays(lab: Lab, layout: str, rate: float) -> list[Figure]:
+    orders = lab.size(ORDERS * 2 // 3)
     awaited: dict[str, float] = {}
     delays: list[float] = []
 
@@ -79,7 +87,8 @@ async def top_rates(lab: Lab) -> dict[str, float]:
             await _until_shown(web, db, orders)
             return orders / (time.perf_counter() - began)
 
-    return await lab.medians({layout: partial(trial, layout) for layout in LAYOUTS})
+    layouts = ("one process", "two processes")
+    return await lab.medians({layout: partial(trial, layout) for layout in layouts})
 
 
 @asynccontextmanager
