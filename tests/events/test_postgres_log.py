@@ -1,9 +1,12 @@
 import asyncio
 import json
 import random
+import subprocess
 
 import pytest
 
+from orderloom import App
+from orderloom.db import binaries
 from orderloom.events.envelope import Watermark, columns
 from orderloom.events.log import BATCH_BYTES, LogBroken
 from orderloom.events.logs import postgres
@@ -87,3 +90,37 @@ async def test_a_read_visits_only_its_batch_even_without_statistics(local):
         before = await connection.fetchval(visited)
         assert len(await connection.fetch(postgres._sql.read, 0, 5000, 100, BATCH_BYTES)) == 100
         assert 100 <= await connection.fetchval(visited) - before < 110
+
+
+def restored_from(dump, url):
+    psql = [next(binaries.installed()).folder / "psql", "-qv", "ON_ERROR_STOP=1", url]
+    subprocess.run(psql, input=dump, check=True, capture_output=True)
+    return App().connect(database_url=url)
+
+
+async def test_a_restored_log_stops_whoever_had_read_on_however_far_it_has_grown_since(
+    local, new_database
+):
+    await local.log.append([event(key) for key in keys(3, "kept")])
+    at_backup = await local.log.bounds()
+    dump = subprocess.check_output([next(binaries.installed()).folder / "pg_dump", local.db.url])
+    await local.log.append([event(key) for key in keys(2, "lost")])
+    ahead = [(await local.log.bounds()).end]
+
+    # The second time, one reader has been in an epoch that the backup does not have.
+    for _ in range(2):
+        async with restored_from(dump, await new_database(empty=True)) as restored:
+            log = restored.log
+            async with tail(log, at_backup.end) as level:
+                await log.append([event(key) for key in keys(9, "new")])
+                assert (await level.count(9)).keys == keys(9, "new")
+            async with tail(log, level.offsets) as resumed:
+                await log.append([event("next")])
+                assert (await resumed.count(1)).keys == ["next"]
+            assert resumed.offsets == (await log.bounds()).end
+            assert sum(resumed.offsets.values()) == len(await everything(log)) == 13
+
+            for offsets in ahead:
+                with pytest.raises(LogBroken, match=f"positions 3 to {offsets[0] - 1} .*backup"):
+                    await log.reader(offsets, at_backup.identity)
+            ahead.append(level.offsets)

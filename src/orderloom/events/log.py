@@ -1,8 +1,9 @@
 """The protocol that every log implements."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import datetime
+from itertools import takewhile
 from typing import NamedTuple, Protocol, Self
 
 from orderloom.errors import OrderloomError
@@ -67,11 +68,20 @@ class Bounds:
     """Per partition, the first position from which a replay is complete: 0 if nothing is lost."""
     end: dict[int, int]
     """Per partition, the position that the next record will get."""
+    epochs: dict[int, int] = field(default_factory=dict)
+    """Newest first, by id: the positions at which partition 0 may have been restored from a backup.
+
+    Offsets name the epoch in which they were taken as if it were an empty partition.
+    """
 
     def check(self, offsets: Offsets, identity: str) -> None:
         """Raise `LogBroken` unless a reader can go on from there with nothing missed."""
         if identity != self.identity:
             raise LogBroken.replaced()
+        unseen = takewhile(lambda epoch: epoch not in offsets, self.epochs)
+        for fork in sorted(self.epochs[epoch] for epoch in unseen):
+            if offsets.get(0, 0) > fork:
+                raise LogBroken.shortened(0, fork, offsets[0])
         for partition, end in self.end.items():
             offset = offsets.get(partition, 0)
             if offset < self.start[partition]:

@@ -12,11 +12,27 @@ CREATE TABLE orderloom.log (
     payload        text
 );
 
+-- Differs after anything that may have been a restore: a start of the server, or a copy of the table.
+CREATE FUNCTION orderloom.log_incarnation() RETURNS text LANGUAGE sql STABLE
+RETURN concat_ws(
+    '/', extract(epoch FROM pg_postmaster_start_time()), pg_relation_filepath('orderloom.log')
+);
+
 -- The row is made at first use, so that the copies of a template differ.
 CREATE TABLE orderloom.log_state (
     only_row     boolean PRIMARY KEY DEFAULT true CONSTRAINT one_row CHECK (only_row),
     identity     text    NOT NULL DEFAULT gen_random_uuid(),
+    incarnation  text    NOT NULL DEFAULT orderloom.log_incarnation(),
     compacted_to bigint  NOT NULL DEFAULT 0
+);
+
+-- Where each later incarnation began to append. After a restore it gives positions a second time.
+CREATE TABLE orderloom.log_epochs (
+    number      integer GENERATED ALWAYS AS IDENTITY PRIMARY KEY,
+    -- Random, because a restore takes `number` back. Negative, to differ from any partition.
+    id          bigint  NOT NULL DEFAULT -1 - floor(random() * 1e12),
+    incarnation text    NOT NULL,
+    position    bigint  NOT NULL
 );
 
 -- The versioned events that compaction has kept. As an index on the log it would slow each append.
@@ -57,6 +73,13 @@ END $$;
 CREATE FUNCTION orderloom.lock_log_end() RETURNS bigint LANGUAGE plpgsql AS $$
 BEGIN
     PERFORM pg_advisory_xact_lock('orderloom.log'::regclass::oid::integer, 0);
+    IF orderloom.log_incarnation() <> coalesce(
+        (SELECT incarnation FROM orderloom.log_epochs ORDER BY number DESC LIMIT 1),
+        (SELECT incarnation FROM orderloom.log_state)
+    ) THEN
+        INSERT INTO orderloom.log_epochs (incarnation, position)
+        VALUES (orderloom.log_incarnation(), orderloom.log_end());
+    END IF;
     RETURN orderloom.log_end();
 END $$;
 

@@ -27,6 +27,8 @@ class _Head(NamedTuple):
     identity: str
     compacted_to: int
     end: int
+    epoch: int
+    """The id of the latest, or 0."""
 
 
 class PostgresLog:
@@ -50,13 +52,20 @@ class PostgresLog:
         self.wakeups.send(APPENDED)
 
     async def reader(self, offsets: Offsets, identity: str) -> "_Reader":
-        (await self.bounds()).check(offsets, identity)
-        return _Reader(self, offsets.get(0, 0), identity)
+        reader = _Reader(self, offsets, identity)
+        try:
+            await reader.enter_latest_epoch()
+        except BaseException:
+            await reader.close()
+            raise
+        return reader
 
     async def bounds(self) -> Bounds:
         head, _ = await self._look()
         start = await self.db.fetchval(_sql.start)
-        return Bounds(head.identity, {0: start}, {0: head.end})
+        epochs = {row["id"]: row["position"] for row in await self.db.fetch(_sql.epochs)}
+        latest = {next(iter(epochs), 0): 0}
+        return Bounds(head.identity, latest | {0: start}, latest | {0: head.end}, epochs)
 
     async def watermarks(self) -> list[Watermark]:
         return (await self._look())[1]
@@ -91,13 +100,14 @@ class PostgresLog:
             for row in rows
             if row["relay"]
         ]
-        return _Head(*rows[0][:3]), watermarks
+        return _Head(*rows[0][:4]), watermarks
 
 
 class _Reader:
-    def __init__(self, log: PostgresLog, offset: int, identity: str) -> None:
+    def __init__(self, log: PostgresLog, offsets: Offsets, identity: str) -> None:
         self._log = log
-        self._offset = offset
+        self._offset = offsets.get(0, 0)
+        self._epochs = dict.fromkeys(offsets, 0)
         self._identity = identity
         self._horizon = Horizon()
         self._as_of: datetime | None = None
@@ -116,10 +126,19 @@ class _Reader:
             previous = self._as_of
             self._as_of = self._horizon.as_of(watermarks, {0: self._offset})
             if records or self._as_of != previous or monotonic() >= deadline:
-                return Batch(records, {0: self._offset}, self._as_of)
+                return Batch(records, self._offsets, self._as_of)
+
+    async def enter_latest_epoch(self) -> None:
+        bounds = await self._log.bounds()
+        bounds.check(self._offsets, self._identity)
+        self._epochs = dict.fromkeys(bounds.end, 0)
 
     async def close(self) -> None:
         self._listening.close()
+
+    @property
+    def _offsets(self) -> dict[int, int]:
+        return self._epochs | {0: self._offset}
 
     async def _pause(self, at_most: float) -> float:
         """Returns how old a look may now be. Readers that have to poll share their looks."""
@@ -134,6 +153,8 @@ class _Reader:
     async def _fetch(self, head: _Head, limit: int) -> list[Record]:
         if head.identity != self._identity:
             raise LogBroken.replaced()
+        if head.epoch not in self._epochs:
+            await self.enter_latest_epoch()
         if self._offset > head.end:
             raise LogBroken.shortened(0, head.end, self._offset)
         if self._offset == head.end:

@@ -2,8 +2,13 @@
 INSERT INTO orderloom.log_state DEFAULT VALUES ON CONFLICT DO NOTHING;
 
 -- name: head
-SELECT identity, compacted_to, (SELECT orderloom.log_end()), relay, name, time, retired, position
+SELECT identity, compacted_to, (SELECT orderloom.log_end()),
+       coalesce((SELECT id FROM orderloom.log_epochs ORDER BY number DESC LIMIT 1), 0),
+       relay, name, time, retired, position
 FROM orderloom.log_state LEFT JOIN orderloom.log_watermarks ON true;
+
+-- name: epochs
+SELECT id, position FROM orderloom.log_epochs ORDER BY number DESC;
 
 -- name: start
 -- Zero, unless somebody has deleted from the part that compaction has not reached.
