@@ -246,3 +246,11 @@ async def test_writers_send_no_notification_so_none_waits_for_the_notify_lock(lo
     await listener.close()
     assert len(senders) == 1 and not senders & writers
     assert await relay_of(local).drain() == 160
+
+
+async def test_an_outbox_whose_ids_go_back_with_a_restore_gives_no_event_id_twice(local):
+    for _ in range(2):
+        await local.db.execute("ALTER TABLE orderloom.outbox ALTER id RESTART")
+        await local.db.execute(INSERT, ["click"])
+        await relay_of(local).drain()
+    assert len({each.id for each in await everything(local.log)}) == 2

@@ -96,7 +96,9 @@ BEGIN
            END,
            CASE WHEN NOT timeless THEN event_time ELSE orderloom.now() END,
            coalesce(nullif(left(source, 512), ''), service),
-           coalesce(nullif(left(event_id, 512), ''), producer || '-' || id),
+           -- With the time, because a database that is restored gives its ids a second time.
+           coalesce(nullif(left(event_id, 512), ''),
+                    concat_ws('-', producer, encode(timestamptz_send(event_time), 'hex'), id)),
            id
     FROM taken;
 END $$;
