@@ -166,12 +166,12 @@ async def test_a_dropped_slot_stops_it_until_a_snapshot_which_leaves_no_ghost(se
 
 async def test_versions_keep_rising_in_a_cluster_whose_wal_starts_lower(service):
     await service.published()
-    await service.run(f"UPDATE orderloom.cdc_keys SET version = {2**50}")
+    await service.run(f"UPDATE orderloom.cdc_keys SET version = {2**62}")
     await service.reader.snapshot()
     await service.run("UPDATE parcels SET st = 'later' WHERE no = 1")
     await service.reader.catch_up()
     *_, snapshot, change = await everything(service.log)
-    assert 2**50 < snapshot.version < change.version
+    assert 2**62 < snapshot.version < change.version
 
 
 @pytest.mark.parametrize(
@@ -316,3 +316,54 @@ async def test_a_wrong_wal_level_gets_the_statement_that_fixes_it():
         async with app.connect(database_url=url) as runtime:
             with pytest.raises(Misconfigured, match="ALTER SYSTEM SET wal_level = logical;"):
                 await Service(runtime).reader.catch_up()
+
+
+async def test_a_snapshot_after_a_restore_outranks_what_was_published_since_the_backup(service):
+    await service.published()
+    await service.run(
+        "CREATE TABLE backup AS TABLE orderloom.cdc_keys",
+        # As if a megabyte of WAL had been written that the restored cluster lacks.
+        "UPDATE orderloom.cdc_tables SET version_shift = version_shift + 1000000",
+        "UPDATE parcels SET st = 'lost' WHERE no = 1",
+    )
+    assert statuses(await service.published())["1"] == "LOST"
+    await service.run(
+        "DELETE FROM orderloom.cdc_keys; INSERT INTO orderloom.cdc_keys TABLE backup",
+        "UPDATE parcels SET st = 'restored' WHERE no = 1",
+    )
+    await service.reader.snapshot()
+    assert statuses(await service.published())["1"] == "RESTORED"
+
+
+async def test_a_new_partition_without_its_replica_identity_blanks_no_large_column(service):
+    await service.run(
+        """DROP TABLE parcels;
+           CREATE TABLE parcels (no int PRIMARY KEY, st text, lbl text, secret text)
+               PARTITION BY RANGE (no);
+           ALTER TABLE parcels REPLICA IDENTITY FULL"""
+    )
+    await service.published()
+    await service.run("CREATE TABLE later PARTITION OF parcels DEFAULT")
+    label = random.Random(1).randbytes(5_000).hex()
+    await service.db.execute("INSERT INTO parcels VALUES (1, 'a', $1)", label)
+    await service.run("UPDATE parcels SET st = 'moved'")
+    with pytest.raises(NeedsSnapshot, match="REPLICA IDENTITY FULL"):
+        await service.published()
+    await service.run("ALTER TABLE later REPLICA IDENTITY FULL")
+    await service.reader.snapshot()
+    assert await service.published() == {"1": {"status": "MOVED", "label": label}}
+
+
+async def test_a_table_with_heirs_is_refused_before_it_can_block_their_updates(service):
+    await service.run("CREATE TABLE old () INHERITS (parcels)")
+    with pytest.raises(Misconfigured, match="old inherits"):
+        await asyncio.wait_for(service.published(), 10)
+    await service.run("UPDATE old SET st = 'fine'")
+
+
+async def test_a_table_whose_policies_would_hide_rows_from_the_snapshot_is_refused(service):
+    await service.run("ALTER TABLE parcels ENABLE ROW LEVEL SECURITY")
+    async with service.db.transaction() as connection:
+        await connection.execute("SET LOCAL ROLE pg_read_all_data")
+        with pytest.raises(Misconfigured, match="ALTER ROLE pg_read_all_data BYPASSRLS"):
+            await app.sources.captures[0].find_table(connection)

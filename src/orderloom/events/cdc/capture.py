@@ -54,6 +54,14 @@ class Capture:
                 f"{about}, whose virtual column {virtual} would make PostgreSQL refuse its "
                 "updates once it is published. Add that column anew as STORED."
             )
+        if heir := found["heir"]:
+            raise Misconfigured(
+                f"{about}, from which {heir} inherits, so that its keys need not be unique. "
+                "Use declarative partitions, or the outbox."
+            )
+        if role := found["limited_role"]:
+            fix = f"ALTER ROLE {role} BYPASSRLS;"
+            raise Misconfigured(f"{about}, whose policies may hide rows from it. Run: {fix}")
         if lacking := found["lacking_identity"]:
             fix = " ".join(f"ALTER TABLE {name} REPLICA IDENTITY FULL;" for name in lacking)
             raise Misconfigured(f"{about}, whose changes do not carry whole rows. Run: {fix}")

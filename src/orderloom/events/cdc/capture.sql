@@ -16,6 +16,9 @@ SELECT class.oid AS id,
              AND relreplident <> 'f'
            ORDER BY 1
        ) AS lacking_identity,
+       (SELECT min(inhrelid::regclass::text) FROM pg_inherits
+        WHERE inhparent = class.oid AND class.relkind = 'r') AS heir,
+       CASE WHEN row_security_active(class.oid) THEN quote_ident(current_user) END AS limited_role,
        columns.*
 FROM pg_class AS class
 JOIN pg_namespace AS namespace ON namespace.oid = class.relnamespace

@@ -5,6 +5,8 @@ from datetime import UTC, datetime, timedelta
 from io import BytesIO
 from typing import NamedTuple
 
+from orderloom.events.cdc.slot import NeedsSnapshot
+
 _EPOCH = datetime(2000, 1, 1, tzinfo=UTC)
 
 Values = list[str | None]
@@ -97,7 +99,11 @@ class _Fields:
             kind = self._read(1)
             if kind == b"t":
                 values.append(self._read(self.number(4)).decode())
-            else:
+            elif kind == b"n":
+                values.append(None)
+            elif old and old[place] is not None:
                 # An update does not repeat a large value that it left unchanged.
-                values.append(old[place] if kind == b"u" and old else None)
+                values.append(old[place])
+            else:
+                raise NeedsSnapshot("a partition was changed while it lacked REPLICA IDENTITY FULL")
         return values

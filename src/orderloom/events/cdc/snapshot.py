@@ -57,7 +57,7 @@ async def take_snapshot(
         raise Misconfigured(
             "Every replication slot is in use. Drop one, or raise max_replication_slots."
         ) from None
-    shift = max(await connection.fetchval(_sql.highest_version) + 1 - position, 0)
+    shift = await connection.fetchval(_sql.first_version) - position
     for capture in captures:
         table = await capture.find_table(connection)
         query = _sql.rows.format(table=table.name, texts=table.texts)

@@ -21,8 +21,11 @@ WHERE slot_name = $1 AND database = current_database();
 -- name: create_slot
 SELECT lsn, statement_timestamp() FROM pg_create_logical_replication_slot($1, 'pgoutput');
 
--- name: highest_version
-SELECT coalesce(max(version), 0) FROM orderloom.cdc_keys;
+-- name: first_version
+-- A restore takes back both the WAL and the record of versions, but not the clock, whose
+-- nanoseconds outrun the WAL's bytes.
+SELECT greatest(max(version) + 1, (extract(epoch FROM clock_timestamp()) * 1e9)::bigint)
+FROM orderloom.cdc_keys;
 
 -- name: rows
 SELECT {texts} FROM {table} AS t;
