@@ -80,6 +80,14 @@ groups:
         annotations:
           summary: "The slot {{ $labels.slot }} keeps over 1 GB of WAL. Check the relay."
 
+      # A lost slot keeps no WAL, so the rule above falls silent just then.
+      - alert: OrderloomSlotIsLost
+        expr: max by (job, slot) (orderloom_cdc_slot_lost) > 0
+        for: 1m
+        labels: {severity: page}
+        annotations:
+          summary: "The slot {{ $labels.slot }} is lost. Run: orderloom cdc snapshot"
+
   - name: orderloom-nodes
     rules:
       - alert: OrderloomRoleIsMissing

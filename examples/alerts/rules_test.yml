@@ -135,6 +135,19 @@ tests:
             exp_annotations:
               summary: "No node has the role relay."
 
+  - name: the server gives up on a slot, which then keeps no WAL
+    interval: 1m
+    input_series:
+      - {series: 'orderloom_cdc_slot_lost{job="shop", slot="shop"}', values: 0x4 1x5}
+    alert_rule_test:
+      - {alertname: OrderloomSlotIsLost, eval_time: 4m, exp_alerts: []}
+      - alertname: OrderloomSlotIsLost
+        eval_time: 7m
+        exp_alerts:
+          - exp_labels: {severity: page, job: shop, slot: shop}
+            exp_annotations:
+              summary: "The slot shop is lost. Run: orderloom cdc snapshot"
+
   - name: the database goes, and then every process
     interval: 1m
     input_series:

@@ -1,5 +1,8 @@
+import asyncio
+import json
 import logging
 import sys
+import warnings
 
 import httpx
 import pytest
@@ -46,7 +49,9 @@ def logging_restored(monkeypatch):
     root, ours = logging.getLogger(), logging.getLogger("orderloom")
     levels = root.level, ours.level
     monkeypatch.setattr(root, "handlers", [])
+    logging.captureWarnings(False)
     yield
+    logging.captureWarnings(False)
     root.setLevel(levels[0])
     ours.setLevel(levels[1])
 
@@ -60,3 +65,30 @@ def test_a_log_entry_is_one_line_whatever_the_id_holds(capsys, monkeypatch, term
     (line,) = capsys.readouterr().err.splitlines()
     assert line.startswith("{") != terminal
     assert "ValueError" in line and "Zebediah" not in line and "\x1b[2J" not in line
+
+
+@pytest.mark.usefixtures("logging_restored")
+def test_a_forgotten_task_or_callback_is_logged_without_its_values(capsys):
+    def greet(name):
+        raise ValueError(name)
+
+    async def greet_later():
+        greet("Zebediah")
+
+    async def forget():
+        asyncio.get_running_loop().call_soon(greet, "Zebediah")
+        await asyncio.wait([asyncio.create_task(greet_later())])
+
+    configure_logs(Settings.load())
+    asyncio.run(forget())
+    logged = capsys.readouterr().err
+    assert [json.loads(line)["error"] for line in logged.splitlines()] == ["ValueError"] * 2
+    assert "Zebediah" not in logged
+
+
+@pytest.mark.usefixtures("logging_restored")
+@pytest.mark.filterwarnings("always")
+def test_a_warning_is_a_line_of_json_too(capsys):
+    configure_logs(Settings.load())
+    warnings.warn("going away", stacklevel=1)
+    assert "going away" in json.loads(capsys.readouterr().err)["event"]

@@ -1,6 +1,7 @@
 """Logs: JSON for machines, readable on a terminal, and free of users' values."""
 
 import logging
+import re
 import sys
 import traceback
 
@@ -19,6 +20,13 @@ def _describe_exception(_: object, __: str, entry: EventDict) -> EventDict:
         frames = list(traceback.walk_tb(error.__traceback__))[-6:]
         entry["error"] = type(error).__name__
         entry["where"] = [f"{frame.f_code.co_filename}:{line}" for frame, line in frames]
+    return entry
+
+
+def _shorten_asyncio_report(_: object, __: str, entry: EventDict) -> EventDict:
+    """After its first words, asyncio quotes the exception's text and a callback's arguments."""
+    if entry["_record"].name == "asyncio":
+        entry["event"] = re.split(r"[\n(]", entry["event"], maxsplit=1)[0]
     return entry
 
 
@@ -53,9 +61,11 @@ def configure_logs(settings: Settings) -> None:
                 structlog.stdlib.add_log_level,
                 structlog.processors.TimeStamper(fmt="%H:%M:%S" if as_text else "iso"),
                 _describe_exception,
+                _shorten_asyncio_report,
             ],
             processor=renderer,
         )
     )
     logging.basicConfig(handlers=[handler], level=logging.WARNING, force=True)
+    logging.captureWarnings(True)
     logging.getLogger("orderloom").setLevel(settings.log_level.upper())
