@@ -129,10 +129,14 @@ async def test_updates_leave_focus_and_typing_alone(stall, page):
     search = page.get_by_label("Find an order")
     await search.press_sequentially("half a wo")
     # This also puts an alert above the box, and a table where there was none.
-    await stall.stuck_order("stuck")
+    await stall.stuck_order("stuck", product="a red paper lantern", customer_id="17850-000001")
     await shows(page, "#attention", "1 order needs attention")
     await expect(search).to_be_focused()
     await expect(search).to_have_value("half a wo")
+    # Neither its details nor its warning sign is cut off.
+    for cell in ("td.summary", "td:has(.flag)"):
+        fits = "cell => cell.scrollWidth <= cell.clientWidth"
+        assert await page.locator(f"#order-stuck {cell}").evaluate(fits), cell
 
     await page.locator("#live").click()
     await stall.order("waiting", waits=True)

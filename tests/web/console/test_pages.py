@@ -4,11 +4,14 @@ from urllib.parse import quote
 
 from fastapi import FastAPI
 
+from orderloom import RetryPolicy
 from orderloom.db.pool import Database
 from orderloom.errors import Unavailable
+from orderloom.roles.node import running_node
 from orderloom.web.console import order_list
 from orderloom.web.keys import Role
 from tests.support.waiting import eventually
+from tests.web.console.stall import Cart
 
 AWKWARD_IDS = ["a/b", "a/cancel", "50% off?#x", "%2F", "...", "é 日本+&=", "a\nb", '"<i>']
 
@@ -36,6 +39,13 @@ async def test_an_empty_system_says_what_to_do_next(idle_stall):
     assert "orderloom serve" in text_of(await client.get("/console/nodes"))
     assert "No rows yet" in text_of(await client.get("/console/views/history/rows"))
     assert "No dead letters" in text_of(await client.get("/console/dead-letters"))
+
+
+async def test_an_order_that_no_node_can_take_says_so(idle_stall):
+    await idle_stall.app.flows.newest().submit({}, id="a")
+    page = text_of(await (await idle_stall.client()).get("/console/orders/a"))
+    assert "orderloom serve --only dispatcher,processor " in page
+    assert "Ready for a node" in page and "Next try" not in page
 
 
 async def test_bad_addresses_get_a_page_that_names_the_cause(idle_stall):
@@ -214,6 +224,26 @@ async def test_retry_is_audited_and_a_resolve_for_another_step_is_refused(stall)
     )
 
 
+async def test_an_error_is_on_top_while_it_is_retried_and_only_once_when_it_holds(idle_stall):
+    async def print_label(ctx):
+        raise ConnectionError("the printer is offline")
+
+    for name, attempts in (("retried", 2), ("held", 1)):
+        flow = idle_stall.app.flow(name, details=Cart)
+        retry = RetryPolicy(attempts=attempts, first_delay=3600, max_delay=3600)
+        flow.step(retry=retry, on_exhausted="hold")(print_label)
+        await flow.submit({}, id=name)
+    client = await idle_stall.client()
+
+    async def alerts(id):
+        page = (await client.get(f"/console/orders/{id}")).text.partition('id="facts"')[0]
+        return re.findall(r'id="alert-(\w+)', page) if "printer is offline" in page else []
+
+    async with running_node(idle_stall.runtime, drain=False):
+        assert await eventually(lambda: alerts("retried")) == ["retrying"]
+        assert await eventually(lambda: alerts("held")) == ["attention"]
+
+
 async def test_a_long_trail_shows_its_two_ends_and_links_to_the_rest(stall):
     await stall.stuck_order("stuck")
     client = await stall.client()
@@ -231,7 +261,9 @@ async def test_a_long_trail_shows_its_two_ends_and_links_to_the_rest(stall):
 
     trail = await with_more_failures(1, 160)
     assert re.findall(r"#(\d+)", trail) == [str(n) for n in range(1, 161)]
+    assert "left-out" not in (await client.get("/console/orders/stuck")).text
     trail = await with_more_failures(161, 2000)
+    assert '<rect class="left-out"' in (await client.get("/console/orders/stuck")).text
     assert "Created" in trail and "#2000" in trail and "#300 " not in trail
     assert "#300 " in text_of(await client.get("/console/orders/stuck/audit"))
 
@@ -256,6 +288,19 @@ async def test_drift_is_found_and_repaired_and_a_dead_letter_discarded(stall):
     assert "No dead letters" in await post(f"/dead-letters/{letter.id}/discard")
 
 
+async def test_a_page_of_dead_letters_is_retried_at_once(stall):
+    for id in "ab":
+        await stall.dead_letter(id)
+    client = await stall.client()
+    page = await client.get("/console/dead-letters?view=history")
+    (retry,) = (each for each in addresses(page, "action") if "letters/retry" in each)
+    for still_broken, expected in ((True, "Some failed again"), (False, "No dead letters")):
+        stall.faults.view = still_broken
+        answer = await client.post(retry, data=client.form, follow_redirects=True)
+        assert expected in text_of(answer)
+    assert listed(await client.get("/console/views/history/rows")) == ["a", "b"]
+
+
 async def test_an_erasure_wants_the_id_twice_and_shows_its_progress(stall):
     await stall.customer("c1", "Zebediah")
     await stall.order("a", customer_id="c1")
@@ -264,7 +309,8 @@ async def test_an_erasure_wants_the_id_twice_and_shows_its_progress(stall):
     mistyped = client.form | {"person": "c1", "again": "c2"}
     assert (await client.post("/console/erasures", data=mistyped)).status_code == 422
     assert "Zebediah" in (await client.get("/console/views/history/rows")).text
-    await client.post("/console/erasures", data=mistyped | {"again": "c1"})
+    pasted = client.form | {"person": "c1 ", "again": "c1 "}
+    await client.post("/console/erasures", data=pasted)
 
     async def done():
         page = text_of(await client.get("/console/personal-data"))

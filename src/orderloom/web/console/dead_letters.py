@@ -1,7 +1,10 @@
 """What the views could not take, and trying it again."""
 
+from contextlib import suppress
+
 from fastapi import Request, Response
 
+from orderloom.errors import NotFound
 from orderloom.web.access import Connected
 from orderloom.web.console.rendering import redirect, render
 from orderloom.web.console.routers import Console
@@ -17,6 +20,21 @@ def add_pages(console: Console) -> None:
 
 
 def add_actions(console: Console) -> None:
+    @console.actions.post("/dead-letters/retry")
+    async def retry_page(
+        request: Request, runtime: Connected, view: str | None = None, cursor: str | None = None
+    ) -> Response:
+        letters, done = runtime.views.dead_letters, "all_mended"
+        page = await letters.page(view=view, cursor=cursor)
+        if not page.items:
+            raise NotFound("Those dead letters are already gone")
+        for letter in reversed(page.items):
+            # An earlier retry, or a projector, may have cleared it meanwhile.
+            with suppress(NotFound):
+                if not (await letters.retry(letter.id)).mended:
+                    done = "not_all_mended"
+        return redirect(request, "/dead-letters", done=done, view=view)
+
     @console.actions.post("/dead-letters/{id}/retry")
     async def retry(
         request: Request, runtime: Connected, id: int, view: str | None = None

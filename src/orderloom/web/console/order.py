@@ -8,6 +8,7 @@ from fastapi import Request, Response
 from fastapi.responses import RedirectResponse
 
 from orderloom import documents
+from orderloom.db.nodes import list_nodes
 from orderloom.db.sql import Statements
 from orderloom.errors import Conflict, NotFound
 from orderloom.orders.documents import order_of
@@ -58,6 +59,7 @@ def add_pages(console: Console) -> None:
         order, progress = order_of(row), progress_from_json(row["progress"])
         first, recent = await _audit_ends(runtime, order_id, row["number"])
         trail = first + recent
+        left_out = (first[-1].at, recent[0].at) if recent else ()
         rollback = next((n for n, each in enumerate(trail) if each.status == "ROLLING_BACK"), None)
         return render(
             request,
@@ -66,9 +68,12 @@ def add_pages(console: Console) -> None:
             task=progress.task,
             node=row["processing_node"],
             due_at=row["due_at"],
+            is_due=row["is_due"],
+            nodes=await list_nodes(runtime.db) if row["is_due"] else None,
+            failures=progress.failures,
             cancel_requested=row["cancel_requested"],
             offered=Offered.of(progress, row["cancel_requested"]),
-            timeline=draw_timeline(order, trail, datetime.now(UTC)),
+            timeline=draw_timeline(order, trail, datetime.now(UTC), left_out),
             last_error=_last_error(trail, order.current_step),
             failure_cause=_last_error(
                 trail[:rollback], order.failure.step if order.failure else None

@@ -1,5 +1,5 @@
 -- name: get
-SELECT documents.*, processing_node, due_at, cancel_requested
+SELECT documents.*, processing_node, due_at, due_at <= orderloom.now() AS is_due, cancel_requested
 FROM orderloom.order_documents documents JOIN orderloom.orders USING (id)
 WHERE id = $1;
 

@@ -26,8 +26,10 @@ def add_pages(console: Console) -> None:
 def add_actions(console: Console) -> None:
     @console.actions.post("/erasures")
     async def erase(request: Request, runtime: Connected, actor: Actor, form: Form) -> Response:
-        person, order_id = form.get("person"), form.get("order_id")
-        if form.get("again") != (person or order_id):
+        # With the space that a paste brings along, it would be done and have erased nobody.
+        ids = {name: text.strip() for name, text in form.items()}
+        person, order_id = ids.get("person"), ids.get("order_id")
+        if ids.get("again") != (person or order_id):
             raise Invalid("The two ids differ, so nothing was erased.")
         await Erasures(runtime).request(person=person, order_id=order_id, actor=actor)
         return redirect(request, "/personal-data", done="erasing")

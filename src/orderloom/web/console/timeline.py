@@ -40,9 +40,13 @@ class Lane:
 class Timeline:
     length: timedelta
     lanes: list[Lane]
+    left_out: list[float]
+    """Where the part of the trail that was not read starts and ends, in percent; or empty."""
 
 
-def draw_timeline(order: Order, trail: Sequence[AuditEntry], now: datetime) -> Timeline:
+def draw_timeline(
+    order: Order, trail: Sequence[AuditEntry], now: datetime, left_out: Sequence[datetime] = ()
+) -> Timeline:
     end = max([order.updated_at if order.status.ended else now, *(entry.at for entry in trail)])
     length = max(end - order.created_at, timedelta(milliseconds=1))
     lanes = {step.name: Lane(step, []) for step in order.steps}
@@ -52,7 +56,8 @@ def draw_timeline(order: Order, trail: Sequence[AuditEntry], now: datetime) -> T
         x = max(min((start.at - order.created_at) / length * 100, 100 - width), 0)
         span = Span(start.action, start.attempt, outcome, took, x, width)
         lanes[start.step or ""].spans.append(span)
-    return Timeline(length, list(lanes.values()))
+    gap = [(at - order.created_at) / length * 100 for at in left_out]
+    return Timeline(length, list(lanes.values()), gap)
 
 
 def _stretches(
