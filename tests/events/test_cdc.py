@@ -14,7 +14,7 @@ from orderloom.events.cdc import reader as reading
 from orderloom.events.cdc.reader import Reader
 from orderloom.events.cdc.slot import NeedsSnapshot, list_slots
 from orderloom.roles.node import running_node
-from tests.events.helpers import everything, tail
+from tests.events.helpers import everything, relay_of, tail
 from tests.support.waiting import eventually
 
 TABLE = """CREATE TABLE parcels (no int PRIMARY KEY, st text, lbl text, secret text);
@@ -367,3 +367,12 @@ async def test_a_table_whose_policies_would_hide_rows_from_the_snapshot_is_refus
         await connection.execute("SET LOCAL ROLE pg_read_all_data")
         with pytest.raises(Misconfigured, match="ALTER ROLE pg_read_all_data BYPASSRLS"):
             await app.sources.captures[0].find_table(connection)
+
+
+async def test_views_wait_for_a_capture_that_cannot_start_though_the_outbox_is_relayed(service):
+    await service.run("ALTER TABLE parcels REPLICA IDENTITY DEFAULT")
+    with pytest.raises(Misconfigured):
+        await service.reader.catch_up()
+    await relay_of(service.runtime).drain()
+    async with tail(service.log) as seen:
+        assert (await seen.read()).as_of is None

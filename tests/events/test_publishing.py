@@ -193,3 +193,26 @@ async def test_what_is_not_a_cloudevent_is_refused_by_attribute(api):
         assert (await post(api, document, kind)).status_code == 413
     assert await relayed(api.runtime) == []
     assert (await post(api, [large, GOOD | {"data": nested(64)}], BATCH)).status_code == 202
+
+
+async def test_a_binary_attribute_is_utf_8_or_is_refused_and_is_never_garbled(api):
+    binary = {f"ce-{name}": value for name, value in GOOD.items()}
+    for subject, status in (("Zoë".encode(), 202), (b"Zo%C3%AB", 202), (b"Zo%EB", 422)):
+        headers = binary | {"ce-subject": subject}
+        answer = await api.post("/api/events", content="{}", headers=headers)
+        assert answer.status_code == status
+    assert answer.json()["errors"][0]["field"] == "subject"
+    assert [each.key for each in await relayed(api.runtime)] == ["Zoë", "Zoë"]
+
+
+async def test_state_under_a_wrong_name_is_refused_rather_than_taken_for_a_deletion(api):
+    answer = await post(api, GOOD | {"payload": {"amount": "1"}})
+    assert (answer.status_code, answer.json()["errors"][0]["field"]) == (422, "payload")
+    assert await relayed(api.runtime) == []
+
+
+async def test_a_number_with_an_exponent_keeps_its_digits(api):
+    data = '"data": {"amount": 1.234567890123456789E+17, "tiny": 1e-99999999999999999999}'
+    await post(api, f"{json.dumps(GOOD)[:-1]}, {data}}}")
+    [stored] = await relayed(api.runtime)
+    assert Paid.model_validate_json(stored.data).amount == Decimal("123456789012345678.9")

@@ -81,6 +81,11 @@ def read(document: Any) -> Event:
             data = load_value(b64decode(encoded, validate=True))
         except ValueError:
             raise Invalid.of({"data_base64": "must be JSON in base64"}) from None
+    if data is None:
+        # It would delete the entity, so state under a wrong name must not pass for an extension.
+        for name, value in document.items():
+            if isinstance(value, (dict, list)):
+                raise Invalid.of({name: "is not an attribute's value: the state goes in `data`"})
     return Event(
         attributes["type"],
         attributes.get("subject"),
@@ -100,7 +105,9 @@ def read_message(headers: Mapping[str, str] | None, body: bytes) -> Event:
         if name == "content-type" and value.lower().startswith(STRUCTURED):
             return read(load_object(body, "The event"))
         if name.startswith(("ce-", "ce_")):
-            attributes[name[3:]] = unquote(value) if name[2] == "-" else value
+            # What is not UTF-8 becomes a surrogate, which validation refuses.
+            text = unquote(value, errors="surrogateescape") if name[2] == "-" else value
+            attributes[name[3:]] = text
     if not attributes:
         return read(load_object(body, "The event") if body.lstrip().startswith(b"{") else {})
     return read(attributes | {"data": load_value(body, "data") if body else None})

@@ -1,6 +1,7 @@
 """Reading JSON without rounding its numbers."""
 
 import json
+import math
 import re
 from decimal import Decimal
 from typing import Any
@@ -36,4 +37,5 @@ def load_object(text: bytes, what: str = "The data") -> dict[str, Any]:
 
 def _number(text: str) -> float | str:
     number = float(text)
-    return number if "e" in text.lower() or Decimal(repr(number)) == Decimal(text) else text
+    out_of_range = "e" in text.lower() and not 0 < abs(number) < math.inf
+    return number if out_of_range or Decimal(repr(number)) == Decimal(text) else text

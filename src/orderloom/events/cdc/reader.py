@@ -93,9 +93,10 @@ class Reader:
         if unknown := recorded.keys() - {capture.source.name for capture in self._captures}:
             raise NeedsSnapshot(f"this code does not capture the source {min(unknown)}")
         if len(recorded) < len(self._captures):
+            # First, so that views wait even for a capture that cannot start.
+            await self._mark(None)
             # The publication has to be committed before the slot is made.
             if not await prepare_snapshot(connection, self._captures):
-                await self._mark(None)
                 await take_snapshot(connection, self._captures, slot, publisher)
             return -1
         position = await connection.fetchval(_sql.position, slot)

@@ -46,7 +46,12 @@ def add_routes(routers: Routers, app: App) -> None:
             body = await read_body(request, MAX_BATCH_BYTES)
             events = await asyncio.to_thread(intake.read_batch, body)
         else:
-            events = [intake.read_one(request.headers, await read_body(request, _MAX_EVENT_BYTES))]
+            # Starlette would read UTF-8 as Latin-1, and so garble a key.
+            headers = {
+                name.decode("latin-1"): value.decode(errors="surrogateescape")
+                for name, value in request.headers.raw
+            }
+            events = [intake.read_one(headers, await read_body(request, _MAX_EVENT_BYTES))]
         await intake.store(runtime.db, events)
         runtime.wakeups.send(outbox.WRITTEN)
         return Accepted(accepted=len(events), read_token=token_for(events))
