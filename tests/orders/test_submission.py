@@ -8,7 +8,7 @@ import psycopg
 import pytest
 import sqlalchemy
 from psycopg.rows import dict_row
-from pydantic import AfterValidator, BaseModel, Field, SecretStr
+from pydantic import AfterValidator, BaseModel, Field, RootModel, SecretStr
 from sqlalchemy.ext.asyncio import AsyncSession, create_async_engine
 from sqlalchemy.orm import Session
 
@@ -134,6 +134,13 @@ async def test_details_read_back_as_given_or_are_refused(postgres):
         await flow.submit(Awkward(gift_note="for you", anything={1: (date(2020, 1, 2),)}))
         await engine.run_until_idle()
     assert seen == [Awkward(gift_note="for you", anything={"1": ["2020-01-02"]})]
+
+
+async def test_details_that_are_no_object_are_refused(db):
+    flow = App().flow("tags", details=RootModel[list[str]])
+    async with db.connection() as connection:
+        with pytest.raises(Invalid, match="must be a JSON object"):
+            await flow.submit(["a"], db=connection)
 
 
 async def test_another_threads_loop_stays_inside_the_harness(flow, start, tmp_path, monkeypatch):

@@ -128,6 +128,8 @@ def _checked_details(
                 details = flow.details_model.model_validate(plain, by_alias=True, by_name=True)
             as_given = None
         text = roundtrip.write(flow.details_type, details, "The details")
+        if not text.startswith(b"{"):
+            raise Invalid("The details must be a JSON object: give their model fields, not a root")
         if as_given is None:
             as_given = details.model_dump(mode="json", exclude_unset=True)
     except ValidationError as error:
