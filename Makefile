@@ -2,6 +2,9 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
+# The tests start hundreds of processes, which must not each compile the package.
+unexport PYTHONDONTWRITEBYTECODE
+
 .PHONY: run test lint chaos bench clean
 
 run: $(VENV)/.has-run

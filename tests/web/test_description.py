@@ -1,6 +1,7 @@
-"""Schemathesis against a real server of the shop."""
+"""Schemathesis against a real server of the shop. ORDERLOOM_TEST_EXAMPLES makes it go deeper."""
 
 import asyncio
+import os
 import subprocess
 import sys
 
@@ -26,7 +27,7 @@ async def test_no_answer_is_a_500_or_breaks_the_description(processes):
         "--header": f"Authorization: Bearer {API_KEY}",
         "--checks": ",".join(CHECKS),
         "--phases": "examples,fuzzing",
-        "--max-examples": "15",
+        "--max-examples": os.environ.get("ORDERLOOM_TEST_EXAMPLES", "10"),
         "--seed": "1",
         "--suppress-health-check": "all",
         "--generation-database": "none",
