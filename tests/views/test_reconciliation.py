@@ -118,6 +118,23 @@ async def test_under_write_load_there_is_no_false_alarm(database_url, producer):
             writing.cancel()
 
 
+async def test_a_full_check_ends_though_new_keys_keep_coming(database_url, producer, monkeypatch):
+    numbers = itertools.count()
+    async with serving(make_app(truth=producer.truth), database_url) as books:
+        fetchval = books.db.fetchval
+
+        async def after_another_invoice(statement, *arguments):
+            if statement.startswith("SELECT ARRAY("):
+                number = next(numbers)
+                assert number < 20
+                await books.send(*producer.change(invoice(f"i{number:02}")))
+            return await fetchval(statement, *arguments)
+
+        monkeypatch.setattr(books.db, "fetchval", after_another_invoice)
+        report = await books.views.reconcile("balances", sample=None)
+        assert report.rows_checked > 0 and report.drift == 0
+
+
 async def test_what_cannot_be_checked_is_never_called_clean(database_url, producer, monkeypatch):
     monkeypatch.setattr(source_check, "SETTLE_PATIENCE", 0.1)
     app = make_app(truth={Invoice: producer.truth[Invoice]})

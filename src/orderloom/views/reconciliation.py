@@ -69,4 +69,7 @@ async def _row_keys(
     statement, after = generation.sql(_sql.next_rows), ""
     while keys := await context.db.fetchval(statement, ones, after, _ROWS_AT_ONCE):
         yield keys
+        # Not "until a page is empty": with keys that grow, under load none ever is.
+        if len(keys) < _ROWS_AT_ONCE:
+            return
         after = keys[-1]

@@ -94,6 +94,9 @@ class SourceCheck:
         after = ""
         while keys := await self._own_keys(_sql.next_keys, after, _AT_ONCE):
             await self._suspect_extra(keys)
+            # Not "until a page is empty": with keys that grow, under load none ever is.
+            if len(keys) < _AT_ONCE:
+                return
             after = keys[-1]
 
     async def _check(self, export: Export, size: int) -> None:
