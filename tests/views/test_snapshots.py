@@ -159,6 +159,31 @@ async def test_a_broken_log_stops_the_view_until_a_snapshot_mends_it(
                 await books.views.rollback("balances")
 
 
+async def test_a_view_stays_stopped_when_a_shortened_log_grows_again(database_url, tmp_path):
+    producer = Producer()
+    app = make_app(truth=producer.truth)
+    async with connected(app, database_url, node_timeout=0.3) as books:
+        async with books.running("projector"):
+            await books.send(*producer.change(*(invoice(f"old{n}") for n in range(3))))
+        await books.db.execute("DELETE FROM orderloom.log WHERE position > 0")
+        async with books.running("projector"):
+
+            async def stopped():
+                return (await books.status()).stopped
+
+            await eventually(stopped)
+            files = [await export(books, source, tmp_path) for source in SOURCES]
+            await books.views.rebuilds.run("balances", files)
+            await books.views.promote("balances")
+
+            await books.send(*(invoice(f"new{n}") for n in range(5)))
+            fence = "SELECT fence FROM orderloom.view_progress WHERE generation = 1"
+            turns = await books.db.fetchval(fence)
+            await eventually(lambda: books.db.fetchval(f"{fence} AND fence > $1", turns + 2))
+            previous = (await books.status()).generations[0]
+            assert previous.stopped and previous.rows == 3 and len(await books.rows()) == 8
+
+
 async def test_unversioned_events_in_both_snapshot_and_tail_count_once(database_url, tmp_path):
     app, named = App(), {}
     app.source("sale", types=["Sold"], versioned=False)(Invoice)

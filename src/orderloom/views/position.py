@@ -37,8 +37,9 @@ class Position:
         return cls(log, OFFSETS.validate_json(offsets), *rest)
 
     def shows_all_of(self, other: "Position") -> bool:
-        """Positions in a log that has been made anew say nothing about those in the old one."""
-        far_enough = self.log != other.log or reached(self.offsets, other.offsets)
+        """Positions in a log that has since been made anew, or restored, cannot be compared."""
+        comparable = self.log == other.log and not other.stopped
+        far_enough = not comparable or reached(self.offsets, other.offsets)
         return far_enough and self.caught_up and not self.queued
 
 

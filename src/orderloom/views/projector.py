@@ -75,7 +75,9 @@ class Projector:
         db, generation = self._context.db, self._generation
         with self._context.wakeups.listen(GENERATIONS) as alarm:
             claim = await db.fetchrow(_sql.claim, generation.id, self._owner, self._lease)
-            if claim is None:
+            # The right log can come back. One that has lost events only looks whole again, once
+            # it has grown past the offsets.
+            if claim is None or claim["stopped"] not in (None, self._cause(LogBroken.replaced())):
                 return await alarm.wait(self._pause)
         term = _Term(claim["fence"], OFFSETS.validate_json(claim["offsets"]), claim["queued"])
         try:
@@ -92,11 +94,14 @@ class Projector:
         except (_Fenced, NotFound):
             log.info("no longer the active projector", view=generation.view)
         except LogBroken as error:
-            cause = str(error).replace(" NAME", f" {generation.view}")
+            cause = self._cause(error)
             if cause != claim["stopped"]:
                 log.error("a view has stopped", view=generation.view, cause=cause)
                 await db.execute(_sql.stop, generation.id, term.fence, cause)
             await asyncio.sleep(self._pause)
+
+    def _cause(self, error: LogBroken) -> str:
+        return str(error).replace(" NAME", f" {self._generation.view}")
 
     async def _follow(self, reader: Reader, term: _Term) -> None:
         ahead: asyncio.Task[tuple[Batch, Intake]] | None = None
@@ -140,13 +145,12 @@ class Projector:
     async def _advance(
         self, db: Connection | Database, batch: Batch, term: _Term, counts: Counts
     ) -> None:
-        offsets = term.offsets | batch.offsets
         queued = await db.fetchval(
             _sql.advance,
             self._generation.id,
             term.fence,
             OFFSETS.dump_json(term.offsets).decode(),
-            OFFSETS.dump_json(offsets).decode(),
+            OFFSETS.dump_json(batch.offsets).decode(),
             batch.as_of,
             self._lease,
             counts.applied,
@@ -157,4 +161,4 @@ class Projector:
         )
         if queued is None:
             raise _Fenced
-        term.offsets, term.queued, self._advanced_at = offsets, queued, monotonic()
+        term.offsets, term.queued, self._advanced_at = batch.offsets, queued, monotonic()
