@@ -6,6 +6,7 @@ from typing import Generic, TypeVar
 
 import asyncpg
 
+from orderloom.db.loops import Pace
 from orderloom.errors import Unavailable
 
 T = TypeVar("T")
@@ -28,6 +29,7 @@ class GroupCommit(Generic[T, R]):
         self._limit = limit
         self._waiting: list[tuple[T, asyncio.Future[R]]] = []
         self._writers = 0
+        self._pace = Pace(spacing=0.004)
         self._tasks: set[asyncio.Future[None]] = set()
 
     def submit(self, item: T) -> asyncio.Future[R]:
@@ -54,6 +56,8 @@ class GroupCommit(Generic[T, R]):
                 except Exception:
                     for item, answer in batch:
                         self._spawn(self._write_alone(item, answer))
+                if 1 < len(batch) + len(self._waiting) < self._limit:
+                    await self._pace.wait()
         finally:
             self._writers -= 1
 

@@ -1,4 +1,4 @@
-"""What every background loop needs: riding out outages, and pacing a costly sweep."""
+"""What every background loop needs: riding out outages, and pacing what is costly."""
 
 import asyncio
 from collections.abc import Awaitable, Callable, Iterator
@@ -49,3 +49,22 @@ class Sweep:
         started = monotonic()
         yield
         self._due_at = monotonic() + min(10 * (monotonic() - started), 5)
+
+
+class Pace:
+    """Lets a short burst of writes through at once, and spaces out a steady stream.
+
+    A statement costs more than a row, so under load a moment's wait for company saves much.
+    """
+
+    def __init__(self, spacing: float, burst: int = 10) -> None:
+        self._spacing = spacing
+        self._credit = spacing * burst
+        self._next_at = 0.0
+
+    async def wait(self) -> None:
+        now = monotonic()
+        at = max(self._next_at, now - self._credit)
+        self._next_at = at + self._spacing
+        if at > now:
+            await asyncio.sleep(at - now)

@@ -11,7 +11,7 @@ from time import monotonic
 from msgspec.json import Decoder
 from pydantic_core import to_json
 
-from orderloom.db.loops import Sweep, keep_running
+from orderloom.db.loops import Pace, Sweep, keep_running
 from orderloom.db.nodes import Node
 from orderloom.db.pool import Database
 from orderloom.db.sql import Statements
@@ -39,6 +39,7 @@ class Dispatcher:
         self._newest_fence = 0
         self._lookahead = Lookahead(monotonic())
         self._cursors: defaultdict[str, list[datetime | None]] = defaultdict(lambda: [None, None])
+        self._pace = Pace(spacing=0.008)
         self._queue_sweep = Sweep()
         self._blocked_sweep = Sweep()
         self._tidy_sweep = Sweep()
@@ -71,6 +72,8 @@ class Dispatcher:
         if nodes and all(len(node.fences) > node.capacity for node in nodes):
             # Every node has work in hand, and fewer, larger rounds cost less.
             await asyncio.sleep(QUICK_STAY / 5)
+        elif self._held and any(node.room > len(wishes) for node in nodes):
+            await self._pace.wait()
         await alarm.wait(rest)
 
     async def _survey(self) -> tuple[list[LiveNode], list[Due]]:
