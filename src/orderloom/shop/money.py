@@ -43,7 +43,7 @@ def _within_limits(amount: Decimal) -> Decimal:
 
 
 _LIMITED = AfterValidator(_within_limits)
-_AS_TEXT = PlainSerializer("{:f}".format, return_type=str, when_used="json")
+_AS_TEXT = PlainSerializer(lambda amount: f"{amount:f}", return_type=str, when_used="json")
 
 Currency = Annotated[str, Field(examples=["GBP"]), AfterValidator(_known_currency)]
 Money = Annotated[Decimal, _LIMITED, _AS_TEXT]
