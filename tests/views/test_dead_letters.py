@@ -178,9 +178,20 @@ async def test_dead_letters_are_paged_and_discarded_over_http(database_url):
 async def test_dead_letters_on_the_command_line(database_url, processes):
     async with serving(make_app(before_row=lambda *_: 1 / 0), database_url) as books:
         await books.send(invoice("i1"), invoice("i2", total="bad"))
+        # The retry of this older letter builds the row, which clears the newer letter.
+        await books.send(invoice("i3", version=2, total="bad"))
+        await books.send(invoice("i3"))
+        mended = invoice("i3", total=5).data
+        await books.db.execute(
+            "UPDATE orderloom.dead_letters SET payload = $1 "
+            "WHERE kind = 'event' AND entity_key = 'i3'",
+            mended,
+        )
+    wrong = await processes.run("dead-letters", "discard", "1", "2", "99", app=APP)
+    assert wrong.returncode == 1 and "no dead letter 99" in wrong.stderr
     listed = await processes.run("dead-letters", "list", app=APP)
     assert "row i1, after InvoiceIssued.v1 i1 at version 1" in listed.stdout
     retried = await processes.run("dead-letters", "retry", "--all", app=APP)
-    assert retried.returncode == 1 and "Mended 1 of 2" in retried.stdout
+    assert retried.returncode == 1 and "Mended 2 of 3" in retried.stdout
     discarded = await processes.run("dead-letters", "discard", "--all", "--json", app=APP)
     assert [each["entity_key"] for each in json.loads(discarded.stdout)["items"]] == ["i2"]

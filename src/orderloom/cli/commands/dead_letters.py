@@ -1,12 +1,14 @@
 """`orderloom dead-letters`."""
 
 from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from typing import Annotated, TypeVar
 
 import typer
 
 from orderloom.cli.command import AsJson, Invocation, command
 from orderloom.cli.output import print_json, print_table, say, warn
+from orderloom.errors import NotFound
 from orderloom.views.dead_letters import DeadLetters
 from orderloom.views.query import MAX_LIMIT
 from orderloom.views.reports import DeadLetter
@@ -104,7 +106,14 @@ async def _for_each(
         raise typer.BadParameter("give either ids, or --all with or without --view")
     async with call.connect() as runtime:
         letters = runtime.views.dead_letters
-        return [await act(letters, each) for each in ids or await _all_ids(letters, view)]
+        # A wrong id is refused before anything is done.
+        chosen = [(await letters.get(each)).id for each in dict.fromkeys(ids or ())]
+        results = []
+        for each in chosen or await _all_ids(letters, view):
+            # A projector, or the retry of an earlier one, may have cleared it meanwhile.
+            with suppress(NotFound):
+                results.append(await act(letters, each))
+        return results
 
 
 async def _all_ids(letters: DeadLetters, view: str | None) -> list[int]:
