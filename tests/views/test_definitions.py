@@ -1,3 +1,4 @@
+from collections.abc import Sequence
 from typing import Annotated
 
 import pytest
@@ -52,6 +53,30 @@ def row(**fields):
 def test_a_wrong_definition_is_refused_with_its_remedy(arguments, remedy):
     with pytest.raises(Misconfigured, match=remedy):
         define(make_app(), **arguments)
+
+
+def test_a_join_needs_a_field_that_holds_keys():
+    app = make_app()
+
+    @app.source("bundle", types=["Bundle"])
+    class Bundle(BaseModel):
+        invoice_ids: Sequence[str]
+        payer: Customer | None
+
+    bundle = Annotated[Bundle, One()]
+    with pytest.raises(Misconfigured, match="must hold one key"):
+        define(app, bundles=Annotated[list[Bundle], Many(by="invoice_ids")])
+    with pytest.raises(Misconfigured, match="as a list or a dict"):
+        define(app, bundle=bundle, bill=Annotated[Invoice, Lookup(via="bundle.invoice_ids")])
+    with pytest.raises(Misconfigured, match="payer holds an object"):
+        define(app, bundle=bundle, who=Annotated[Customer, Lookup(via="bundle.payer")])
+
+
+def test_a_parameter_that_cannot_be_passed_by_name_is_refused():
+    def totals(bill: Bill, /) -> Balance: ...
+
+    with pytest.raises(Misconfigured, match="make bill a plain parameter"):
+        make_app().view(totals)
 
 
 def test_a_view_stays_a_plain_function_and_may_name_local_models_in_text():

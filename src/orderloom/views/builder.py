@@ -17,6 +17,7 @@ from orderloom.views.intake import PartId
 from orderloom.views.joins import Lookup, One
 from orderloom.views.parts import key_text, link_to, parsed, read_state
 from orderloom.views.search import leaves, words_of
+from orderloom.views.serializing import row_serializer
 
 _CHUNK_BYTES = 4 * 1024 * 1024
 _CHUNK_SECONDS = 0.2
@@ -53,6 +54,7 @@ class Builder:
         self._connection = connection
         self._generation = generation
         self._view = view
+        self._serialize = row_serializer(view.row_model)
         self._given = states
         self._states: dict[PartId, BaseModel] = {}
         self._stored: dict[str, _Stored] = {}
@@ -166,10 +168,10 @@ class Builder:
         model, search = self._view.row_model, self._view.search
         if not isinstance(row, model):
             raise TypeError(f"the view returned {type(row).__name__}, not {model.__name__}")
-        writer = model.__pydantic_serializer__
-        fields = writer.to_json(row, by_alias=False, warnings=False).decode()
+        fields = self._serialize(row).decode()
         if not search:
             return fields, None
+        writer = model.__pydantic_serializer__
         searched = writer.to_python(row, mode="json", include=set(search), warnings=False)
         return fields, " ".join(words_of(searched))
 

@@ -24,7 +24,12 @@ PYTHON_TYPES: dict[ColumnType, type] = {
     "date": date,
     "text": str,
 }
-_BY_FORMAT: dict[str | None, ColumnType] = {"date-time": "timestamptz", "date": "date"}
+# As text, ten minutes would sort before five seconds.
+_BY_FORMAT: dict[str | None, ColumnType] = {
+    "date-time": "timestamptz",
+    "date": "date",
+    "duration": "jsonb",
+}
 
 
 @dataclass(frozen=True)
@@ -52,9 +57,12 @@ def quote(name: str) -> str:
 
 
 def columns_of(model: type[BaseModel]) -> tuple[Column, ...]:
-    annotations = {name: field.annotation for name, field in model.model_fields.items()}
-    annotations |= {name: field.return_type for name, field in model.model_computed_fields.items()}
-    return tuple(_column(name, annotation) for name, annotation in annotations.items())
+    excluded = {name for name, field in model.model_fields.items() if field.exclude}
+    return tuple(
+        _column(name, annotation)
+        for name, annotation in _annotations(model).items()
+        if name not in excluded
+    )
 
 
 def alternatives(annotation: Any) -> list[Any]:
@@ -86,6 +94,26 @@ def field_paths(annotation: Any, within: tuple[Any, ...] = ()) -> Iterator[str]:
         else:
             for argument in get_args(member):
                 yield from field_paths(argument, (*within, member))
+
+
+def classes_of(annotation: Any) -> list[type]:
+    """Of each member of a union: `list` for `list[str]`."""
+    origins = (get_origin(member) or member for member in alternatives(annotation))
+    return [origin for origin in origins if isinstance(origin, type)]
+
+
+def classes_within(annotation: Any, within: tuple[Any, ...] = ()) -> Iterator[type]:
+    """Its classes, and those of everything inside it, however deep."""
+    yield from classes_of(annotation)
+    for member in alternatives(annotation):
+        if member not in within:
+            for inner in _annotations(member).values() if is_model(member) else get_args(member):
+                yield from classes_within(inner, (*within, member))
+
+
+def _annotations(model: type[BaseModel]) -> dict[str, Any]:
+    computed = {name: field.return_type for name, field in model.model_computed_fields.items()}
+    return {name: field.annotation for name, field in model.model_fields.items()} | computed
 
 
 def _column(name: str, annotation: Any) -> Column:

@@ -2,7 +2,7 @@
 
 import inspect
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence, Set
 from dataclasses import dataclass
 from graphlib import CycleError, TopologicalSorter
 from types import NoneType
@@ -12,7 +12,7 @@ from pydantic import BaseModel
 
 from orderloom.errors import Misconfigured
 from orderloom.events.sources import Source, Sources
-from orderloom.views.columns import Column, alternatives, columns_of, is_model
+from orderloom.views.columns import Column, alternatives, classes_of, columns_of, is_model
 from orderloom.views.joins import Lookup, Many, One
 
 QUERY_PARAMETERS = ("limit", "cursor", "sort", "q", "read_token")
@@ -77,8 +77,12 @@ def define(
     returned = [each for each in alternatives(hints.get("return")) if each is not NoneType]
     if len(returned) != 1 or not is_model(returned[0]):
         raise Misconfigured("annotate it as returning a pydantic model, as in `-> Row | None`")
-    names = sorted(inspect.signature(function).parameters)
-    parameters = [_parameter(n, each, hints.get(each), sources) for n, each in enumerate(names)]
+    signature = inspect.signature(function).parameters
+    for each in signature.values():
+        if each.kind not in (each.POSITIONAL_OR_KEYWORD, each.KEYWORD_ONLY):
+            raise Misconfigured(f"parts are passed by name, so make {each.name} a plain parameter")
+    names = sorted(signature)
+    parameters = [_parameter(n, part, hints.get(part), sources) for n, part in enumerate(names)]
     view = View(
         name,
         version,
@@ -114,10 +118,22 @@ def _parameter(slot: int, name: str, hint: Any, sources: Sources) -> Parameter:
         raise Misconfigured(f"{name} is Many, so annotate it as list[{model.__name__}]")
     if isinstance(join, Many) and join.by not in model.model_fields:
         raise Misconfigured(f"{name} is joined by {join.by}, which {model.__name__} does not have")
+    if isinstance(join, Many) and _names_several(model, join.by):
+        raise Misconfigured(f"{name} is joined by {join.by}, which must hold one key, not several")
     if not source.versioned and not isinstance(join, Many):
         raise Misconfigured(f"{name} must be Many, because {source.name} has no versions")
     several = container and (dict if issubclass(container, Mapping) else list)
     return Parameter(slot, name, join, source, several, not several and NoneType not in members)
+
+
+def _names_several(model: type[BaseModel], field: str) -> bool:
+    """Of a field that a join reads keys from."""
+    classes = classes_of(model.model_fields[field].annotation)
+    if any(issubclass(each, (Mapping, BaseModel)) for each in classes):
+        raise Misconfigured(f"{model.__name__}.{field} holds an object: join by a field with a key")
+    return any(
+        issubclass(each, (Sequence, Set)) and not issubclass(each, (str, bytes)) for each in classes
+    )
 
 
 def _in_order(parameters: list[Parameter]) -> tuple[Parameter, ...]:
@@ -134,11 +150,7 @@ def _in_order(parameters: list[Parameter]) -> tuple[Parameter, ...]:
                     f"{parameter.name} goes via {parameter.join.via!r}, which must be "
                     "another parameter and one of its fields, as in 'invoice.customer_id'"
                 )
-            annotation = via.source.model.model_fields[field].annotation
-            several = via.container or any(
-                get_origin(member) in (list, set, frozenset, tuple)
-                for member in alternatives(annotation)
-            )
+            several = _names_several(via.source.model, field) or via.container
             if several and not parameter.container:
                 raise Misconfigured(
                     f"{parameter.join.via} names several entities, so annotate "

@@ -16,6 +16,7 @@ from orderloom.events.sources import type_version
 from orderloom.views.blanking import Erased, anyone_erased
 from orderloom.views.definition import Parameter
 from orderloom.views.joins import Many
+from orderloom.views.serializing import state_serializer
 from orderloom.views.shape import Slot
 
 AUTHORITATIVE = 2**31 - 1
@@ -119,9 +120,7 @@ def read_state(model: type[BaseModel], data: str) -> BaseModel:
 
 
 def write_state(state: BaseModel) -> str:
-    return state.__pydantic_serializer__.to_json(
-        state, by_alias=False, round_trip=True, warnings=False
-    ).decode()
+    return state_serializer(type(state))(state).decode()
 
 
 def _written_and_read_back(state: BaseModel) -> tuple[str, BaseModel]:
