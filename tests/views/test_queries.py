@@ -33,6 +33,7 @@ class Thing(BaseModel):
     price: Decimal | None = None
     ratio: float | None = None
     ok: bool | None = None
+    excluded: bool | None = None
     at: datetime | None = None
     aware: AwareDatetime | None = None
     day: date | None = None
@@ -65,6 +66,7 @@ async def test_every_type_of_field_comes_back_and_filters_as_itself(database_url
         "price": "10000",
         "ratio": 0.5,
         "ok": True,
+        "excluded": False,
         "at": "2020-01-02T03:04:05",
         "aware": "2020-01-02T03:04:05+01:00",
         "day": "2020-01-02",
@@ -94,6 +96,28 @@ async def test_every_type_of_field_comes_back_and_filters_as_itself(database_url
             assert len(await view_rows(books.runtime, "things", sort=name, limit=1)) == 2
 
 
+async def test_the_ends_of_time_filter_and_page_and_what_lies_beyond_spoils_no_page(database_url):
+    first = {"day": "0001-01-01", "at": "0001-01-01T00:00:00Z"}
+    last = {"day": "9999-12-31", "at": "9999-12-31T23:59:59.999999Z"}
+    things = {"a": first, "b": first, "c": last, "d": last}
+    things |= {
+        "y": {"at": "0001-01-01T00:00:00+01:00"},
+        "z": {"aware": "9999-12-31T23:59:59-05:00"},
+    }
+    async with serving(things_app(), database_url) as books:
+        await books.send(*(event("Thing", key, 1, data) for key, data in things.items()))
+        assert {letter.row_key for letter in await books.letters()} == {"y", "z"}
+        for name in first:
+            assert list(await books.rows("things", **{name: last[name]})) == ["c", "d"]
+            assert list(await books.rows("things", **{f"{name}__in": first[name]})) == ["a", "b"]
+            for sort, keys in ((name, "abcd"), (f"-{name}", "dcba")):
+                cursor = None
+                for key in keys:
+                    page = await books.views.rows("things", sort=sort, limit=1, cursor=cursor)
+                    assert page.items[0]["key"] == key
+                    cursor = page.next_cursor
+
+
 async def test_a_bad_query_is_refused_by_name(database_url):
     refused = {
         "nope=1": "nope",
@@ -107,6 +131,9 @@ async def test_a_bad_query_is_refused_by_name(database_url):
         "price=NaN": "price",
         "price=1e999999": "price",
         "at=0001-01-01T00:00:00%2B14:00": "at",
+        "at__lte=2011": "at__lte",
+        "at__gte=20110131": "at__gte",
+        "day=86400": "day",
         "colour=green": "colour",
         "tags=a": "tags",
         "sort=tags": "sort",
@@ -136,7 +163,7 @@ async def test_search_ignores_case_accents_and_syntax(books):
         customer("ada", "Zoë Müller-Straße"),
         customer("bob", "Søren ŁUKASZ 東京太郎"),
         invoice("i1", note="Red mug, 50% off"),
-        invoice("i2", customer_id="bob", note="red & blue"),
+        invoice("i2", customer_id="bob", note="red & blue Widget™ dish\xadwasher"),
     )
     expected = {
         "ZOE muller": ["i1"],
@@ -147,6 +174,7 @@ async def test_search_ignores_case_accents_and_syntax(books):
         "red zoe": ["i1"],
         "red | nothing": [],
         "!red & 'blue':*": ["i2"],
+        "widget dishwasher": ["i2"],
         "50%": ["i1"],
         "%": [],
         "_\\": [],

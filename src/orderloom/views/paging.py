@@ -79,6 +79,10 @@ class PageStatement:
         return ", ".join([*entries, _entry(key)])
 
     def _bind(self, value: object, sql_type: str) -> str:
+        if sql_type.startswith(("date", "timestamptz")):
+            # The driver would send the first and the last day, or moment, as infinities.
+            sql_type = f"text{'[]' * isinstance(value, list)}::{sql_type}"
+            value = list(map(str, value)) if isinstance(value, list) else str(value)
         self.arguments.append(value)
         return f"${len(self.arguments)}::{sql_type}"
 

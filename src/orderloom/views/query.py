@@ -1,5 +1,6 @@
 """A request for rows, checked against a view's columns."""
 
+import re
 from base64 import urlsafe_b64decode, urlsafe_b64encode
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -146,6 +147,9 @@ def _value(column: Column, given: Any, *, exact: bool) -> Any:
 
 def _typed(column: Column, given: Any) -> Any:
     check_storable(given)
+    # Pydantic would read 2011 and 20110131 as seconds since 1970.
+    if column.type in ("date", "timestamptz") and not re.match(r"\d{4}-", str(given)):
+        raise ValueError("must be written as in 2026-01-31 or 2026-01-31T09:30:00Z")
     value = _READERS[column.type].validate_python(str(given) if column.type == "text" else given)
     if not isinstance(value, datetime):
         return value

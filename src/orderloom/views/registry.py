@@ -100,6 +100,8 @@ class Registry:
         generation = Generation.of(row)
         definitions = "".join(f"{column.quoted} {column.type}, " for column in shape.columns)
         statements = [generation.sql(_sql.create_tables, definitions=definitions)]
+        if times := [column.quoted for column in shape.columns if column.type == "timestamptz"]:
+            statements.append(generation.sql(_sql.bound_times, times=", ".join(times)))
         for index in shape.indexes:
             # The key breaks ties in the direction of the last field, as queries do.
             entries = [(name.removeprefix("-"), name.startswith("-")) for name in index]

@@ -65,6 +65,11 @@ CREATE INDEX ON {queue} (since);
 -- A B-tree, not GIN: it gives a word's first page without visiting all of its rows.
 CREATE TABLE {terms} (word text COLLATE "C", key text COLLATE "C", PRIMARY KEY (word, key));
 
+-- name: bound_times
+-- Python could not read any other time back, and every page that held it would fail.
+ALTER TABLE {rows} ADD CONSTRAINT times_are_in_the_years_1_to_9999_in_utc
+CHECK (least({times}) >= '0001-01-01 00:00Z' AND greatest({times}) < '10000-01-01 00:00Z');
+
 -- name: create_index
 CREATE INDEX ON {rows} ({order});
 

@@ -19,6 +19,8 @@ def words_of(value: object) -> list[str]:
     """The distinct words of every string and number in a JSON value, sorted."""
     text = " ".join(leaves(value))
     if not text.isascii():
+        # A soft hyphen is unseen, and Unicode would make these signs letters of the word before.
+        text = text.replace("\xad", "").replace("™", " ").replace("℠", " ")
         parted = unicodedata.normalize("NFKD", text)
         text = "".join(char for char in parted if not unicodedata.category(char).startswith("M"))
     return sorted(set(_WORD.findall(text.casefold().translate(_PLAIN))))

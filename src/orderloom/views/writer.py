@@ -22,7 +22,7 @@ from orderloom.views.parts import Head, Part, blank_parts, link_to
 QUEUE_STEP = 1000
 """The most rows that one batch rebuilds for the sake of lookups."""
 
-_UNSTORABLE = (asyncpg.DataError, asyncpg.ProgramLimitExceededError)
+_UNSTORABLE = (asyncpg.DataError, asyncpg.CheckViolationError, asyncpg.ProgramLimitExceededError)
 
 _sql = Statements(__file__)
 

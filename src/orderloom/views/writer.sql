@@ -73,8 +73,8 @@ WITH written AS (
     FROM unnest($1::text[], $2::text[], $3::text[]) AS _built (_key, _json, _words),
          jsonb_populate_record(NULL::{rows}, _json::jsonb) AS _fields
     ON CONFLICT (key) DO UPDATE SET ({columns}) = ROW({excluded})
-    -- Compared as bytes, so that 1.5 does not pass for 1.50.
-    WHERE _stored *<> excluded
+    -- Compared as bytes, so that 1.5 does not pass for 1.50. A bare `excluded` could be a column.
+    WHERE _stored.* *<> excluded.*
     RETURNING key
 ), removed AS (
     DELETE FROM {rows} WHERE key = ANY ($4::text[]) RETURNING key
