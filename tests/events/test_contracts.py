@@ -6,7 +6,7 @@ from typing import Annotated, Literal
 import pytest
 from pydantic import BaseModel, Field, create_model
 
-from orderloom import App, Key, NotFound, shop
+from orderloom import App, Invalid, Key, NotFound, shop
 from orderloom.events.contracts import check_contracts, write_contracts
 from tests.support.processes import ROOT
 
@@ -97,6 +97,13 @@ def test_the_shop_keeps_to_its_committed_contracts():
 
 def test_a_folder_without_contracts_does_not_pass(tmp_path):
     with pytest.raises(NotFound, match="contracts write"):
+        check_contracts(app_with().sources, tmp_path)
+
+
+@pytest.mark.parametrize("properties", [{"amount": True}, ["amount"]])
+def test_a_contract_that_was_spoilt_by_hand_is_named(tmp_path, properties):
+    (tmp_path / "Paid.v1.json").write_text(json.dumps({"type": "object", "properties": properties}))
+    with pytest.raises(Invalid, match=r"Paid\.v1 .* Restore its file"):
         check_contracts(app_with().sources, tmp_path)
 
 

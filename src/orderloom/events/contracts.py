@@ -46,7 +46,13 @@ def check_contracts(sources: Sources, folder: Path) -> list[Change]:
     changes = [Change(new, "", "is new", False) for new in current if new not in written]
     for event_type, schema in written.items():
         if event_type in current:
-            found = differences(schema, current[event_type])
+            try:
+                found = differences(schema, current[event_type])
+            except (TypeError, AttributeError, RecursionError):
+                raise Invalid(
+                    f"The contract of {event_type} is not as `orderloom contracts write` makes "
+                    "them. Restore its file, or write it again."
+                ) from None
             changes += [Change(event_type, *difference) for difference in found]
         elif not any(source.reads(event_type) or event_type in source.ignore for source in sources):
             cause = "was removed, though the log may still hold it (if not, delete its file)"
