@@ -183,3 +183,17 @@ async def test_the_shops_drift_is_found_and_repaired_from_the_command_line(datab
         repaired = await processes.run("views", "reconcile", "order_history", "--repair")
         assert repaired.returncode == 0 and "Repaired 3." in repaired.stdout
         assert await books.rows("order_history") == expected
+
+
+failing = make_app()
+
+
+@failing.export(Customer)
+async def fail_to_export():
+    raise ConnectionError
+    yield
+
+
+async def test_the_command_does_not_pass_when_an_export_fails(processes):
+    done = await processes.run("views", "reconcile", "balances", app=f"{__name__}:failing")
+    assert done.returncode == 1 and "its export failed" in done.stdout

@@ -32,6 +32,8 @@ from orderloom.views.writer import Writer
 SETTLE_PATIENCE = 20.0
 """Seconds that changes in flight get to arrive."""
 
+NO_EXPORT = "it has no export: give it one with @app.export"
+
 _AT_ONCE = 1000
 
 _sql = Statements(__file__)
@@ -81,7 +83,7 @@ class SourceCheck:
     async def run(self, sample: int | None) -> None:
         export = self._context.views.sources.export_of(self._source)
         if export is None:
-            self._found.unchecked = "it has no export: give it one with @app.export"
+            self._found.unchecked = NO_EXPORT
             return
         try:
             await (self._check_all(export) if sample is None else self._check(export, sample))

@@ -12,6 +12,7 @@ from orderloom.cli.output import print_json, print_table, progress_bar, say
 from orderloom.roles.node import running_node
 from orderloom.views.reconciliation import DEFAULT_SAMPLE, MAX_SAMPLE
 from orderloom.views.reports import Rebuild, Reconciliation, ViewStatus
+from orderloom.views.source_check import NO_EXPORT
 
 commands = typer.Typer(name="views", help="Watch, rebuild and check views.", no_args_is_help=True)
 
@@ -144,7 +145,7 @@ async def reconcile(
     repair: Annotated[bool, typer.Option("--repair", help="Mend what is found.")] = False,
     as_json: AsJson = False,
 ) -> None:
-    """Check a view against its sources' exports. Exits 1 if drift remains."""
+    """Check a view against its sources' exports. Exits 1 if drift remains or a check fails."""
     if sample and every:
         raise typer.BadParameter("give --sample or --all, not both")
     # With these roles, what is in flight arrives even if nothing else is running.
@@ -155,7 +156,8 @@ async def reconcile(
         size = None if every else sample or DEFAULT_SAMPLE
         report = await runtime.views.reconcile(name, sample=size, repair=repair)
     print_json(report) if as_json else _tell_reconciliation(report)
-    if report.drift > report.repaired:
+    broke_off = any(each.unchecked not in (None, NO_EXPORT) for each in report.sources)
+    if report.drift > report.repaired or broke_off:
         raise typer.Exit(1)
 
 
