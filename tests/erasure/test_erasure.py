@@ -5,7 +5,7 @@ import subprocess
 from typing import Annotated
 
 import pytest
-from pydantic import BaseModel
+from pydantic import AfterValidator, BaseModel
 
 from orderloom import App, Context, One, Personal, Reject
 from orderloom.db.binaries import installed
@@ -132,6 +132,54 @@ async def test_a_guests_order_is_erased_by_the_command_alone(database_url, proce
         assert len(await books.rows("order_search")) == 2
 
 
+async def test_other_spellings_stray_fields_and_what_comes_afterwards_are_erased_too(postgres):
+    ada = "0b5f8c1e-7a52-4c1d-9e0a-3d6f1b2c4e5a"
+    async with harness(shop_app, server_url=postgres) as shop, shop.client() as api:
+        books, erasures = Books(shop.runtime), Erasures(shop.runtime)
+        await api.put(f"/api/customers/{ada}", json={"name": "Lovelace", "address": "Mews"})
+        await checkout.submit(cart(customer_id=f"{ada.upper()} ", ship_to={"name": "Padded"}))
+        await checkout.submit(cart(customer_id=ada), id="hers")
+        await shop.run_until_idle()
+        await books.send(
+            event("CustomerChanged.v1", ada, 5, {"phone": "Undeclared", "blocked": False}),
+            event("CustomerChanged.v1", "bob", 1, {"phone": "Babbage"}),
+            event("checkout.Details.v1", "x", 1, cart(customer_id=ada, ship_to="Misshapen")),
+            event("ShipmentChanged.v1", "y", 1, {"customer_id": ada, "locaton": "Misspelt"}),
+        )
+        words = "Lovelace", "Padded", "Undeclared", "Misshapen", "Misspelt", "Babbage"
+        assert await found_in_dump(books, *words) == set(words)
+        report = await erase(books, person=f" {ada}\n")
+        assert report.orders == 2 and await found_in_dump(books, *words) == {"Babbage"}
+
+        async def is_gone(word):
+            done = (await erasures.get(report.id)).state == "done"
+            return done and not await found_in_dump(books, word)
+
+        tracking = {"status": "delivered", "location": "Ockham"}
+        assert (await api.post("/api/orders/hers/tracking", json=tracking)).is_success
+        await eventually(lambda: is_gone("Ockham"))
+        late = await checkout.submit(cart(customer_id=ada, ship_to={"name": "Somerville"}))
+        await shop.run_until_idle()
+        await eventually(lambda: is_gone("Somerville"))
+        assert (await shop_app.get(late.id)).status == "COMPLETE"
+
+
+async def test_an_order_that_is_placed_during_a_pass_is_erased_too(database_url, monkeypatch):
+    app, scrub_outbox = App(), eraser.events.scrub_outbox
+    gifts = app.flow("gifts", details=Gift)
+
+    @gifts.step
+    async def wrap(ctx: Context[Gift]) -> None: ...
+
+    async def place_and_scrub(*arguments):
+        await gifts.submit(Gift(buyer="s", card="Sofya"), id="a")
+        await scrub_outbox(*arguments)
+
+    monkeypatch.setattr(eraser.events, "scrub_outbox", place_and_scrub)
+    async with connected(app, database_url) as books:
+        assert (await erase(books, "waiting", person="s")).waiting_for == ["a"]
+
+
 class Gift(BaseModel):
     buyer: str
     card: Annotated[str | None, Personal(of="buyer")] = None
@@ -236,6 +284,23 @@ async def test_old_shapes_of_events_and_a_new_read_database_are_blanked_too(new_
             assert (row["customer_name"], row["complete"]) == (None, True)
 
 
+async def test_an_id_that_a_validator_respells_is_erased_from_the_log(database_url):
+    app = App()
+
+    @app.source("review", types=["Reviewed.v1"])
+    class Review(BaseModel):
+        author: Annotated[str, AfterValidator(str.lower)]
+        text: Annotated[str | None, Personal(of="author")]
+
+    async with connected(app, database_url) as books:
+        await books.runtime.log.append(
+            [event("Reviewed.v1", who, 1, {"author": who, "text": "x"}) for who in ("ADA", "ADAM")]
+        )
+        await erase(books, person="ada")
+        logged = await books.db.fetch("SELECT payload FROM orderloom.log ORDER BY position")
+        assert [json.loads(row[0])["text"] for row in logged] == [None, "x"]
+
+
 async def test_a_hook_that_fails_is_reported_and_tried_again(database_url, monkeypatch, caplog):
     monkeypatch.setattr(eraser, "PAUSE_AFTER_ERROR", 0)
     app, faults = make_app(), [KeyError("Lovelace")]
@@ -259,6 +324,7 @@ async def test_a_hook_that_fails_is_reported_and_tried_again(database_url, monke
     [
         ({}, 422),
         ({"person": ""}, 422),
+        ({"person": " "}, 422),
         ({"person": "a", "order_id": "b"}, 422),
         ({"order_id": "unknown"}, 404),
     ],

@@ -1,13 +1,13 @@
 """One pass over everything that may hold erased values, for all the erasures that are due.
 
 A pass is safe to repeat. It is repeated when an order that it had to leave alone has ended,
-because the order's last steps may have copied a value anywhere.
+because the order's last steps may have copied a value anywhere, and when more values have come.
 """
 
 import asyncio
 import inspect
 from collections.abc import Awaitable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from pydantic_core import to_json
 
@@ -32,8 +32,9 @@ _sql = Statements(__file__)
 class _Job:
     id: int
     person: str | None
+    plain_person: str | None
     order_ids: set[str]
-    unfinished: list[str]
+    unfinished: list[str] = field(default_factory=list)
     error: str | None = None
     hooks_ran: bool = False
 
@@ -48,7 +49,7 @@ class Eraser:
 
     async def work(self) -> None:
         claimed = await self._db.fetch(_sql.claim, self._lease)
-        self._jobs = [_Job(row["id"], row["person"], set(row["order_ids"]), []) for row in claimed]
+        self._jobs = [_Job(id, given, plain, set(ids)) for id, given, plain, ids in claimed]
         if not self._jobs:
             return
         renewing = asyncio.create_task(keep_running("erasure's lease", self._renew_later))
@@ -70,9 +71,9 @@ class Eraser:
 
     async def _scrub_everything(self) -> None:
         runtime = self._runtime
-        await self._find_orders()
+        await self._find_orders(late=False)
         await copy_record(runtime.db, runtime.read_db)
-        subjects = {who for job in self._jobs for who in (job.person, *job.order_ids) if who}
+        subjects = {who for job in self._jobs for who in (job.plain_person, *job.order_ids) if who}
         # Listed after the record is in place: a later generation blanks all that enters it.
         generations = await runtime.views.registry.all()
         in_orders, in_app, in_outbox, in_log, in_letters = (
@@ -82,16 +83,15 @@ class Eraser:
         own_log = runtime.log if isinstance(runtime.log, PostgresLog) else None
         self._steps = [
             in_orders,
-            in_app,
             *in_views,
             in_outbox,
             *[in_log] * bool(own_log),
             in_letters,
+            in_app,
         ]
         await self._save_steps()
 
         await self._step(in_orders, self._scrub_orders())
-        await self._step(in_app, self._run_hooks())
         for step, generation in zip(in_views, generations, strict=True):
             await self._step(step, scrub_generation(runtime.views, generation, subjects))
         # In the direction in which events travel, so that none slips from one to the next.
@@ -99,17 +99,22 @@ class Eraser:
         if own_log:
             await self._step(in_log, events.scrub_log(runtime, own_log, subjects))
         await self._step(in_letters, events.scrub_dead_letters(runtime))
+        # Last, because this pass has blanked the events that would tell of what came meanwhile.
+        await self._find_orders(late=True)
+        await self._step(in_app, self._run_hooks())
 
-    async def _find_orders(self) -> None:
-        persons = {job.person for job in self._jobs if job.person}
+    async def _find_orders(self, *, late: bool) -> None:
+        """One that is found `late` is left to the next pass."""
+        persons = {job.plain_person for job in self._jobs if job.plain_person}
         theirs = await orders.orders_of(self._runtime, persons)
         for job in self._jobs:
-            if job.person and (found := theirs[job.person] - job.order_ids):
+            if job.plain_person and (found := theirs[job.plain_person] - job.order_ids):
                 job.order_ids |= found
+                job.unfinished += sorted(found)
                 # Before any is scrubbed, after which it may no longer name its person.
                 async with self._db.transaction() as connection:
                     await record(connection, "their order", found)
-                    await connection.execute(_sql.note_orders, job.id, sorted(job.order_ids))
+                    await connection.execute(_sql.note_orders, job.id, sorted(job.order_ids), late)
 
     async def _scrub_orders(self) -> None:
         for job in self._jobs:
@@ -120,18 +125,21 @@ class Eraser:
         for job in self._jobs:
             if job.unfinished:
                 continue
-            erasure = Erasure(job.person, tuple(sorted(job.order_ids)))
             try:
-                async with self._db.transaction() as connection:
-                    for hook in self._runtime.app.erase_hooks:
-                        if inspect.isawaitable(outcome := hook(connection, erasure)):
-                            await outcome
+                for person in dict.fromkeys([job.plain_person, job.person]):
+                    await self._tell_app(Erasure(person, tuple(sorted(job.order_ids))))
                 job.hooks_ran = True
             except Unavailable:
                 raise
             except Exception as error:
                 log.error("a function under @app.on_erase failed", erasure=job.id, exc_info=error)
                 job.error = f"A function under @app.on_erase raised {type(error).__name__}"
+
+    async def _tell_app(self, erasure: Erasure) -> None:
+        async with self._db.transaction() as connection:
+            for hook in self._runtime.app.erase_hooks:
+                if inspect.isawaitable(outcome := hook(connection, erasure)):
+                    await outcome
 
     async def _step(self, step: ErasureStep, work: Awaitable[None]) -> None:
         await work

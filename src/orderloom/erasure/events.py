@@ -10,8 +10,12 @@ from orderloom.erasure.scanning import pages, pattern_for
 from orderloom.events.envelope import Event
 from orderloom.events.logs.postgres import PostgresLog
 from orderloom.runtime import Runtime
+from orderloom.views.blanking import with_plain
 from orderloom.views.failures import ERASED_CAUSE
 from orderloom.views.scrubbing import EventScrubber
+
+DUE = "erasures"
+"""The wake-up that follows an erasure's request or its reopening."""
 
 _BEFORE_ALL = -(2**63)
 
@@ -28,11 +32,22 @@ class _Table:
         self._scrubber = EventScrubber(runtime.app.views)
 
     async def scrub(
-        self, update: str, subjects: Collection[str] | None, after: int = _BEFORE_ALL
+        self,
+        update: str,
+        subjects: Collection[str] | None,
+        after: int = _BEFORE_ALL,
+        *,
+        reopening: bool = False,
     ) -> None:
         """`subjects` only narrows the search. Whatever it finds is checked against the record."""
         async for page in self._candidates(subjects, after):
-            if places := list(await self._scrubber.scrub(self._runtime.db, _events(page))):
+            events = _events(page)
+            if places := list(await self._scrubber.scrub(self._runtime.db, events)):
+                if reopening:
+                    # First, since once they are blank nothing tells that the values came.
+                    whose = self._scrubber.subjects(events[place] for place in places)
+                    await self._runtime.db.execute(_sql.reopen, list(with_plain(whose)))
+                    self._runtime.wakeups.send(DUE)
                 timeout = self._runtime.settings.node_timeout
                 async with self._db.transaction(idle_timeout=timeout) as connection:
                     await self._rewrite(connection, update, places)
@@ -46,7 +61,6 @@ class _Table:
             after,
             list(self._scrubber.families),
             list(self._scrubber.upcast_types),
-            list(subjects or ()),
             pattern_for(subjects or ()),
         )
 
@@ -71,11 +85,15 @@ async def scrub_log(runtime: Runtime, log: PostgresLog, subjects: Collection[str
 
 
 async def scrub_late_events(runtime: Runtime, log: PostgresLog) -> None:
-    """Those that have reached the log since it was searched, as when a producer replays."""
+    """Those that have reached the log since it was searched, as when a producer replays.
+
+    Their erasures get another pass, because a new order or the app's tables may hold the same.
+    """
     bounds = await log.bounds()
     start = await runtime.db.fetchval(_sql.cursor, bounds.identity)
     if start is not None and start < bounds.end[0]:
-        await _Table(runtime, log.db, "log", "position").scrub(_sql.update_log, None, start - 1)
+        table = _Table(runtime, log.db, "log", "position")
+        await table.scrub(_sql.update_log, None, start - 1, reopening=True)
         await runtime.db.execute(_sql.advance_cursor, bounds.identity, bounds.end[0])
 
 

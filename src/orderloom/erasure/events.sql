@@ -2,7 +2,7 @@
 SELECT {place} AS place, event_type, entity_key, payload::text
 FROM orderloom.{table}
 WHERE {place} > $1 AND payload IS NOT NULL AND event_type ^@ ANY ($3::text[])
-  AND (event_type = ANY ($4::text[]) OR entity_key = ANY ($5::text[]) OR payload::text ~ $6)
+  AND (event_type = ANY ($4::text[]) OR entity_key ~* $5 OR payload::text ~* $5)
 ORDER BY {place}
 LIMIT $2;
 
@@ -22,6 +22,13 @@ FROM unnest($1::bigint[], $2::text[], $3::text[]) AS new (place, type, data) WHE
 -- A validator's message may quote what it refused.
 UPDATE orderloom.dead_letters SET event_type = new.type, payload = new.data, cause = '{cause}'
 FROM unnest($1::bigint[], $2::text[], $3::text[]) AS new (place, type, data) WHERE id = new.place;
+
+-- name: reopen
+UPDATE orderloom.erasures SET again = true, finished_at = NULL
+WHERE id IN (
+    SELECT id FROM orderloom.erasures WHERE plain_person = ANY ($1::text[]) OR order_ids && $1
+    ORDER BY id FOR UPDATE
+);
 
 -- name: cursor
 -- None until the first erasure has searched the log. A log that is made anew later starts at 0.

@@ -9,6 +9,7 @@ from asyncpg import UndefinedTableError
 from orderloom.db.sql import Statements
 from orderloom.erasure.scanning import pages, pattern_for
 from orderloom.errors import NotFound
+from orderloom.views.blanking import with_plain
 from orderloom.views.generation import Generation
 from orderloom.views.parts import Part, blank_parts, parsed
 from orderloom.views.position import await_position
@@ -37,7 +38,7 @@ async def scrub_generation(views: ViewService, generation: Generation, subjects:
         async with Writer.open(context, generation):
             pass
         for number in personal:
-            arguments = number, list(subjects), pattern_for(subjects)
+            arguments = number, pattern_for(subjects)
             async for page in pages(context.db, generation.sql(_sql.candidates), "", *arguments):
                 async with Writer.open(context, generation) as writer:
                     await _scrub_parts(
@@ -54,7 +55,7 @@ async def _scrub_parts(
     theirs = [
         part
         for part in parts
-        if subjects & slots[number].privacy.subjects(parsed(part.data), part.entity_key)
+        if subjects & with_plain(slots[number].privacy.subjects(parsed(part.data), part.entity_key))
     ]
     heads = await writer.heads([(number, part.key) for part in theirs])
     await blank_parts(writer.connection, slots, theirs)

@@ -1,6 +1,6 @@
 -- name: candidates
 SELECT key AS place FROM {parts}
-WHERE key > $1 AND slot = $3 AND (coalesce(subject, key) = ANY ($4::text[]) OR data ~ $5)
+WHERE key > $1 AND slot = $3 AND (coalesce(subject, key) ~* $4 OR data ~* $4)
 ORDER BY key
 LIMIT $2;
 

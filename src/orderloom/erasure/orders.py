@@ -9,7 +9,7 @@ from orderloom.db.sql import Statements
 from orderloom.erasure.scanning import pages, pattern_for
 from orderloom.events.exact import load_value
 from orderloom.runtime import Runtime
-from orderloom.views.blanking import Erased, Privacy
+from orderloom.views.blanking import Erased, Privacy, plain_id
 
 _AT_ONCE = 100
 
@@ -21,10 +21,11 @@ async def orders_of(runtime: Runtime, persons: Collection[str]) -> defaultdict[s
     found: defaultdict[str, set[str]] = defaultdict(set)
     rules = {flow: rule for flow, rule in _rules(runtime).items() if rule.fields}
     if persons and rules:
-        arguments = list(rules), list(persons), pattern_for(persons)
+        arguments = list(rules), pattern_for(persons)
         async for page in pages(runtime.db, _sql.candidates, 0, *arguments):
             for _, order_id, flow, details in page:
-                for person in rules[flow].persons(load_value(details.encode()), order_id):
+                named = rules[flow].persons(load_value(details.encode()), order_id)
+                for person in map(plain_id, named):
                     if person in persons:
                         found[person].add(order_id)
     return found

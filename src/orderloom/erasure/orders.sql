@@ -1,7 +1,7 @@
 -- name: candidates
 SELECT number AS place, id, flow, details::text
 FROM orderloom.orders JOIN orderloom.order_details ON order_number = number
-WHERE order_number > $1 AND flow = ANY ($3::text[]) AND (id = ANY ($4::text[]) OR details::text ~ $5)
+WHERE order_number > $1 AND flow = ANY ($3::text[]) AND (id ~* $4 OR details::text ~* $4)
 ORDER BY order_number
 LIMIT $2;
 

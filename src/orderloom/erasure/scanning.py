@@ -15,7 +15,7 @@ _MOST_NEEDLES = 300
 
 
 def pattern_for(ids: Collection[str]) -> str:
-    """A regular expression that any JSON with one of these ids matches, however it is escaped."""
+    """For `~*`: any key or JSON with one of these ids matches it, however it is escaped."""
     needles = {max(re.findall("[A-Za-z0-9]*", each), key=len) for each in ids}
     return "" if "" in needles or len(needles) > _MOST_NEEDLES else "|".join(sorted(needles))
 

@@ -9,7 +9,7 @@ from orderloom.db.loops import keep_running
 from orderloom.db.sql import Statements
 from orderloom.documents import check_name, printable
 from orderloom.erasure.eraser import Eraser
-from orderloom.erasure.events import scrub_late_events
+from orderloom.erasure.events import DUE, scrub_late_events
 from orderloom.erasure.reports import ErasureReport
 from orderloom.errors import Invalid, NotFound
 from orderloom.events.envelope import MAX_KEY_LENGTH
@@ -17,10 +17,7 @@ from orderloom.events.logs.postgres import APPENDED, PostgresLog
 from orderloom.orders.dto import Page
 from orderloom.runtime import Runtime
 from orderloom.telemetry.logs import log
-from orderloom.views.blanking import anyone_erased, record
-
-REQUESTED = "erasures"
-"""The wake-up that follows a request."""
+from orderloom.views.blanking import anyone_erased, plain_id, record
 
 _IDS = range(2**63)
 _LOOK_EVERY = 2.0
@@ -40,13 +37,16 @@ class Erasures:
             raise Invalid.of({"person": "give either person or order_id"})
         subject = person if person is not None else order_id or ""
         check_name(subject, "person" if order_id is None else "order_id", MAX_KEY_LENGTH)
+        if (plain := person and plain_id(person)) == "":
+            raise Invalid.of({"person": "must not be blank"})
         async with self._runtime.db.transaction() as connection:
             has_orders = bool(self._runtime.app.flows.names)
             if order_id and has_orders and not await connection.fetchval(_sql.is_order, order_id):
                 raise NotFound(f"There is no order {order_id}")
-            await record(connection, "order" if order_id else "person", [subject])
-            [row] = await connection.fetch(_sql.request, person, order_id, printable(actor, 200))
-        self._runtime.wakeups.send(REQUESTED)
+            await record(connection, "order" if order_id else "person", [plain or subject])
+            request = person, order_id, printable(actor, 200), plain
+            [row] = await connection.fetch(_sql.request, *request)
+        self._runtime.wakeups.send(DUE)
         log.info("an erasure was requested", erasure=row["id"], actor=actor)
         return self._report(row)
 
@@ -80,7 +80,7 @@ class Erasures:
         async with asyncio.TaskGroup() as group:
             if isinstance(runtime.log, PostgresLog):
                 group.create_task(self._follow(runtime.log, anyone))
-            with runtime.wakeups.listen(REQUESTED) as requested:
+            with runtime.wakeups.listen(DUE) as requested:
                 await keep_running("erasure", work_and_wait)
 
     async def _follow(self, followed: PostgresLog, anyone: asyncio.Event) -> None:

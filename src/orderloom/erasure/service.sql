@@ -2,8 +2,8 @@
 SELECT true FROM orderloom.orders WHERE id = $1;
 
 -- name: request
-INSERT INTO orderloom.erasures (person, order_id, actor, order_ids)
-VALUES ($1, $2, $3, array_remove(ARRAY[$2::text], NULL))
+INSERT INTO orderloom.erasures (person, order_id, actor, plain_person, order_ids)
+VALUES ($1, $2, $3, $4, array_remove(ARRAY[$2::text], NULL))
 RETURNING *;
 
 -- name: get

@@ -1,5 +1,6 @@
 """Blanking an entity's personal fields against the record of erasures."""
 
+import re
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 from typing import Any, Literal, Self
@@ -10,7 +11,20 @@ from orderloom.events.personal import EVERYONE, PersonalField, blank, persons
 
 Kind = Literal["person", "order", "their order"]
 
+_UUID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}", re.IGNORECASE)
+
 _sql = Statements(__file__)
+
+
+def plain_id(person: str) -> str:
+    """A person's id as it is recorded. Spaces around it, or a UUID's case, make nobody else."""
+    person = person.strip()
+    return person.lower() if _UUID.fullmatch(person) else person
+
+
+def with_plain(ids: Collection[str]) -> set[str]:
+    """For a mix of orders' ids, which count to the letter, and persons'."""
+    return {*ids, *map(plain_id, ids)}
 
 
 @dataclass(frozen=True)
@@ -23,9 +37,11 @@ class Erased:
 
     @classmethod
     async def among(cls, db: Connection | Database, ids: Iterable[str]) -> Self:
-        rows = await db.fetch(_sql.among, [each for each in ids if "\0" not in each])
+        ids = [each for each in ids if "\0" not in each]
+        rows = await db.fetch(_sql.among, list(with_plain(ids)))
         kinds = ("person", "order", "their order")
-        return cls(*(frozenset(id for id, of in rows if of == kind) for kind in kinds))
+        people, *orders = (frozenset(id for id, of in rows if of == kind) for kind in kinds)
+        return cls(frozenset(each for each in ids if people and plain_id(each) in people), *orders)
 
     def __bool__(self) -> bool:
         return bool(self.persons or self.orders or self.their_orders)

@@ -1,11 +1,14 @@
 """Erasing from events as they were published: in an outbox, a log or a dead letter."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from datetime import UTC, datetime
+from itertools import product
 from typing import Any, TypeVar
 
-from pydantic_core import to_json
+from pydantic import BaseModel
+from pydantic_core import PydanticSerializationError, to_json
 
 from orderloom.db.pool import Connection, Database
 from orderloom.errors import Invalid
@@ -33,12 +36,15 @@ class _Reading:
     """None if the source cannot make it out."""
     persons: set[str]
     orders: set[str]
+    respelt: list[tuple[str, str]]
+    """An id that only the model's validators make, and one in the data that it may come from."""
 
 
 class EventScrubber:
     def __init__(self, views: Views) -> None:
         sources = [views.sources.named(name) for name in {each.name for each in views.sources}]
         rules = [(source, views.privacy(source.name)) for source in sources]
+        self._sources = views.sources
         self._rules = [(source, privacy) for source, privacy in rules if privacy.fields]
 
     @property
@@ -64,9 +70,65 @@ class EventScrubber:
             subjects = {who for each in readings.values() for who in each.persons | each.orders}
             if subjects and (erased := await Erased.among(db, subjects)):
                 for place, reading in readings.items():
-                    if event := _blanked(reading, changed.get(place, events[place]), erased):
+                    known = _with_spellings(erased, reading)
+                    before = changed.get(place, events[place])
+                    event = _blanked(reading, before, known) or before
+                    if (event := self._without_strays(reading, event, known)) is not before:
                         changed[place] = event
         return changed
+
+    def subjects(self, events: Iterable[Event]) -> set[str]:
+        """The persons and orders that they name."""
+        readings = [
+            _read(source, privacy, event)
+            for event in events
+            for source, privacy in self._rules
+            if family_of(event.type) in _families(source)
+        ]
+        return {who for each in readings for who in each.persons | each.orders if "\0" not in who}
+
+    def _without_strays(self, reading: _Reading, event: Event, erased: Erased) -> Event:
+        """No marker says what is personal in a field that nobody declares or that is misshapen.
+
+        Such fields go from the person's own entity, and from an event of theirs that is unreadable.
+        """
+        source, fields = reading.source, reading.privacy.fields
+        if reading.data is None or event.type in source.upcasters or not _theirs(reading, erased):
+            return event
+        is_the_person = event.key in erased.persons and not all(each.person for each in fields)
+        if not is_the_person and _state(source, event) is not None:
+            return event
+        readers = [each for each in self._sources if each.claims(event.type)]
+        declared = {name for each in readers for name in _spellings(each.model)}
+        nesting = {name for each in fields if len(each.path) > 1 for name in each.spellings[0]}
+        data = load_object((event.data or "").encode())
+        kept = {
+            name: None if name in nesting and not isinstance(value, (dict, list)) else value
+            for name, value in data.items()
+            if name in declared
+        }
+        trimmed = replace(event, data=to_json(kept).decode())
+        # A validator or an upcaster may read a field that its model does not declare.
+        needed = any(_state(each, event) not in (None, _state(each, trimmed)) for each in readers)
+        return event if kept == data or needed else trimmed
+
+
+def _spellings(model: type[BaseModel]) -> set[str]:
+    aliases = [field.validation_alias for field in model.model_fields.values()]
+    return {*model.model_fields, *(alias for alias in aliases if isinstance(alias, str))}
+
+
+def _state(source: Source, event: Event) -> dict[str, Any] | None:
+    """Its data as the model leaves it, whatever its envelope lacks. None if it cannot be read."""
+    with suppress(Invalid, PydanticSerializationError):
+        state = source.decode(replace(event, version=0, time=datetime.fromtimestamp(0, UTC)))
+        return state.model_dump(mode="json", warnings=False) if state else None
+    return None
+
+
+def _theirs(reading: _Reading, erased: Erased) -> bool:
+    of_an_order = reading.orders & erased.orders or reading.orders & erased.their_orders
+    return bool(of_an_order or reading.persons & erased.persons)
 
 
 def _families(source: Source) -> set[str]:
@@ -86,7 +148,18 @@ def _read(source: Source, privacy: Privacy, event: Event) -> _Reading:
     if data is None and not persons:
         # In a shape that nobody knows, any value may be the one that names the person.
         persons = {value for value in leaves(raw) if len(value) <= MAX_KEY_LENGTH}
-    return _Reading(source, privacy, data, persons, privacy.orders(known, event.key))
+    respelt = []
+    if data and any(each.person for each in privacy.fields) and (state := _state(source, event)):
+        valid = privacy.persons(state, event.key)
+        respelt = list(product(valid - persons, persons - valid))
+        persons |= valid
+    orders = privacy.orders(known, event.key)
+    return _Reading(source, privacy, data, persons, orders, respelt)
+
+
+def _with_spellings(erased: Erased, reading: _Reading) -> Erased:
+    more = {raw for valid, raw in reading.respelt if valid in erased.persons}
+    return replace(erased, persons=erased.persons | more) if more else erased
 
 
 def _upcast(upcaster: Callable[[dict[str, Any]], Any], data: dict[str, Any]) -> Any:
@@ -98,9 +171,7 @@ def _upcast(upcaster: Callable[[dict[str, Any]], Any], data: dict[str, Any]) -> 
 
 def _blanked(reading: _Reading, event: Event, erased: Erased) -> Event | None:
     if reading.data is None:
-        of_an_order = reading.orders & erased.orders or reading.orders & erased.their_orders
-        theirs = of_an_order or reading.persons & erased.persons
-        return replace(event, data=ERASED_DATA) if theirs else None
+        return replace(event, data=ERASED_DATA) if _theirs(reading, erased) else None
     if not reading.privacy.blank(reading.data, event.key, erased):
         return None
     if event.type not in reading.source.upcasters:

@@ -54,6 +54,8 @@ def _tell(report: ErasureReport) -> None:
     )
     if report.state == "done":
         say(f"Erasure {report.id} is done. Orders concerned: {report.orders:,}.")
+        if not report.orders:
+            say("If you expected some, check the id: a name or an email address finds nobody.")
     else:
         cause = report.error or f"These orders have to end first: {', '.join(report.waiting_for)}"
         say(f"Erasure {report.id} is not finished. {cause}.")

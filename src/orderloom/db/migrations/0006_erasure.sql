@@ -9,7 +9,9 @@ CREATE TABLE orderloom.erased (
 -- Each request, with its progress. It is also the audit trail, and holds ids but no values.
 CREATE TABLE orderloom.erasures (
     id           bigint      GENERATED ALWAYS AS IDENTITY PRIMARY KEY,
+    -- As it was given, and as it stands in `erased`.
     person       text,
+    plain_person text,
     order_id     text,
     actor        text        NOT NULL,
     requested_at timestamptz NOT NULL DEFAULT now(),
@@ -18,6 +20,8 @@ CREATE TABLE orderloom.erasures (
     waiting_for  text[],
     steps        jsonb       NOT NULL DEFAULT '[]',
     error        text,
+    -- More of their values have come since the last pass began.
+    again        boolean     NOT NULL DEFAULT false,
     -- A worker's lease, or the pause after an error.
     busy_until   timestamptz,
     finished_at  timestamptz,
