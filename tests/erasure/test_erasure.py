@@ -301,6 +301,23 @@ async def test_an_id_that_a_validator_respells_is_erased_from_the_log(database_u
         assert [json.loads(row[0])["text"] for row in logged] == [None, "x"]
 
 
+async def test_a_hook_that_publishes_a_placeholder_does_not_reopen_for_ever(database_url):
+    app, calls = make_app(versions=()), []
+
+    @app.on_erase
+    async def hook(db, erasure):
+        calls.append(erasure)
+        await books.runtime.log.append([customer("ada", "(erased)", len(calls))])
+
+    async with connected(app, database_url) as books:
+        await erase(books, person="ada")
+        for _ in range(10):
+            await eraser.events.scrub_late_events(books.runtime, books.runtime.log)
+            await Erasures(books.runtime).work()
+        [report] = (await Erasures(books.runtime).page()).items
+        assert (len(calls), report.state) == (6, "done")
+
+
 async def test_a_hook_that_fails_is_reported_and_tried_again(database_url, monkeypatch, caplog):
     monkeypatch.setattr(eraser, "PAUSE_AFTER_ERROR", 0)
     app, faults = make_app(), [KeyError("Lovelace")]

@@ -13,6 +13,7 @@ from orderloom.runtime import Runtime
 from orderloom.views.blanking import with_plain
 from orderloom.views.failures import ERASED_CAUSE
 from orderloom.views.scrubbing import EventScrubber
+from orderloom.views.shape import family_of
 
 DUE = "erasures"
 """The wake-up that follows an erasure's request or its reopening."""
@@ -45,12 +46,17 @@ class _Table:
             if places := list(await self._scrubber.scrub(self._runtime.db, events)):
                 if reopening:
                     # First, since once they are blank nothing tells that the values came.
-                    whose = self._scrubber.subjects(events[place] for place in places)
-                    await self._runtime.db.execute(_sql.reopen, list(with_plain(whose)))
-                    self._runtime.wakeups.send(DUE)
+                    await self._reopen([events[place] for place in places])
                 timeout = self._runtime.settings.node_timeout
                 async with self._db.transaction(idle_timeout=timeout) as connection:
                     await self._rewrite(connection, update, places)
+
+    async def _reopen(self, events: list[Event]) -> None:
+        runtime, whose = self._runtime, with_plain(self._scrubber.subjects(events))
+        details = {f"{flow}.Details" for flow in runtime.app.flows.names}
+        has_orders = any(family_of(event.type) in details for event in events)
+        await runtime.db.execute(_sql.reopen, list(whose), has_orders)
+        runtime.wakeups.send(DUE)
 
     def _candidates(
         self, subjects: Collection[str] | None, after: int

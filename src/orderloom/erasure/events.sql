@@ -24,9 +24,15 @@ UPDATE orderloom.dead_letters SET event_type = new.type, payload = new.data, cau
 FROM unnest($1::bigint[], $2::text[], $3::text[]) AS new (place, type, data) WHERE id = new.place;
 
 -- name: reopen
-UPDATE orderloom.erasures SET again = true, finished_at = NULL
+-- A function under @app.on_erase may itself cause an event, so a run of passes has to end,
+-- unless new orders ($2) are behind it.
+UPDATE orderloom.erasures
+SET again = true, finished_at = NULL,
+    reopenings = CASE WHEN $2 OR finished_at < now() - interval '1 minute' THEN 0 ELSE reopenings + 1 END
 WHERE id IN (
-    SELECT id FROM orderloom.erasures WHERE plain_person = ANY ($1::text[]) OR order_ids && $1
+    SELECT id FROM orderloom.erasures
+    WHERE (plain_person = ANY ($1::text[]) OR order_ids && $1) AND NOT again
+      AND ($2 OR reopenings < 5 OR finished_at < now() - interval '1 minute')
     ORDER BY id FOR UPDATE
 );
 

@@ -22,6 +22,8 @@ CREATE TABLE orderloom.erasures (
     error        text,
     -- More of their values have come since the last pass began.
     again        boolean     NOT NULL DEFAULT false,
+    -- How often in quick succession that has happened.
+    reopenings   integer     NOT NULL DEFAULT 0,
     -- A worker's lease, or the pause after an error.
     busy_until   timestamptz,
     finished_at  timestamptz,
