@@ -88,7 +88,10 @@ class Request:
         """Raises if the id or the key already belongs to another order."""
         details = from_json(self._details)
         if existing := answer.existing:
-            same_details = existing.fingerprint == self._fingerprint or existing.details == details
+            # An erasure empties the fingerprint, which would confirm a guess at the erased values.
+            same_details = (
+                existing.fingerprint in (self._fingerprint, "") or existing.details == details
+            )
             same_id = self._submission.id in (None, existing.id)
             if not (same_details and same_id and existing.flow == self._flow.name):
                 field = "id" if existing.id == self._submission.id else "Idempotency-Key"
