@@ -1,5 +1,7 @@
+import asyncio
 import json
 import secrets
+import time
 from decimal import Decimal
 from typing import Annotated
 
@@ -80,6 +82,21 @@ async def test_a_row_whose_function_raises_is_retried_after_a_fix(database_url):
         assert answer.json() == {"id": letter.id, "mended": True, "cause": None}
         assert (await books.rows())["i1"]["due"] == 13
         assert (await client.get("/api/dead-letters")).json() == {"items": [], "next_cursor": None}
+
+
+async def test_a_function_that_outlasts_its_transaction_stalls_nothing(database_url):
+    app = make_app(before_row=lambda bill, _: bill.note and time.sleep(0.4))
+    async with connected(app, database_url, node_timeout=0.3) as books:
+        await books.views.prepare()
+        projecting = asyncio.create_task(books.views.project("test"))
+        try:
+            await books.send(invoice("slow", note="slow"), invoice("quick"))
+        finally:
+            projecting.cancel()
+            await asyncio.gather(projecting, return_exceptions=True)
+        [letter] = await books.letters()
+        assert letter.row_key == "slow" and "took over" in letter.cause
+        assert list(await books.rows()) == ["quick"]
 
 
 async def test_a_function_that_fails_once_leaves_no_dead_letter(database_url):

@@ -1,5 +1,6 @@
 """Building rows from the stored parts."""
 
+from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from time import monotonic
@@ -10,6 +11,7 @@ from pydantic import BaseModel
 from orderloom.db.pool import Connection
 from orderloom.db.sql import Statements
 from orderloom.events.personal import EVERYONE, blank
+from orderloom.views.context import ViewContext
 from orderloom.views.definition import Parameter, View
 from orderloom.views.failures import ATTEMPTS, describe
 from orderloom.views.generation import Generation
@@ -45,12 +47,15 @@ class Chunk:
 class Builder:
     def __init__(
         self,
+        context: ViewContext,
         connection: Connection,
         generation: Generation,
         view: View,
         states: Mapping[PartId, BaseModel],
     ) -> None:
         """`states` are stored parts that need not be parsed again."""
+        self._overruns = context.overruns.setdefault(generation.id, Counter())
+        self._patience = context.settings.node_timeout / 2
         self._connection = connection
         self._generation = generation
         self._view = view
@@ -73,9 +78,14 @@ class Builder:
             if key not in self._stored:
                 # Or a row would exist only where a part had once been in it.
                 chunk.absent.append(key)
+            elif self._overruns and self._overruns[key] >= ATTEMPTS:
+                chunk.failed[key] = f"The view's function took over {self._patience:g} s for it"
             elif error := errors.get(key) or self._try_row(key, chunk):
                 chunk.failed[key] = self.describe(key, error)
-            if monotonic() > deadline:
+            if (late := monotonic() - deadline) > 0:
+                if late + _CHUNK_SECONDS > self._patience:
+                    # The server may have ended the transaction, and then the batch comes again.
+                    self._overruns[key] += 1
                 break
         return chunk
 

@@ -1,6 +1,7 @@
 """What the work on views needs from the process that it runs in."""
 
-from dataclasses import dataclass
+from collections import Counter
+from dataclasses import dataclass, field
 
 from orderloom.db.pool import Database
 from orderloom.db.wakeups import Wakeups
@@ -24,3 +25,5 @@ class ViewContext:
     log: Log
     wakeups: Wakeups
     settings: Settings
+    overruns: dict[int, Counter[str]] = field(default_factory=dict)
+    """Per generation, how often each row's build has been too slow since the last commit."""

@@ -54,6 +54,7 @@ class Writer:
             if progress is None:
                 raise NotFound(f"There is no {generation} any more")
             yield cls(context, connection, generation, progress)
+        context.overruns.pop(generation.id, None)
         context.wakeups.send(PROJECTED)
 
     async def apply(self, intake: Intake, *, rank: int | None = None) -> None:
@@ -132,7 +133,7 @@ class Writer:
 
     async def build_touched(self, view: View) -> list[str]:
         """Returns the keys of the rows that this changed."""
-        builder = Builder(self.connection, self.generation, view, self._states)
+        builder = Builder(self._context, self.connection, self.generation, view, self._states)
         keys, changed = sorted(self._dirty), []
         while keys:
             chunk = await builder.build(keys)
