@@ -148,6 +148,8 @@ async def test_other_spellings_stray_fields_and_what_comes_afterwards_are_erased
         )
         words = "Lovelace", "Padded", "Undeclared", "Misshapen", "Misspelt", "Babbage"
         assert await found_in_dump(books, *words) == set(words)
+        hashed = "SELECT fingerprint FROM orderloom.order_details WHERE details::text ~ 'Padded'"
+        words += (await books.db.fetchval(hashed),)
         report = await erase(books, person=f" {ada}\n")
         assert report.orders == 2 and await found_in_dump(books, *words) == {"Babbage"}
 

@@ -19,8 +19,9 @@ SELECT ARRAY(
 
 -- name: scrub
 -- Nothing says which parts of a result, a signal or an error's text are personal, so all of it goes.
+-- So does the fingerprint of blanked details, which would confirm a guess at what they held.
 WITH details AS (
-    UPDATE orderloom.order_details SET details = blanked.details::json
+    UPDATE orderloom.order_details SET details = blanked.details::json, fingerprint = ''
     FROM unnest($2::bigint[], $3::text[]) AS blanked (number, details)
     WHERE order_number = blanked.number
 ), signals AS (
