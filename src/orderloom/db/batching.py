@@ -25,6 +25,7 @@ class GroupCommit(Generic[T, R]):
     """
 
     def __init__(self, write: Callable[[list[T]], Awaitable[Sequence[R]]], limit: int) -> None:
+        self._loop = asyncio.get_running_loop()
         self._write = write
         self._limit = limit
         self._waiting: list[tuple[T, asyncio.Future[R]]] = []
@@ -33,7 +34,7 @@ class GroupCommit(Generic[T, R]):
         self._tasks: set[asyncio.Future[None]] = set()
 
     def submit(self, item: T) -> asyncio.Future[R]:
-        answer: asyncio.Future[R] = asyncio.get_running_loop().create_future()
+        answer: asyncio.Future[R] = self._loop.create_future()
         self._waiting.append((item, answer))
         # A full batch has nothing to gain by waiting, and much to lose on a slow link.
         if self._writers == 0 or (

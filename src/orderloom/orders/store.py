@@ -127,7 +127,7 @@ def _event(
         operation=operation,
         needs_attention=needs_attention,
         failure=ProgressFailure(step=failure[0], reason=failure[1]) if failure else None,
-    ).model_dump_json()
+    ).model_dump_json(exclude_none=True)
 
 
 class Store:

@@ -48,6 +48,7 @@ class WatchedThreads(ThreadPoolExecutor):
 
 class Watchdog:
     def __init__(self, longest_block: float) -> None:
+        self._loop = asyncio.get_running_loop()
         self._longest_block = longest_block
         self._watches: set[Watch] = set()
         self._ticked_at = monotonic()
@@ -58,7 +59,7 @@ class Watchdog:
         return min(monotonic(), self._ticked_at + 2 * _TICK) - self._stalled
 
     def start(self, timeout: float) -> Watch:
-        watch = Watch(timeout, self.clock(), asyncio.get_running_loop().create_future())
+        watch = Watch(timeout, self.clock(), self._loop.create_future())
         self._watches.add(watch)
         return watch
 
