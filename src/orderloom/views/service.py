@@ -1,5 +1,6 @@
 """What the API, the command line and the console do with views."""
 
+from dataclasses import replace
 from typing import Any
 
 from orderloom.db.pool import Database
@@ -47,8 +48,11 @@ class ViewService:
 
     async def project(self, name: str) -> None:
         """Keep every generation whose code this is up to date, as `name`, until cancelled."""
-        if self.context.views.names:
-            await Supervisor(self.context, self.registry, name).run()
+        context = self.context
+        if context.views.names:
+            # A small batch is mostly round trips, and must not wait for queries' connections.
+            async with Database.open(context.db.url, context.settings.pool_size, hot=True) as own:
+                await Supervisor(replace(context, db=own), self.registry, name).run()
 
     async def caught_up(self) -> bool:
         """Whether those generations have applied the log to its end, and rebuilt all they must.
