@@ -124,3 +124,10 @@ async def test_a_restored_log_stops_whoever_had_read_on_however_far_it_has_grown
                 with pytest.raises(LogBroken, match=f"positions 3 to {offsets[0] - 1} .*backup"):
                     await log.reader(offsets, at_backup.identity)
             ahead.append(level.offsets)
+
+
+async def test_compaction_keeps_every_event_of_an_unversioned_source(local):
+    events = [event("a", version, "{}", "Noted.v1") for version in (1, 2)]
+    await local.log.append(events)
+    assert await local.log.compact(retention=0, unversioned=["Noted.v1"]) == 0
+    assert await everything(local.log) == events

@@ -62,20 +62,25 @@ async def test_a_failed_order_leaves_nothing_behind(shop, api, flaw, step, messa
     assert undone == STEPS[STEPS.index(step) :: -1]
 
 
-async def test_a_race_for_the_last_items_sells_exactly_those(shop, api):
-    skus, random = ["A", "B", "C", "D"], Random(1)
-    for sku in skus:
-        await api.put(f"/api/stock/{sku}", json={"available": 10})
-
-    orders = await asyncio.gather(
-        *(place(cart(*map(line, random.sample(skus, 4)))) for _ in range(200))
+async def test_a_race_for_the_last_items_sells_exactly_those(processes):
+    web, _ = await asyncio.gather(
+        processes.serve("web,dispatcher,processor"), processes.serve("processor")
     )
+    skus, random = ["A", "B", "C", "D"], Random(1)
+    async with web.client() as api, app.connect(database_url=processes.settings["database_url"]):
+        for sku in skus:
+            await api.put(f"/api/stock/{sku}", json={"available": 10})
 
-    outcomes = Counter(order.failure and order.failure.reason for order in orders)
-    assert outcomes == {None: 10, "rejected": 190}
-    # A deadlock would show as a second attempt.
-    assert {order.steps[1].attempts for order in orders} == {1}
-    assert [await available(api, sku) for sku in skus] == [0] * 4
+        orders = await asyncio.gather(
+            *(place(cart(*map(line, random.sample(skus, 4)))) for _ in range(200))
+        )
+
+        assert [await available(api, sku) for sku in skus] == [0] * 4
+        outcomes = Counter(order.failure and order.failure.reason for order in orders)
+        assert outcomes == {None: 10, "rejected": 190}
+        # A deadlock would be retried, and show only here.
+        db = (await app.runtime()).db
+        assert not await db.fetch("SELECT FROM orderloom.audit WHERE entries::text ~ 'postponed'")
 
 
 async def test_undos_in_a_race_give_back_only_their_own(shop, api):

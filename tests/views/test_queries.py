@@ -161,7 +161,7 @@ async def test_a_bad_query_is_refused_by_name(database_url):
 async def test_search_ignores_case_accents_and_syntax(books):
     await books.send(
         customer("ada", "Zoë Müller-Straße"),
-        customer("bob", "Søren ŁUKASZ 東京太郎"),
+        customer("bob", "Søren ŁUKASZ 東京太郎 काम"),
         invoice("i1", note="Red mug, 50% off"),
         invoice("i2", customer_id="bob", note="red & blue Widget™ dish\xadwasher"),
     )
@@ -170,6 +170,8 @@ async def test_search_ignores_case_accents_and_syntax(books):
         "strasse": ["i1"],
         "soren lukasz": ["i2"],
         "東京": ["i2"],
+        "काम": ["i2"],
+        "कम": [],
         "RÉD": ["i1", "i2"],
         "red zoe": ["i1"],
         "red | nothing": [],

@@ -2,10 +2,12 @@ import json
 from datetime import date, datetime, timedelta
 from typing import Annotated
 
-from pydantic import BaseModel, Field, PlainSerializer, computed_field, field_serializer
+import pytest
+from pydantic import BaseModel, Field, PlainSerializer, SecretStr, computed_field, field_serializer
 
+from orderloom import Invalid
 from orderloom.views.columns import Column, columns_of
-from orderloom.views.parts import read_state, write_state
+from orderloom.views.parts import _written_and_read_back, read_state, write_state
 from orderloom.views.serializing import row_serializer
 
 LETTERS = list("abcdefghijklmnop")
@@ -57,3 +59,11 @@ def test_an_excluded_field_is_no_column_and_a_duration_is_not_compared_as_text()
         took: timedelta
 
     assert columns_of(Row) == (Column("took", "jsonb"),)
+
+
+def test_a_secret_is_refused_rather_than_stored_as_stars():
+    class Card(BaseModel):
+        number: SecretStr
+
+    with pytest.raises(Invalid, match="no Secret"):
+        _written_and_read_back(Card(number="4242"))

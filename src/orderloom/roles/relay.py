@@ -18,14 +18,22 @@ async def run(runtime: Runtime, node: Node) -> None:
             if captures := runtime.app.sources.captures:
                 group.create_task(Reader(captures, runtime.db, runtime.log, runtime.settings).run())
             if isinstance(runtime.log, PostgresLog):
-                group.create_task(_keep_compact(runtime.log, runtime.settings.log_retention))
+                group.create_task(_keep_compact(runtime.log, runtime))
     except ExceptionGroup as failures:
         raise failures.exceptions[0] from None
 
 
-async def _keep_compact(log: PostgresLog, retention: float) -> None:
+async def _keep_compact(log: PostgresLog, runtime: Runtime) -> None:
+    retention = runtime.settings.log_retention
+    unversioned = [
+        event_type
+        for source in runtime.app.sources
+        if not source.versioned
+        for event_type in (*source.types, *source.upcasters)
+    ]
+
     async def compact() -> None:
-        await log.compact(retention)
+        await log.compact(retention, unversioned)
         await asyncio.sleep(min(max(retention / 10, 1), 60))
 
     await keep_running("compaction", compact)

@@ -138,13 +138,15 @@ def _written_and_read_back(state: BaseModel) -> tuple[str, BaseModel]:
         cause = type(error).__name__
     raise Invalid(
         f"{model.__name__} does not read back what it writes ({cause}). "
-        "Convert values in an upcaster or in the view, not in a validator or a serializer."
+        "Convert values in an upcaster or in the view, not in a validator or a serializer, "
+        "and declare no Secret or excluded field."
     )
 
 
 @cache
 def _hides_fields(model: type[BaseModel]) -> bool:
-    return any(field.exclude for field in model.model_fields.values())
+    has_secret = "_serialize_secret" in repr(model.__pydantic_core_schema__)
+    return has_secret or any(field.exclude for field in model.model_fields.values())
 
 
 async def blank_parts(

@@ -12,7 +12,11 @@ _PLAIN = str.maketrans(
 )
 # Thai, Lao, Japanese and Chinese have no spaces, so each of their characters is a word.
 _UNSPACED = "\u0e00-\u0eff\u3040-\u30ff\u3400-\u9fff"
-_WORD = re.compile(rf"[^\W_{_UNSPACED}]{{1,{_LONGEST_WORD}}}|[{_UNSPACED}]")
+# In the scripts of India and Sri Lanka a mark is a vowel, not an accent.
+_VOWEL_SIGNS = "".join(
+    char for char in map(chr, range(0x900, 0xE00)) if unicodedata.category(char).startswith("M")
+)
+_WORD = re.compile(rf"(?:[^\W_{_UNSPACED}]|[{_VOWEL_SIGNS}]){{1,{_LONGEST_WORD}}}|[{_UNSPACED}]")
 
 
 def words_of(value: object) -> list[str]:
@@ -22,8 +26,12 @@ def words_of(value: object) -> list[str]:
         # A soft hyphen is unseen, and Unicode would make these signs letters of the word before.
         text = text.replace("\xad", "").replace("™", " ").replace("℠", " ")
         parted = unicodedata.normalize("NFKD", text)
-        text = "".join(char for char in parted if not unicodedata.category(char).startswith("M"))
+        text = "".join(char for char in parted if not _is_accent(char))
     return sorted(set(_WORD.findall(text.casefold().translate(_PLAIN))))
+
+
+def _is_accent(char: str) -> bool:
+    return unicodedata.category(char).startswith("M") and char not in _VOWEL_SIGNS
 
 
 def leaves(value: object) -> Iterator[str]:

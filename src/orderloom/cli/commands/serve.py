@@ -25,14 +25,14 @@ async def serve(
         typer.Option(metavar="ROLES", envvar="ORDERLOOM_ONLY", help=f"Some of {','.join(ROLES)}."),
     ] = None,
     host: Annotated[
-        str, typer.Option(envvar="ORDERLOOM_HOST", help="The address to listen on.")
+        str, typer.Option(envvar="ORDERLOOM_LISTEN_HOST", help="The address to listen on.")
     ] = "127.0.0.1",
     port: Annotated[
         int | None,
         typer.Option(
             min=0,
             max=65535,
-            envvar="ORDERLOOM_PORT",
+            envvar="ORDERLOOM_LISTEN_PORT",
             help="8000; without the web role, none unless it is given.",
         ),
     ] = None,

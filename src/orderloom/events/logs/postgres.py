@@ -70,8 +70,11 @@ class PostgresLog:
     async def watermarks(self) -> list[Watermark]:
         return (await self._look())[1]
 
-    async def compact(self, retention: float) -> int:
-        """Remove the superseded events among those older than `retention` seconds; count them."""
+    async def compact(self, retention: float, unversioned: Sequence[str] = ()) -> int:
+        """Remove the superseded events among those older than `retention` seconds; count them.
+
+        Events of the `unversioned` types each count, whatever version their producer gave them.
+        """
         await self._look()
         removed = 0
         while True:
@@ -82,7 +85,7 @@ class PostgresLog:
                 )
                 if end == start:
                     return removed
-                await connection.execute(_sql.keep, start, end)
+                await connection.execute(_sql.keep, start, end, unversioned)
                 removed += await connection.fetchval(_sql.drop_superseded, start, end)
 
     async def prepare(self) -> None:

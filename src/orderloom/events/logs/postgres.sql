@@ -56,6 +56,7 @@ INSERT INTO orderloom.log_kept (entity, position, version)
 SELECT orderloom.log_entity(event_type, entity_key), position, entity_version
 FROM orderloom.log
 WHERE position >= $1 AND position < $2 AND entity_key IS NOT NULL AND entity_version IS NOT NULL
+  AND event_type <> ALL ($3::text[])
   -- Data that is not an object will be a dead letter, and so supersedes nothing.
   AND (payload IS NULL OR left(payload, 1) = '{');
 
