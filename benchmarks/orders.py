@@ -14,7 +14,8 @@ from benchmarks.processes import serving
 from benchmarks.proxy import delayed
 
 DEFAULT = Workers()
-TUNED = (Workers(500), Workers(250, processes=2))
+WIDE = Workers(500)
+TUNED = (WIDE, Workers(250, processes=2))
 ADDED_DELAY = 0.002
 
 Trials = dict[str, Callable[[], Awaitable[Drain]]]
@@ -27,10 +28,8 @@ async def saga(lab: Lab) -> list[Figure]:
 
     baseline, target = await lab.once(best), Target("at least", 15)
     trial = partial(drain_copy, lab, lab.size(ORDERS))
-    rates = {DEFAULT: median_rate(await lab.repeat(DEFAULT, partial(trial, DEFAULT)))}
-    for workers in TUNED:
-        note(f"{workers}: {(drained := await trial(workers))}")
-        rates[workers] = drained.rate
+    drains = await lab.alternate({each: partial(trial, each) for each in (DEFAULT, *TUNED)})
+    rates = {workers: median_rate(each) for workers, each in drains.items()}
     return [
         Figure(f"Draining the saga, {name} ({workers})", rates[workers], _RATE, baseline, target)
         for name, workers in (("default", DEFAULT), ("best", max(rates, key=rates.__getitem__)))
@@ -98,26 +97,27 @@ async def snapshot(lab: Lab) -> list[Figure]:
 
 async def delay(lab: Lab) -> list[Figure]:
     """Two readings of a slow commit: a slow disk or standby, and a distant server."""
-    orders = lab.size(ORDERS // 4)
+    orders = lab.size(ORDERS // 2)
 
-    async def trial(*, flush: float = 0, network: float | None = None) -> Drain:
+    async def trial(workers: Workers, *, flush: float = 0, network: float | None = None) -> Drain:
         async with lab.database(await lab.once(backlog.filled, orders)) as url:
             for setting in ("commit_siblings = 0", f"commit_delay = {flush * 1e6:.0f}"):
                 await lab.execute(f"ALTER DATABASE {database_name(url)} SET {setting}")
             if network is None:
-                return await drain(url, orders, DEFAULT)
+                return await drain(url, orders, workers)
             with delayed(url, network) as distant:
-                return await drain(url, orders, DEFAULT, through=distant)
+                return await drain(url, orders, workers, through=distant)
 
-    slow_disk: Trials = {
-        "Draining with 2 ms added to each commit": partial(trial, flush=ADDED_DELAY),
-        "plain": trial,
-    }
-    distant_server: Trials = {
-        "Draining with 2 ms added to every round trip": partial(trial, network=ADDED_DELAY),
-        "the same proxy, no delay": partial(trial, network=0),
-    }
-    return [await _compare(lab, trials, 0.7) for trials in (slow_disk, distant_server)]
+    figures = []
+    for workers in (DEFAULT, WIDE):
+        run, work = partial(trial, workers), f"Draining {workers} with 2 ms added to"
+        slow_disk: Trials = {f"{work} each commit": partial(run, flush=ADDED_DELAY), "plain": run}
+        distant_server: Trials = {
+            f"{work} every round trip": partial(run, network=ADDED_DELAY),
+            "the same proxy, no delay": partial(run, network=0),
+        }
+        figures += [await _compare(lab, trials, 0.7) for trials in (slow_disk, distant_server)]
+    return figures
 
 
 async def _against_plain(

@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable, Sequence
+from time import monotonic
 from typing import Generic, TypeVar
 
 import asyncpg
@@ -12,7 +13,8 @@ from orderloom.errors import Unavailable
 T = TypeVar("T")
 R = TypeVar("R")
 
-_MOST_WRITERS = 2
+_SLOW = 0.0022
+"""Seconds for a write, from which a second one beside it gains more than it costs."""
 _LOCKED_PAUSE = 0.2
 _LOCKED_TRIES = 40
 
@@ -30,15 +32,16 @@ class GroupCommit(Generic[T, R]):
         self._limit = limit
         self._waiting: list[tuple[T, asyncio.Future[R]]] = []
         self._writers = 0
+        self._usual_time = 0.0
         self._pace = Pace(spacing=0.004)
         self._tasks: set[asyncio.Future[None]] = set()
 
     def submit(self, item: T) -> asyncio.Future[R]:
         answer: asyncio.Future[R] = self._loop.create_future()
         self._waiting.append((item, answer))
-        # A full batch has nothing to gain by waiting, and much to lose on a slow link.
+        # On a slow disk or link a full batch does not wait for the one before it.
         if self._writers == 0 or (
-            len(self._waiting) == self._limit and self._writers < _MOST_WRITERS
+            len(self._waiting) == self._limit and self._writers == 1 and self._usual_time > _SLOW
         ):
             self._writers += 1
             self._spawn(self._write_all())
@@ -49,6 +52,7 @@ class GroupCommit(Generic[T, R]):
             while len(self._waiting) >= (1 if self._writers == 1 else self._limit):
                 batch = [each for each in self._waiting[: self._limit] if not each[1].done()]
                 del self._waiting[: self._limit]
+                began = monotonic()
                 try:
                     await self._settle(batch)
                 except Unavailable as outage:
@@ -57,7 +61,8 @@ class GroupCommit(Generic[T, R]):
                 except Exception:
                     for item, answer in batch:
                         self._spawn(self._write_alone(item, answer))
-                if 1 < len(batch) + len(self._waiting) < self._limit:
+                self._usual_time += (monotonic() - began - self._usual_time) / 8
+                if 1 < len(batch) + len(self._waiting) < self._limit / 2:
                     await self._pace.wait()
         finally:
             self._writers -= 1

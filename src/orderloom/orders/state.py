@@ -48,20 +48,22 @@ LOSSES_BEFORE_ALONE = 2
 
 
 # Structs, because each transition copies and encodes them, which they do several times faster.
-class StepState(Struct, omit_defaults=True, gc=False):
+class StepState(Struct, array_like=True, gc=False):
+    """Stored as an array, which halves an order's row. New fields go at the end."""
+
     name: str
-    signal: str | None = None
-    expose: bool = False
     status: StepStatus = StepStatus.SCHEDULED
     attempts: int = 0
-    undo_attempts: int = 0
-    returned: bool = False
-    """Its code ran to the end, which stays true while it is undone."""
-    skipped: bool = False
-    resolved: bool = False
-    signal_position: int | None = None
     started_at: float | None = None
     updated_at: float | None = None
+    returned: bool = False
+    """Its code ran to the end, which stays true while it is undone."""
+    undo_attempts: int = 0
+    skipped: bool = False
+    resolved: bool = False
+    expose: bool = False
+    signal: str | None = None
+    signal_position: int | None = None
 
 
 class Progress(Struct, omit_defaults=True, gc=False):
@@ -87,7 +89,9 @@ class Progress(Struct, omit_defaults=True, gc=False):
 
     @classmethod
     def scheduled(cls, plan: Plan) -> Self:
-        return cls([StepState(rules.name, rules.signal, rules.expose) for rules in plan])
+        return cls(
+            [StepState(rules.name, signal=rules.signal, expose=rules.expose) for rules in plan]
+        )
 
     @property
     def current_step(self) -> str | None:

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from functools import lru_cache
+from math import ceil
 from time import monotonic
 from typing import Any, NamedTuple
 
@@ -50,8 +51,8 @@ class Assignment:
     clock_offset: float
 
     def now(self) -> float:
-        """The database's time, never behind it."""
-        return monotonic() + self.clock_offset
+        """The database's time in whole milliseconds, never behind it."""
+        return ceil((monotonic() + self.clock_offset) * 1000) / 1000
 
 
 class Transition(NamedTuple):
