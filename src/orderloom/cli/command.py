@@ -1,6 +1,7 @@
 """What every command shares: a flag per setting, the app, and errors without a trace."""
 
 import asyncio
+import gc
 import getpass
 import importlib
 import inspect
@@ -62,6 +63,8 @@ def command(function: Callable[..., Coroutine[Any, Any, None]]) -> Callable[...,
     @wraps(function)
     def run(context: typer.Context, **arguments: Any) -> None:
         call = Invocation({**(context.obj or {}), **take_settings(arguments)})
+        # Batches make many short-lived objects, which the default would collect in mid-batch.
+        gc.set_threshold(20_000)
         try:
             configure_logs(Settings.load(**call.flags))
             uvloop.run(function(call, **arguments))

@@ -53,12 +53,16 @@ class Watchdog:
         self._watches: set[Watch] = set()
         self._ticked_at = monotonic()
         self._stalled = 0.0
+        self._needed = asyncio.Event()
 
     def clock(self) -> float:
         """Stands still while the loop does, so that no step times out for another's fault."""
         return min(monotonic(), self._ticked_at + 2 * _TICK) - self._stalled
 
     def start(self, timeout: float) -> Watch:
+        if not self._needed.is_set():
+            self._needed.set()
+            self._tick()
         watch = Watch(timeout, self.clock(), self._loop.create_future())
         self._watches.add(watch)
         return watch
@@ -69,13 +73,19 @@ class Watchdog:
     async def run(self) -> None:
         with self._interrupting():
             while True:
-                now = self.clock()
-                self._ticked_at = monotonic()
-                self._stalled = self._ticked_at - now
-                for watch in self._watches:
-                    if now - watch.started >= watch.timeout and not watch.over.done():
-                        watch.over.set_result(False)
+                await self._needed.wait()
                 await asyncio.sleep(_TICK)
+                self._tick()
+                if not self._watches:
+                    self._needed.clear()
+
+    def _tick(self) -> None:
+        now = self.clock()
+        self._ticked_at = monotonic()
+        self._stalled = self._ticked_at - now
+        for watch in self._watches:
+            if now - watch.started >= watch.timeout and not watch.over.done():
+                watch.over.set_result(False)
 
     @contextmanager
     def _interrupting(self) -> Iterator[None]:

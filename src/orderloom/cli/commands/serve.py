@@ -78,7 +78,6 @@ async def serve(
         say(f"Node {member.name} is running: {', '.join(roles)}")
         # What is loaded by now stays, and the collector need not walk it again and again.
         gc.freeze()
-        gc.set_threshold(20_000)
         await stop.wait()
         member.stopping.set()
         runtime.orders.waiters.release_all()
