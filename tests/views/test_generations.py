@@ -8,6 +8,7 @@ import pytest
 
 from orderloom import Conflict, NotFound
 from orderloom.views import projector, registry, switching
+from orderloom.views.context import PROJECTED
 from tests.shop.carts import cart, line
 from tests.support import northwind
 from tests.support.waiting import eventually
@@ -236,3 +237,14 @@ async def test_order_history_gains_a_column_and_loses_it_while_orders_flow(proce
         assert (await views("rollback"))["version"] == 1
         await eventually(lambda: shapes[-1] is None)
     assert [shape for shape, _ in itertools.groupby(shapes)] == [None, 2, None]
+
+
+async def test_a_promotion_may_begin_before_any_projector_has_run(database_url):
+    async with connected(make_app(), database_url) as books:
+        await books.views.prepare()
+    async with connected(make_app(versions=(1, 2)), database_url) as books:
+        await books.views.prepare()
+        promoting = asyncio.create_task(books.views.promote("balances"))
+        await eventually(lambda: books.runtime.wakeups._alarms.get(PROJECTED))
+        async with books.running():
+            assert (await promoting).version == 2

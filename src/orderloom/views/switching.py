@@ -96,7 +96,8 @@ class Switch:
 
         live = await self._registry.live(new.view)
         identity = (await Position.of(context.db, live)).log
-        if identity != (await Position.of(context.db, new)).log:
+        # None until a projector has first taken the generation up.
+        if identity is None or identity != (await Position.of(context.db, new)).log:
             identity = (await context.log.bounds()).identity
         await reach(live, CATCH_UP_PATIENCE)
         await self._registry.change_tables(new.view, attempt)
