@@ -188,6 +188,9 @@ async def test_dead_letters_are_paged_and_discarded_over_http(database_url):
         assert [(await client.post(path)).status_code for _ in range(2)] == [200, 404]
         [view] = (await client.get("/api/views")).json()["items"]
         assert (view["name"], view["version"], view["dead_letters"]) == ("balances", 1, 2)
+        for path in ("/api/views", "/api/nodes", "/api/personal-data"):
+            assert (await client.get(path, params={"limit": 500})).status_code == 200
+            assert (await client.get(path, params={"limit": 501})).status_code == 422
         for query in ("cursor=x", "view=", "other=1"):
             assert (await client.get(f"/api/dead-letters?{query}")).status_code == 422
 
@@ -208,7 +211,7 @@ async def test_dead_letters_on_the_command_line(database_url, processes):
     assert wrong.returncode == 1 and "no dead letter 99" in wrong.stderr
     listed = await processes.run("dead-letters", "list", app=APP)
     assert "row i1, after InvoiceIssued.v1 i1 at version 1" in listed.stdout
-    retried = await processes.run("dead-letters", "retry", "--all", app=APP)
+    retried = await processes.run("dead-letters", "retry", app=APP)
     assert retried.returncode == 1 and "Mended 2 of 3" in retried.stdout
     discarded = await processes.run("dead-letters", "discard", "--all", "--json", app=APP)
     assert [each["entity_key"] for each in json.loads(discarded.stdout)["items"]] == ["i2"]

@@ -1,10 +1,10 @@
 """What every background loop needs: riding out outages, and pacing what is costly."""
 
 import asyncio
-from collections.abc import Awaitable, Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Iterator
+from contextlib import asynccontextmanager, contextmanager
 from time import monotonic
-from typing import NoReturn
+from typing import Any, NoReturn
 
 from orderloom.errors import Misconfigured, Unavailable
 from orderloom.telemetry.logs import log
@@ -28,6 +28,17 @@ async def keep_running(name: str, work: Callable[[], Awaitable[object]]) -> NoRe
                     log.error("a background loop failed and will go on", loop=name, exc_info=error)
             pause = min(pause * 2 + 0.05, 1)
             await asyncio.sleep(pause)
+
+
+@asynccontextmanager
+async def in_background(work: Coroutine[Any, Any, object]) -> AsyncIterator[None]:
+    """Run `work` during the block, which ends only once it is cancelled and has stopped."""
+    task = asyncio.create_task(work)
+    try:
+        yield
+    finally:
+        task.cancel()
+        await asyncio.wait([task])
 
 
 class Sweep:

@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
+from datetime import datetime
 from typing import TYPE_CHECKING, Any, Self, TypeAlias, cast
 from urllib.parse import urlsplit
 
@@ -152,6 +153,10 @@ class Database:
 
     async def execute(self, statement: str, *arguments: object) -> None:
         await self.fetch(statement, *arguments)
+
+    async def now(self) -> datetime:
+        """By the server's clock, which watermarks and commit times are on."""
+        return cast(datetime, await self.fetchval("SELECT now()"))
 
 
 def is_broken(connection: Connection) -> bool:

@@ -12,6 +12,7 @@ from typing import Self
 
 import asyncpg
 
+from orderloom.db.loops import in_background
 from orderloom.db.pool import Connection, Database, is_direct
 from orderloom.errors import Unavailable
 
@@ -52,12 +53,8 @@ class Wakeups:
     @asynccontextmanager
     async def open(cls, db: Database) -> AsyncIterator[Self]:
         wakeups = cls(db)
-        task = asyncio.create_task(wakeups._run())
-        try:
+        async with in_background(wakeups._run()):
             yield wakeups
-        finally:
-            task.cancel()
-            await asyncio.wait([task])
 
     def send(self, topic: str) -> None:
         """Call it after the commit, never inside the transaction."""
@@ -107,8 +104,11 @@ class Wakeups:
             await asyncio.sleep(0.5)
 
     async def _exchange(self, connection: Connection) -> None:
+        # Asked now, because a notice can be delivered after its connection has closed.
+        own = connection.get_server_pid()
+
         def heard(_: object, sender: int, channel: str, __: object) -> None:
-            if sender != connection.get_server_pid():
+            if sender != own:
                 self._ring(channel.removeprefix(_PREFIX))
 
         # Behind a pooler LISTEN succeeds and hears nothing.

@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 
 from pydantic_core import to_json
 
-from orderloom.db.loops import keep_running
+from orderloom.db.loops import in_background, keep_running
 from orderloom.db.sql import Statements
 from orderloom.erasure import events, orders
 from orderloom.erasure.generations import scrub_generation
@@ -52,18 +52,15 @@ class Eraser:
         self._jobs = [_Job(id, given, plain, set(ids)) for id, given, plain, ids in claimed]
         if not self._jobs:
             return
-        renewing = asyncio.create_task(keep_running("erasure's lease", self._renew_later))
         try:
-            await self._scrub_everything()
+            async with in_background(keep_running("erasure's lease", self._renew_later)):
+                await self._scrub_everything()
         except Unavailable:
             raise
         except Exception as error:
             log.error("an erasure failed", exc_info=error)
             for job in self._jobs:
                 job.error = f"{type(error).__name__}; the log has the place"
-        finally:
-            renewing.cancel()
-            await asyncio.wait([renewing])
         for job in self._jobs:
             outcome = job.unfinished, job.error, PAUSE_AFTER_ERROR
             if await self._db.fetchval(_sql.settle, job.id, *outcome):

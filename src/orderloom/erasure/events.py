@@ -9,11 +9,11 @@ from orderloom.db.sql import Statements
 from orderloom.erasure.scanning import pages, pattern_for
 from orderloom.events.envelope import Event
 from orderloom.events.logs.postgres import PostgresLog
+from orderloom.events.source import family_of
 from orderloom.runtime import Runtime
 from orderloom.views.blanking import with_plain
 from orderloom.views.failures import ERASED_CAUSE
 from orderloom.views.scrubbing import EventScrubber
-from orderloom.views.shape import family_of
 
 DUE = "erasures"
 """The wake-up that follows an erasure's request or its reopening."""

@@ -6,6 +6,13 @@ import asyncpg
 from pydantic_core import from_json
 
 from orderloom.db.loops import keep_running
+from orderloom.db.pages import (
+    DEFAULT_LIMIT,
+    HIGHEST_ID,
+    Page,
+    cursor_after,
+    read_cursor,
+)
 from orderloom.db.sql import Statements
 from orderloom.documents import check_name, printable
 from orderloom.erasure.eraser import Eraser
@@ -14,12 +21,10 @@ from orderloom.erasure.reports import ErasureReport
 from orderloom.errors import Invalid, NotFound
 from orderloom.events.envelope import MAX_KEY_LENGTH
 from orderloom.events.logs.postgres import APPENDED, PostgresLog
-from orderloom.orders.dto import Page
 from orderloom.runtime import Runtime
 from orderloom.telemetry.logs import log
 from orderloom.views.blanking import anyone_erased, plain_id, record
 
-_IDS = range(2**63)
 _LOOK_EVERY = 2.0
 
 _sql = Statements(__file__)
@@ -51,16 +56,19 @@ class Erasures:
         return self._report(row)
 
     async def get(self, erasure_id: int) -> ErasureReport:
-        if erasure_id in _IDS and (row := await self._runtime.db.fetchrow(_sql.get, erasure_id)):
+        if 0 < erasure_id <= HIGHEST_ID and (
+            row := await self._runtime.db.fetchrow(_sql.get, erasure_id)
+        ):
             return self._report(row)
         raise NotFound(f"There is no erasure {erasure_id}")
 
-    async def page(self, *, limit: int = 50, cursor: str | None = None) -> Page[ErasureReport]:
+    async def page(
+        self, *, limit: int = DEFAULT_LIMIT, cursor: str | None = None
+    ) -> Page[ErasureReport]:
         """Newest first."""
-        if cursor is not None and not (cursor.isdecimal() and len(cursor) < 19):
-            raise Invalid.of({"cursor": "is not the next_cursor of a page of erasures"})
-        rows = await self._runtime.db.fetch(_sql.page, int(cursor or _IDS[-1]), limit + 1)
-        next_cursor = str(rows[limit - 1]["id"]) if len(rows) > limit else None
+        (before,) = read_cursor(cursor, HIGHEST_ID)
+        rows = await self._runtime.db.fetch(_sql.page, before, limit + 1)
+        next_cursor = cursor_after(rows, limit, "id")
         return Page(items=list(map(self._report, rows[:limit])), next_cursor=next_cursor)
 
     async def work(self) -> None:

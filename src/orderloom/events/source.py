@@ -19,6 +19,11 @@ from orderloom.events.markers import EventTime, Key
 from orderloom.events.personal import PersonalField, personal_fields
 
 
+def family_of(event_type: str) -> str:
+    """`PaymentCaptured` for `PaymentCaptured.v2`."""
+    return _split(event_type)[0]
+
+
 def type_version(event_type: str) -> int:
     """2 for `PaymentCaptured.v2`; 0 for a type without a version."""
     return _split(event_type)[1]
@@ -68,10 +73,10 @@ class Source:
         """Whether such an event is this source's to read, or to fail on for its unknown version."""
         if event_type in self.types or event_type in self.upcasters:
             return True
-        family = _split(event_type)[0]
+        family = family_of(event_type)
         if event_type in self.ignore or family in self.ignore:
             return False
-        return any(_split(known)[0] == family for known in (*self.types, *self.upcasters))
+        return any(family_of(known) == family for known in (*self.types, *self.upcasters))
 
     def reads(self, event_type: str) -> bool:
         known = event_type in self.types or event_type in self.upcasters

@@ -16,8 +16,6 @@ from orderloom.events.exports import Export
 from orderloom.events.personal import personal_fields
 from orderloom.events.source import Source, Upcaster, type_version
 
-__all__ = ["Source", "Sources", "type_version"]
-
 M = TypeVar("M", bound=BaseModel)
 F = TypeVar("F", bound=Callable[..., Any])
 

@@ -9,14 +9,14 @@ from pydantic_core import to_json
 
 from orderloom.documents import check_storable
 from orderloom.errors import Invalid
-from orderloom.events.envelope import Event
+from orderloom.events.envelope import Event, Version
 
 
 class Write(NamedTuple):
     type: str
     key: str
     """Empty where the token names no entity. Only a view that is wholly fresh shows that write."""
-    version: int
+    version: Version
 
 
 _NAMED, _LONGEST = 20, 4000

@@ -58,7 +58,7 @@ async def outcomes_of(
 
 async def await_views(runtime: Runtime) -> None:
     """Return when the views show all that has been committed so far."""
-    now = await runtime.db.fetchval("SELECT now()")
+    now = await runtime.db.now()
     await Relay(runtime.db, runtime.log, runtime.wakeups, runtime.settings).drain()
     while not await runtime.views.caught_up():
         # While others keep writing, a view may never be at the very end of the log.

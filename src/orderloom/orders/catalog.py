@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING, Any
 from pydantic import BaseModel
 
 from orderloom.errors import Invalid, Misconfigured
-from orderloom.events.sources import Source, Sources
+from orderloom.events.source import Source
+from orderloom.events.sources import Sources
 from orderloom.orders import exports
 from orderloom.orders.attempts import Attempt
 from orderloom.orders.flow import D, Flow

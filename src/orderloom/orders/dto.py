@@ -1,13 +1,11 @@
 """Orders as clients, operators and views see them, apart from how they are stored."""
 
 from datetime import datetime
-from typing import Any, Generic, TypeVar
+from typing import Any
 
 from pydantic import BaseModel, Field
 
 from orderloom.orders.state import Failure, Operation, OrderStatus, Reason, StepStatus
-
-T = TypeVar("T")
 
 
 class OrderStep(BaseModel):
@@ -50,11 +48,6 @@ class AuditEntry(BaseModel):
     message: str | None = None
     actor: str
     node: str | None = None
-
-
-class Page(BaseModel, Generic[T]):
-    items: list[T]
-    next_cursor: str | None = None
 
 
 class ProgressFailure(BaseModel):

@@ -1,13 +1,20 @@
 """What the API, the command line and a user's own code do with orders."""
 
 import asyncio
-import re
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from pydantic_core import from_json
 
 from orderloom.db.batching import GroupCommit
+from orderloom.db.pages import (
+    DEFAULT_LIMIT,
+    HIGHEST_ID,
+    MAX_LIMIT,
+    Page,
+    cursor_after,
+    read_cursor,
+)
 from orderloom.db.pool import Database
 from orderloom.db.sql import Statements
 from orderloom.db.wakeups import Wakeups
@@ -16,14 +23,12 @@ from orderloom.events import outbox
 from orderloom.orders import metrics, topics
 from orderloom.orders.catalog import Flows
 from orderloom.orders.documents import order_of
-from orderloom.orders.dto import AuditEntry, Order, Page
+from orderloom.orders.dto import AuditEntry, Order
 from orderloom.orders.flow import Flow
 from orderloom.orders.requests import Requests, check_order_id
 from orderloom.orders.state import OrderStatus
 from orderloom.orders.submission import Accepted, Answer, Request, Submission, read_answers
 from orderloom.orders.waiting import Waiters
-
-MAX_PAGE = 500
 
 _sql = Statements(__file__)
 
@@ -89,24 +94,24 @@ class Orders:
         status: OrderStatus | None = None,
         needs_attention: bool | None = None,
         flow: str | None = None,
-        limit: int = 50,
+        limit: int = DEFAULT_LIMIT,
         cursor: str | None = None,
     ) -> Page[Order]:
         """Newest first."""
         if flow is not None:
             self._flows.newest(flow)
-        (before,) = _read_cursor(cursor, (2**63 - 1,))
+        (before,) = read_cursor(cursor, HIGHEST_ID)
         statuses = [status] if status else list(OrderStatus)
         rows = await self._db.fetch(_sql.list, statuses, before, limit + 1, needs_attention, flow)
-        next_cursor = str(rows[limit - 1]["number"]) if len(rows) > limit else None
+        next_cursor = cursor_after(rows, limit, "number")
         return Page(items=[order_of(row) for row in rows[:limit]], next_cursor=next_cursor)
 
     async def audit(
-        self, order_id: str, *, limit: int = MAX_PAGE, cursor: str | None = None
+        self, order_id: str, *, limit: int = MAX_LIMIT, cursor: str | None = None
     ) -> Page[AuditEntry]:
         """Oldest first."""
         check_order_id(order_id)
-        start = _read_cursor(cursor, (0, 0))
+        start = read_cursor(cursor, 0, 0)
         number = await self._db.fetchval(_sql.number, order_id)
         if number is None:
             raise NotFound("There is no order with that id")
@@ -154,11 +159,3 @@ class Orders:
         self._wakeups.send(topics.DISPATCH)
         self._wakeups.send(outbox.WRITTEN)
         return answers
-
-
-def _read_cursor(cursor: str | None, default: tuple[int, ...]) -> tuple[int, ...]:
-    if cursor is None:
-        return default
-    if not re.fullmatch("-".join(["[0-9]{1,18}"] * len(default)), cursor):
-        raise Invalid.of({"cursor": "is not a cursor that this list returned"})
-    return tuple(map(int, cursor.split("-")))

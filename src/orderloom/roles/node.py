@@ -8,12 +8,10 @@ from typing import Any
 
 import structlog
 
-from orderloom.db.nodes import Node
+from orderloom.db.nodes import WORKERS, Node
 from orderloom.db.pool import Database
 from orderloom.runtime import Runtime
 
-WORKERS = ("dispatcher", "processor", "relay", "projector")
-ROLES = ("web", *WORKERS)
 DEFAULT_CONCURRENCY = 50
 
 

@@ -5,12 +5,13 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeVar, overload
 
 from orderloom.errors import Misconfigured, NotFound
+from orderloom.events.source import family_of
 from orderloom.events.sources import Sources
 from orderloom.views.blanking import Privacy
 from orderloom.views.columns import field_paths
 from orderloom.views.definition import Parameter, View, define
 from orderloom.views.joins import Lookup, Many, One
-from orderloom.views.shape import Shape, Slot, family_of
+from orderloom.views.shape import Shape, Slot
 
 F = TypeVar("F", bound=Callable[..., Any])
 

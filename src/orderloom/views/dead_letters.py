@@ -4,18 +4,23 @@ from collections import defaultdict
 
 import asyncpg
 
+from orderloom.db.pages import (
+    DEFAULT_LIMIT,
+    HIGHEST_ID,
+    MAX_LIMIT,
+    Page,
+    cursor_after,
+    read_cursor,
+)
 from orderloom.db.sql import Statements
 from orderloom.errors import Invalid, NotFound
 from orderloom.events.envelope import Event
 from orderloom.telemetry.logs import log
 from orderloom.views.context import ViewContext
 from orderloom.views.intake import Intake
-from orderloom.views.query import DEFAULT_LIMIT, MAX_LIMIT
 from orderloom.views.registry import Registry
-from orderloom.views.reports import DeadLetter, DeadLetterPage, Retry
+from orderloom.views.reports import DeadLetter, Retry
 from orderloom.views.writer import Writer
-
-_IDS = range(2**63)
 
 _sql = Statements(__file__)
 
@@ -32,22 +37,20 @@ class DeadLetters:
         generation: int | None = None,
         limit: int = DEFAULT_LIMIT,
         cursor: str | None = None,
-    ) -> DeadLetterPage:
+    ) -> Page[DeadLetter]:
         """Newest first. Those of a previous generation are listed only if it is asked for."""
         if not 0 < limit <= MAX_LIMIT:
             raise Invalid.of({"limit": f"must be from 1 to {MAX_LIMIT}"})
-        if cursor is not None and not (cursor.isdecimal() and len(cursor) < 19):
-            raise Invalid.of({"cursor": "is not the next_cursor of a page of dead letters"})
+        (before,) = read_cursor(cursor, HIGHEST_ID)
         generations = await (self._registry.all() if view is None else self._registry.of(view))
         ids = [
             each.id
             for each in generations
             if (each.state != "previous" if generation is None else each.id == generation)
         ]
-        before = _IDS[-1] if cursor is None else int(cursor)
         rows = await self._context.db.fetch(_sql.page, ids, before, limit + 1)
-        next_cursor = str(rows[limit - 1]["id"]) if len(rows) > limit else None
-        return DeadLetterPage(items=await self._described(rows[:limit]), next_cursor=next_cursor)
+        next_cursor = cursor_after(rows, limit, "id")
+        return Page(items=await self._described(rows[:limit]), next_cursor=next_cursor)
 
     async def get(self, letter_id: int) -> DeadLetter:
         return (await self._described([await self._stored(letter_id)]))[0]
@@ -84,7 +87,9 @@ class DeadLetters:
         return letter
 
     async def _stored(self, letter_id: int) -> asyncpg.Record:
-        if letter_id in _IDS and (letter := await self._context.db.fetchrow(_sql.get, letter_id)):
+        if 0 < letter_id <= HIGHEST_ID and (
+            letter := await self._context.db.fetchrow(_sql.get, letter_id)
+        ):
             return letter
         raise NotFound(f"There is no dead letter {letter_id}")
 

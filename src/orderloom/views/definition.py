@@ -11,7 +11,8 @@ from typing import Any, get_args, get_origin, get_type_hints
 from pydantic import BaseModel
 
 from orderloom.errors import Misconfigured
-from orderloom.events.sources import Source, Sources
+from orderloom.events.source import Source
+from orderloom.events.sources import Sources
 from orderloom.views.columns import Column, alternatives, classes_of, columns_of, is_model
 from orderloom.views.joins import Lookup, Many, One
 

@@ -9,7 +9,8 @@ from pydantic import BaseModel
 from orderloom.errors import Invalid
 from orderloom.events.envelope import Event, Unreadable
 from orderloom.events.log import Offsets, Record
-from orderloom.events.sources import Source, Sources
+from orderloom.events.source import Source
+from orderloom.events.sources import Sources
 from orderloom.views.definition import Parameter, View
 from orderloom.views.failures import ATTEMPTS, Failure
 from orderloom.views.parts import Head, Part, make_part, part_key

@@ -12,7 +12,7 @@ from pydantic_core import from_json, to_json, to_jsonable_python
 from orderloom.db.pool import Connection
 from orderloom.errors import Invalid
 from orderloom.events.envelope import MAX_KEY_LENGTH, Event
-from orderloom.events.sources import type_version
+from orderloom.events.source import type_version
 from orderloom.views.blanking import Erased, anyone_erased
 from orderloom.views.definition import Parameter
 from orderloom.views.joins import Many

@@ -12,13 +12,16 @@ from typing import Annotated, Any
 from pydantic import Field, TypeAdapter, ValidationError
 from pydantic_core import from_json, to_json
 
+from orderloom.db.pages import (
+    DEFAULT_LIMIT,
+    MAX_LIMIT,
+)
 from orderloom.documents import check_storable, printable
 from orderloom.errors import Invalid
 from orderloom.views.columns import KEY, PYTHON_TYPES, Column
 from orderloom.views.search import words_of
 from orderloom.views.shape import Shape
 
-DEFAULT_LIMIT, MAX_LIMIT = 50, 500
 MAX_VALUES, MAX_SORT_FIELDS, MAX_WORDS = 1000, 4, 32
 OPERATORS = {"": "=", "gte": ">=", "lte": "<=", "in": "= ANY"}
 

@@ -12,7 +12,7 @@ from pydantic_core import from_json
 from orderloom.db.sql import Statements
 from orderloom.documents import printable
 from orderloom.errors import Invalid, NotFound, Unavailable
-from orderloom.events.envelope import VERSIONS
+from orderloom.events.source import family_of
 from orderloom.events.tokens import Write, writes_of
 from orderloom.views.context import PROJECTED, ViewContext
 from orderloom.views.generation import Generation
@@ -21,7 +21,7 @@ from orderloom.views.parts import link_to
 from orderloom.views.query import Query, parse
 from orderloom.views.registry import Registry
 from orderloom.views.reports import RowAnswer, RowPage
-from orderloom.views.shape import Slot, family_of
+from orderloom.views.shape import Slot
 
 TOKEN_PATIENCE = 2.0
 
@@ -109,7 +109,7 @@ class RowReader:
         else:
             # The write names no part to look for, but it was committed before now.
             statement = generation.sql(_sql.holds_all_before)
-            arguments = [await self._context.main_db.fetchval(_sql.now)]
+            arguments = [await self._context.main_db.now()]
         with self._context.wakeups.listen(PROJECTED) as alarm:
             while not await db.fetchval(statement, *arguments):
                 if monotonic() >= deadline:
@@ -118,8 +118,6 @@ class RowReader:
         return True
 
     def _feeds(self, write: Write, slot: Slot) -> bool:
-        if write.version not in VERSIONS:
-            raise Invalid.of({"read_token": "is not a token that a write returned"})
         sources = [each for each in self._context.views.sources if each.name == slot.source]
         if not sources:
             return family_of(write.type) in slot.types

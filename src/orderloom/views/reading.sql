@@ -24,8 +24,5 @@ SELECT bool_and(
 FROM unnest($1::smallint[], $2::boolean[], $3::text[], $4::bigint[], $5::bigint[])
     AS write (slot, is_row, key, version, link);
 
--- name: now
-SELECT now();
-
 -- name: holds_all_before
 SELECT as_of >= $1 FROM orderloom.view_freshness WHERE generation = {generation};

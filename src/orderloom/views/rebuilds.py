@@ -1,10 +1,10 @@
 """Filling a new generation beside the live one, from the log or from snapshots and its tail."""
 
-import asyncio
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from pathlib import Path
 
+from orderloom.db.loops import in_background
 from orderloom.db.sql import Statements
 from orderloom.errors import Conflict, OrderloomError
 from orderloom.views.context import GENERATIONS, ViewContext
@@ -73,15 +73,11 @@ class Rebuilds:
         projector = Projector(
             context, generation, self._registry.require_code(generation), "rebuild"
         )
-        projecting = asyncio.create_task(projector.run())
-        try:
+        async with in_background(projector.run()):
             await self._await_end(generation, on_progress)
             async with context.db.connection() as connection:
                 await connection.execute(generation.sql(_sql.analyze))
             differs = await self.difference(generation.id)
-        finally:
-            projecting.cancel()
-            await asyncio.wait([projecting])
         [status] = [
             each
             for view in await view_statuses(context)

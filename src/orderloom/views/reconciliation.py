@@ -24,7 +24,7 @@ async def reconcile(
 ) -> Reconciliation:
     if sample is not None and not 0 < sample <= MAX_SAMPLE:
         raise Invalid.of({"sample": f"must be from 1 to {MAX_SAMPLE}; beyond that, check all"})
-    now = await context.db.fetchval(_sql.now)
+    now = await context.db.now()
     report = Reconciliation(view=view.name, generation=generation.id, at=now, sample=sample)
     for source in view.sources.values():
         await SourceCheck(context, generation, view, source, report, repair).run(sample)

@@ -1,6 +1,3 @@
--- name: now
-SELECT now();
-
 -- name: claim
 UPDATE orderloom.view_generations SET reconciled_at = now()
 WHERE id = $1 AND coalesce(reconciled_at, created_at) <= now() - make_interval(secs => $2)

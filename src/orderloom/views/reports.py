@@ -164,11 +164,6 @@ class DeadLetter(BaseModel):
     updated_at: datetime
 
 
-class DeadLetterPage(BaseModel):
-    items: list[DeadLetter]
-    next_cursor: str | None = None
-
-
 class Retry(BaseModel):
     id: int
     mended: bool

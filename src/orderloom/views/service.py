@@ -20,8 +20,6 @@ from orderloom.views.shape import Shape
 from orderloom.views.supervisor import Supervisor
 from orderloom.views.switching import Switch
 
-__all__ = ["RowPage", "ViewService"]
-
 
 class ViewService:
     def __init__(
@@ -32,10 +30,10 @@ class ViewService:
         wakeups: Wakeups,
         settings: Settings,
         *,
-        db: Database | None = None,
+        db: Database,
     ) -> None:
-        """`db` is the main database, where that is not `read_db`."""
-        self.context = ViewContext(views, read_db, db or read_db, log, wakeups, settings)
+        """`db` is the main database, which may be `read_db` too."""
+        self.context = ViewContext(views, read_db, db, log, wakeups, settings)
         self.registry = Registry(self.context)
         self.dead_letters = DeadLetters(self.context, self.registry)
         self.rebuilds = Rebuilds(self.context, self.registry)

@@ -1,6 +1,5 @@
 """A view's definition as data. It is stored with each generation, and outlives the code."""
 
-import re
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Literal
@@ -65,8 +64,3 @@ class Shape:
 
 
 SHAPES = TypeAdapter(Shape)
-
-
-def family_of(event_type: str) -> str:
-    """`PaymentCaptured` for `PaymentCaptured.v2`."""
-    return re.sub(r"\.v[0-9]+$", "", event_type)

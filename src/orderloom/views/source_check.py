@@ -16,7 +16,7 @@ from orderloom.errors import OrderloomError, Unavailable
 from orderloom.events.envelope import Event
 from orderloom.events.exports import Entity, Export
 from orderloom.events.log import BATCH_BYTES
-from orderloom.events.sources import Source
+from orderloom.events.source import Source
 from orderloom.telemetry.logs import log
 from orderloom.views.context import ViewContext
 from orderloom.views.definition import View
@@ -173,7 +173,7 @@ class SourceCheck:
         if not self._suspects:
             return
         suspects, self._suspects = self._suspects, []
-        now = await self._context.main_db.fetchval(_sql.now)
+        now = await self._context.main_db.now()
 
         def settled(position: Position) -> bool:
             return position.as_of is not None and position.as_of >= now

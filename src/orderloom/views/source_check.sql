@@ -1,6 +1,3 @@
--- name: now
-SELECT now();
-
 -- name: next_keys
 SELECT ARRAY(
     SELECT DISTINCT key FROM {parts}

@@ -6,7 +6,7 @@ from datetime import datetime
 
 from orderloom.db.pool import Connection
 from orderloom.db.sql import Statements
-from orderloom.events.sources import Source
+from orderloom.events.source import Source
 from orderloom.views.generation import Generation
 from orderloom.views.parts import Part, blank_parts, read_state
 from orderloom.views.reports import DriftKind

@@ -2,15 +2,19 @@
 
 import re
 from collections import Counter
+from typing import Annotated
 from urllib.parse import unquote
 
-from fastapi import Request
+from fastapi import Query, Request
 from starlette.exceptions import HTTPException
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from orderloom import documents
+from orderloom.db.pages import MAX_LIMIT
 from orderloom.errors import Invalid, TooLarge
 from orderloom.web.problems import problem_response
+
+Limit = Annotated[int, Query(ge=1, le=MAX_LIMIT)]
 
 
 class Guard:

@@ -132,7 +132,7 @@ async def test_orders_are_filtered_searched_and_paged(stall, monkeypatch):
     }.items():
         assert listed(await client.get(f"/console/orders?{query}")) == expected, query
 
-    monkeypatch.setattr(order_list, "PAGE", 3)
+    monkeypatch.setattr(order_list, "DEFAULT_LIMIT", 3)
     first = await client.get("/console/orders")
     (older,) = addresses(first, 'rel="next" href')
     assert (listed(first)[-1], listed(await client.get(older))) == ("web-2", ["web-1"])

@@ -8,9 +8,11 @@ import typer
 
 from orderloom.cli.command import AsJson, Invocation, command
 from orderloom.cli.output import print_json, print_table, say, warn
+from orderloom.db.pages import (
+    MAX_LIMIT,
+)
 from orderloom.errors import NotFound
 from orderloom.views.dead_letters import DeadLetters
-from orderloom.views.query import MAX_LIMIT
 from orderloom.views.reports import DeadLetter
 
 T = TypeVar("T")
@@ -65,8 +67,8 @@ async def retry(
     view: OfView = None,
     as_json: AsJson = False,
 ) -> None:
-    """Try them again with this code. Exits 1 if any still fails."""
-    results = await _for_each(call, DeadLetters.retry, ids, every, view)
+    """Try these, or else all, again with this code. Exits 1 if any still fails."""
+    results = await _for_each(call, DeadLetters.retry, ids, every or not ids, view)
     failed = [each for each in results if not each.mended]
     if as_json:
         print_json({"items": results})

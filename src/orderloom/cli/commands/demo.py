@@ -13,9 +13,10 @@ from typing import Annotated, Any
 import typer
 
 from orderloom.cli.command import AsJson, Invocation, command, stop_on_signal
-from orderloom.cli.commands.import_ import await_ends, report
 from orderloom.cli.output import say, warn
+from orderloom.cli.summary import await_ends, report
 from orderloom.db.embedded import throwaway_server
+from orderloom.db.nodes import ROLES
 from orderloom.errors import Misconfigured
 from orderloom.importing.files import ImportedOrder
 from orderloom.importing.submitting import Import
@@ -23,7 +24,7 @@ from orderloom.orders.context import Context
 from orderloom.orders.flow import Flow
 from orderloom.orders.state import StepStatus
 from orderloom.orders.steps import Code
-from orderloom.roles.node import ROLES, running_node
+from orderloom.roles.node import running_node
 from orderloom.runtime import Runtime
 
 commands = typer.Typer()

@@ -1,6 +1,5 @@
 """`orderloom import`."""
 
-from collections.abc import Collection
 from enum import StrEnum
 from itertools import chain, islice
 from pathlib import Path
@@ -11,13 +10,13 @@ import typer
 
 from orderloom.app import App
 from orderloom.cli.command import AsJson, Invocation, command
-from orderloom.cli.output import print_json, print_table, progress_bar, say, warn
+from orderloom.cli.output import progress_bar, say, warn
+from orderloom.cli.summary import await_ends, report
 from orderloom.errors import Invalid
 from orderloom.importing.files import Importer, ImportFile
-from orderloom.importing.outcomes import Outcomes, await_views, outcomes_of
-from orderloom.importing.submitting import Import, Tally
+from orderloom.importing.outcomes import outcomes_of
+from orderloom.importing.submitting import Import
 from orderloom.roles.node import running_node
-from orderloom.runtime import Runtime
 
 commands = typer.Typer()
 
@@ -100,44 +99,6 @@ async def import_(
         say("`orderloom serve` runs the unfinished orders, as does this command with --process.")
     if tally.refused or outcomes.need_attention:
         raise typer.Exit(1)
-
-
-async def await_ends(runtime: Runtime, order_ids: Collection[str]) -> Outcomes:
-    """Wait until the orders have ended and the views show it."""
-    with progress_bar() as bar:
-        task = bar.add_task("Processing", total=len(order_ids))
-        outcomes = await outcomes_of(
-            runtime.orders,
-            order_ids,
-            wait=True,
-            on_progress=lambda so_far: bar.update(task, completed=so_far.counted),
-        )
-        task = bar.add_task("Updating views", total=1)
-        await await_views(runtime)
-        bar.advance(task)
-    return outcomes
-
-
-def report(tally: Tally, outcomes: Outcomes, *, as_json: bool) -> None:
-    counts = {
-        "accepted": tally.accepted,
-        "already_imported": tally.already_imported,
-        "refused": tally.refused,
-        "complete": outcomes.complete,
-        "failed": outcomes.failed,
-    }
-    totals = {currency: f"{total:f}" for currency, total in sorted(tally.totals.items())}
-    if as_json:
-        print_json({**counts, "totals": totals})
-    else:
-        rows: list[tuple[str, object]] = [
-            (name.replace("_", " ").capitalize(), count) for name, count in counts.items()
-        ]
-        rows += [("Unfinished", outcomes.unfinished)] if outcomes.unfinished else []
-        rows += [(f"Total accepted, {currency}", total) for currency, total in totals.items()]
-        print_table(["Orders", ""], rows)
-    if outcomes.need_attention:
-        warn(f"Needing attention: {outcomes.need_attention}. See `orderloom orders list --help`.")
 
 
 def _importer(app: App, path: Path) -> Importer:

@@ -6,8 +6,11 @@ import typer
 
 from orderloom.cli.command import AsJson, Invocation, command
 from orderloom.cli.output import print_json, print_table, say
+from orderloom.db.pages import (
+    DEFAULT_LIMIT,
+    MAX_LIMIT,
+)
 from orderloom.orders.dto import AuditEntry, Order
-from orderloom.orders.service import MAX_PAGE
 from orderloom.orders.state import OrderStatus
 
 commands = typer.Typer(name="orders", help="See and steer orders.", no_args_is_help=True)
@@ -24,7 +27,7 @@ async def list_orders(
         bool, typer.Option("--needs-attention", help="Only those that ask for a person.")
     ] = False,
     flow: Annotated[str | None, typer.Option(help="Only this flow's.")] = None,
-    limit: Annotated[int, typer.Option(min=1, max=MAX_PAGE)] = 50,
+    limit: Annotated[int, typer.Option(min=1, max=MAX_LIMIT)] = DEFAULT_LIMIT,
     cursor: Annotated[str | None, typer.Option(help="Where the last page ended.")] = None,
     as_json: AsJson = False,
 ) -> None:

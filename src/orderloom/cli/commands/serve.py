@@ -10,8 +10,9 @@ import typer
 
 from orderloom.cli.command import AsJson, Invocation, command, stop_on_signal
 from orderloom.cli.output import print_json, say
+from orderloom.db.nodes import ROLES
 from orderloom.errors import Misconfigured
-from orderloom.roles.node import DEFAULT_CONCURRENCY, ROLES, running_node
+from orderloom.roles.node import DEFAULT_CONCURRENCY, running_node
 
 commands = typer.Typer()
 

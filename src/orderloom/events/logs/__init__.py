@@ -1,9 +1,9 @@
 """The logs, chosen by the broker's URL."""
 
-import asyncio
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, aclosing, asynccontextmanager
 
+from orderloom.db.loops import in_background
 from orderloom.db.pool import Database
 from orderloom.db.wakeups import Wakeups
 from orderloom.errors import Misconfigured
@@ -34,12 +34,8 @@ async def open_log(settings: Settings, db: Database, wakeups: Wakeups) -> AsyncI
             log = await stack.enter_async_context(
                 aclosing(_broker(scheme, url, settings, producer))
             )
-        announcing = asyncio.create_task(announce_when_needed(producer, log))
-        try:
+        async with in_background(announce_when_needed(producer, log)):
             yield log
-        finally:
-            announcing.cancel()
-            await asyncio.wait([announcing])
 
 
 def _broker(scheme: str, url: str, settings: Settings, producer: Producer) -> BrokerLog:

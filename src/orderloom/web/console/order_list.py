@@ -7,6 +7,11 @@ from typing import Annotated, Literal
 from fastapi import Query, Request, Response
 from pydantic_core import from_json
 
+from orderloom.db.pages import (
+    DEFAULT_LIMIT,
+    HIGHEST_ID,
+    cursor_after,
+)
 from orderloom.db.pool import Database
 from orderloom.db.sql import Statements
 from orderloom.errors import Unavailable
@@ -20,9 +25,7 @@ from orderloom.web.console.routers import Console
 from orderloom.web.console.rows import is_keyed_by_order
 from orderloom.web.monitoring.census import take_census
 
-PAGE = 50
 MOST_MATCHES = 200
-_NEWEST = 2**63 - 1
 
 Caveat = Literal["too_many", "behind"]
 """Why a search may have missed an order."""
@@ -62,7 +65,7 @@ class Listed:
 @dataclass(frozen=True)
 class Listing:
     items: list[Listed]
-    next_cursor: int | None
+    next_cursor: str | None
 
 
 def add_pages(console: Console) -> None:
@@ -75,7 +78,7 @@ def add_pages(console: Console) -> None:
         flow: str = "",
         step: str = "",
         q: Annotated[str, Query(max_length=200)] = "",
-        cursor: Annotated[int, Query(ge=0, le=_NEWEST)] = _NEWEST,
+        cursor: Annotated[int, Query(ge=0, le=HIGHEST_ID)] = HIGHEST_ID,
     ) -> Response:
         ids, caveat = await _search(runtime, q.strip()) if q.strip() else (None, None)
         filters = Filters(status, needs_attention, flow or None, step or None, ids)
@@ -83,7 +86,7 @@ def add_pages(console: Console) -> None:
             request,
             "orders.html",
             filters=filters,
-            page=await list_orders(runtime.db, filters, limit=PAGE, before=cursor),
+            page=await list_orders(runtime.db, filters, limit=DEFAULT_LIMIT, before=cursor),
             census=await take_census(runtime.db),
             flows=runtime.app.flows.names,
             statuses=list(OrderStatus),
@@ -92,7 +95,7 @@ def add_pages(console: Console) -> None:
 
 
 async def list_orders(
-    db: Database, filters: Filters, *, limit: int, before: int = _NEWEST
+    db: Database, filters: Filters, *, limit: int, before: int = HIGHEST_ID
 ) -> Listing:
     statuses = [filters.status] if filters.status else list(OrderStatus)
     if filters.where:
@@ -117,7 +120,7 @@ async def list_orders(
         )
         for row in rows[:limit]
     ]
-    return Listing(items, rows[limit - 1]["number"] if len(rows) > limit else None)
+    return Listing(items, cursor_after(rows, limit, "number"))
 
 
 async def _search(runtime: Runtime, text: str) -> tuple[list[str], Caveat | None]:

@@ -79,7 +79,7 @@ class Plot:
 
 async def ending_plots(runtime: Runtime, window: Window) -> dict[str, Plot]:
     """By final status."""
-    starts = window.starts(await runtime.db.fetchval(_sql.now))
+    starts = window.starts(await runtime.db.now())
     rows = await runtime.db.fetch(_sql.endings, starts[0], window.bucket)
     ended = {(row["start"], row["status"]): row["orders"] for row in rows}
     return {
@@ -90,7 +90,7 @@ async def ending_plots(runtime: Runtime, window: Window) -> dict[str, Plot]:
 
 async def lag_plot(runtime: Runtime, views: Sequence[ViewStatus], window: Window) -> Plot:
     """Of whichever view was furthest behind."""
-    now = await runtime.read_db.fetchval(_sql.now)
+    now = await runtime.read_db.now()
     starts = window.starts(now)
     history = await lag_history(runtime.read_db, views, starts, window.bucket, now)
     worst = [max((lags[n] for lags in history.values()), default=0) for n in range(window.count)]

@@ -1,6 +1,3 @@
--- name: now
-SELECT now();
-
 -- name: endings
 SELECT date_bin($2, at, $1) AS start, status, sum(orders)::bigint AS orders
 FROM orderloom.endings WHERE at >= $1

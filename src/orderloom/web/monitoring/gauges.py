@@ -9,7 +9,7 @@ from typing import Any
 
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 
-from orderloom.db.nodes import list_nodes
+from orderloom.db.nodes import ROLES, list_nodes
 from orderloom.db.sql import Statements
 from orderloom.errors import Unavailable
 from orderloom.events.cdc.slot import list_slots
@@ -22,7 +22,6 @@ PATIENCE = 5
 """Seconds: half of Prometheus's own timeout, so that the rest of a scrape still arrives."""
 
 _BROKER_PATIENCE = 2
-_ROLES = ("web", "dispatcher", "processor", "relay", "projector")
 
 _sql = Statements(__file__)
 
@@ -89,7 +88,7 @@ async def _nodes(runtime: Runtime) -> list[Metric]:
     having = Counter(role for node in alive for role in node.roles)
     slots = sum(node.capacity for node in alive)
     return [
-        _family("nodes", "Live nodes with each role.", ["role"], {r: having[r] for r in _ROLES}),
+        _family("nodes", "Live nodes with each role.", ["role"], {r: having[r] for r in ROLES}),
         _family("slots", "Orders that the live nodes can process at once.", [], {(): slots}),
         _family("slots_used", "Orders that they hold.", [], {(): sum(n.load for n in alive)}),
     ]

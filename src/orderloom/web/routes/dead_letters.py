@@ -1,15 +1,13 @@
 """Dead letters: events that a view could not read, and rows that it could not build."""
 
-from typing import Annotated
-
-from fastapi import Query, Request
+from fastapi import Request
 
 from orderloom.app import App
-from orderloom.views.query import DEFAULT_LIMIT, MAX_LIMIT
-from orderloom.views.reports import DeadLetter, DeadLetterPage, Retry
+from orderloom.db.pages import DEFAULT_LIMIT, Page
+from orderloom.views.reports import DeadLetter, Retry
 from orderloom.web.access import Connected
 from orderloom.web.api import Routers
-from orderloom.web.guard import check_query
+from orderloom.web.guard import Limit, check_query
 
 
 def add_routes(routers: Routers, app: App) -> None:
@@ -19,9 +17,9 @@ def add_routes(routers: Routers, app: App) -> None:
         runtime: Connected,
         view: str | None = None,
         generation: int | None = None,
-        limit: Annotated[int, Query(ge=1, le=MAX_LIMIT)] = DEFAULT_LIMIT,
+        limit: Limit = DEFAULT_LIMIT,
         cursor: str | None = None,
-    ) -> DeadLetterPage:
+    ) -> Page[DeadLetter]:
         """Newest first. Those of a previous generation are listed only if it is asked for."""
         check_query(request, "view", "generation", "limit", "cursor")
         return await runtime.views.dead_letters.page(

@@ -1,18 +1,16 @@
 """Erasing a person, or a guest's order."""
 
-from typing import Annotated
-
-from fastapi import Query, Request
+from fastapi import Request
 from pydantic import BaseModel, ConfigDict, Field
 
 from orderloom.app import App
+from orderloom.db.pages import DEFAULT_LIMIT, Page
 from orderloom.erasure.reports import ErasureReport
 from orderloom.erasure.service import Erasures
 from orderloom.events.envelope import MAX_KEY_LENGTH
-from orderloom.orders.dto import Page
 from orderloom.web.access import Connected, caller_of
 from orderloom.web.api import Routers
-from orderloom.web.guard import check_query
+from orderloom.web.guard import Limit, check_query
 
 
 class ErasureRequest(BaseModel):
@@ -37,7 +35,7 @@ def add_routes(routers: Routers, app: App) -> None:
     async def list_erasures(
         request: Request,
         runtime: Connected,
-        limit: Annotated[int, Query(ge=1, le=500)] = 50,
+        limit: Limit = DEFAULT_LIMIT,
         cursor: str | None = None,
     ) -> Page[ErasureReport]:
         """Who asked for which erasure and when, newest first."""

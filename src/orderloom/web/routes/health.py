@@ -6,11 +6,15 @@ from fastapi import Request
 
 from orderloom.app import App
 from orderloom.db.nodes import NodeReport, list_nodes
+from orderloom.db.pages import (
+    MAX_LIMIT,
+    Page,
+    page_of,
+)
 from orderloom.errors import Unavailable
-from orderloom.orders.dto import Page
 from orderloom.web.access import Connected
 from orderloom.web.api import Routers
-from orderloom.web.guard import check_query
+from orderloom.web.guard import Limit, check_query
 
 
 def add_routes(routers: Routers, app: App) -> None:
@@ -31,7 +35,9 @@ def add_routes(routers: Routers, app: App) -> None:
         return {"status": "ok"}
 
     @routers.operator.get("/api/nodes", tags=["health"])
-    async def get_nodes(request: Request, runtime: Connected) -> Page[NodeReport]:
+    async def get_nodes(
+        request: Request, runtime: Connected, limit: Limit = MAX_LIMIT, cursor: str | None = None
+    ) -> Page[NodeReport]:
         """Every running process, and those that fell silent in the last hour."""
-        check_query(request)
-        return Page(items=await list_nodes(runtime.db))
+        check_query(request, "limit", "cursor")
+        return page_of(await list_nodes(runtime.db), limit, cursor)

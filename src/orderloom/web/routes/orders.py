@@ -7,19 +7,21 @@ from pydantic import BaseModel, ConfigDict, Field
 
 from orderloom import documents
 from orderloom.app import App
-from orderloom.orders.dto import AuditEntry, Order, Page
+from orderloom.db.pages import (
+    DEFAULT_LIMIT,
+    MAX_LIMIT,
+    Page,
+)
+from orderloom.orders.dto import AuditEntry, Order
 from orderloom.orders.requests import MAX_REASON_LENGTH
-from orderloom.orders.service import MAX_PAGE
 from orderloom.orders.state import OrderStatus
 from orderloom.orders.submission import MAX_KEY_LENGTH, Submission
 from orderloom.web.access import Connected, caller_of, runtime_of
 from orderloom.web.api import Routers
-from orderloom.web.guard import check_query, read_body
+from orderloom.web.guard import Limit, check_query, read_body
 from orderloom.web.openapi import schema_ref
 
 MAX_WAIT = 300
-
-Limit = Annotated[int, Query(ge=1, le=MAX_PAGE)]
 
 
 class Reason(BaseModel):
@@ -45,7 +47,7 @@ def add_routes(routers: Routers, app: App) -> None:
         status: OrderStatus | None = None,
         needs_attention: bool | None = None,
         flow: str | None = None,
-        limit: Limit = 50,
+        limit: Limit = DEFAULT_LIMIT,
         cursor: str | None = None,
     ) -> Page[Order]:
         """Newest first."""
@@ -107,7 +109,7 @@ def add_routes(routers: Routers, app: App) -> None:
         request: Request,
         runtime: Connected,
         id: str,
-        limit: Limit = MAX_PAGE,
+        limit: Limit = MAX_LIMIT,
         cursor: str | None = None,
     ) -> Page[AuditEntry]:
         """Oldest first."""

@@ -7,12 +7,16 @@ from fastapi import Path, Request, Response
 from pydantic_core import to_json
 
 from orderloom.app import App
+from orderloom.db.pages import (
+    MAX_LIMIT,
+    Page,
+    page_of,
+)
 from orderloom.errors import Invalid
-from orderloom.orders.dto import Page
 from orderloom.views.reports import PersonalData, RowAnswer, RowPage, ViewStatus
 from orderloom.web.access import Connected, runtime_of
 from orderloom.web.api import Routers
-from orderloom.web.guard import check_query
+from orderloom.web.guard import Limit, check_query
 from orderloom.web.view_schemas import page_operation, row_operation
 
 _Handler = Callable[..., Awaitable[Response]]
@@ -20,16 +24,20 @@ _Handler = Callable[..., Awaitable[Response]]
 
 def add_routes(routers: Routers, app: App) -> None:
     @routers.operator.get("/api/views", tags=["views"])
-    async def list_views(request: Request, runtime: Connected) -> Page[ViewStatus]:
+    async def list_views(
+        request: Request, runtime: Connected, limit: Limit = MAX_LIMIT, cursor: str | None = None
+    ) -> Page[ViewStatus]:
         """Each view with its lag, dead letters, drift and generations."""
-        check_query(request)
-        return Page(items=await runtime.views.statuses())
+        check_query(request, "limit", "cursor")
+        return page_of(await runtime.views.statuses(), limit, cursor)
 
     @routers.operator.get("/api/personal-data", tags=["erasure"])
-    async def list_personal_data(request: Request, runtime: Connected) -> Page[PersonalData]:
+    async def list_personal_data(
+        request: Request, runtime: Connected, limit: Limit = MAX_LIMIT, cursor: str | None = None
+    ) -> Page[PersonalData]:
         """Which view holds which personal field, from which source."""
-        check_query(request)
-        return Page(items=await runtime.views.personal_data())
+        check_query(request, "limit", "cursor")
+        return page_of(await runtime.views.personal_data(), limit, cursor)
 
     # A route of its own for each view, so that the description has its row model and filters.
     for name in app.views.names:

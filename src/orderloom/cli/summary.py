@@ -1,0 +1,46 @@
+"""How `import` and `demo` wait for a set of orders, and sum them up."""
+
+from collections.abc import Collection
+
+from orderloom.cli.output import print_json, print_table, progress_bar, warn
+from orderloom.importing.outcomes import Outcomes, await_views, outcomes_of
+from orderloom.importing.submitting import Tally
+from orderloom.runtime import Runtime
+
+
+async def await_ends(runtime: Runtime, order_ids: Collection[str]) -> Outcomes:
+    """Wait until the orders have ended and the views show it."""
+    with progress_bar() as bar:
+        task = bar.add_task("Processing", total=len(order_ids))
+        outcomes = await outcomes_of(
+            runtime.orders,
+            order_ids,
+            wait=True,
+            on_progress=lambda so_far: bar.update(task, completed=so_far.counted),
+        )
+        task = bar.add_task("Updating views", total=1)
+        await await_views(runtime)
+        bar.advance(task)
+    return outcomes
+
+
+def report(tally: Tally, outcomes: Outcomes, *, as_json: bool) -> None:
+    counts = {
+        "accepted": tally.accepted,
+        "already_imported": tally.already_imported,
+        "refused": tally.refused,
+        "complete": outcomes.complete,
+        "failed": outcomes.failed,
+    }
+    totals = {currency: f"{total:f}" for currency, total in sorted(tally.totals.items())}
+    if as_json:
+        print_json({**counts, "totals": totals})
+    else:
+        rows: list[tuple[str, object]] = [
+            (name.replace("_", " ").capitalize(), count) for name, count in counts.items()
+        ]
+        rows += [("Unfinished", outcomes.unfinished)] if outcomes.unfinished else []
+        rows += [(f"Total accepted, {currency}", total) for currency, total in totals.items()]
+        print_table(["Orders", ""], rows)
+    if outcomes.need_attention:
+        warn(f"Needing attention: {outcomes.need_attention}. See `orderloom orders list --help`.")
