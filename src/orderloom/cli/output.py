@@ -34,6 +34,14 @@ def print_json(value: object) -> None:
     print(to_json(value, indent=2).decode())
 
 
+def confirm(value: object, message: str, as_json: bool) -> None:
+    """Say what was done, or with `--json` print what it was done to."""
+    if as_json:
+        print_json(value)
+    else:
+        say(message)
+
+
 def print_table(
     headers: Sequence[str], rows: Iterable[Sequence[object]], *, empty: str = "None."
 ) -> None:

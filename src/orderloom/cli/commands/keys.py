@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from orderloom.cli.command import AsJson, Invocation, command
-from orderloom.cli.output import print_json, print_table, say, warn
+from orderloom.cli.output import confirm, print_json, print_table, say, warn
 from orderloom.web.keys import CACHE_SECONDS, Keys, Role
 
 commands = typer.Typer(name="keys", help="Make, list and revoke API keys.", no_args_is_help=True)
@@ -55,7 +55,4 @@ async def revoke(
     async with call.connect() as runtime:
         revoked = await Keys(runtime.db, None).revoke(key_id)
     await asyncio.sleep(CACHE_SECONDS)
-    if as_json:
-        print_json(revoked)
-    else:
-        say(f"Revoked the {revoked.role} key {revoked.id}.")
+    confirm(revoked, f"Revoked the {revoked.role} key {revoked.id}.", as_json)

@@ -5,7 +5,7 @@ from typing import Annotated
 import typer
 
 from orderloom.cli.command import AsJson, Invocation, command
-from orderloom.cli.output import print_json, print_table, say
+from orderloom.cli.output import confirm, print_json, print_table, say
 from orderloom.db.pages import (
     DEFAULT_LIMIT,
     MAX_LIMIT,
@@ -85,7 +85,11 @@ async def cancel(call: Invocation, order_id: OrderId, as_json: AsJson = False) -
     """Cancel an order: its steps are undone, and it ends FAILED."""
     async with call.connect() as runtime:
         order = await runtime.orders.requests.cancel(order_id, actor=call.actor)
-    _confirm(order, "is cancelled, and ends FAILED once a processor has undone it", as_json)
+    confirm(
+        order,
+        f"Order {order.id} is cancelled, and ends FAILED once a processor has undone it.",
+        as_json,
+    )
 
 
 @commands.command()
@@ -99,7 +103,7 @@ async def retry(
     """Try a stuck step or undo once more, now."""
     async with call.connect() as runtime:
         order = await runtime.orders.requests.retry(order_id, actor=call.actor, reason=reason)
-    _confirm(order, "will be tried again by the next free processor", as_json)
+    confirm(order, f"Order {order.id} will be tried again by the next free processor.", as_json)
 
 
 @commands.command()
@@ -113,14 +117,7 @@ async def resolve(
     """Count a stuck step or undo as settled by hand, and go on."""
     async with call.connect() as runtime:
         order = await runtime.orders.requests.resolve(order_id, actor=call.actor, reason=reason)
-    _confirm(order, "will go on past the step that was stuck", as_json)
-
-
-def _confirm(order: Order, what: str, as_json: bool) -> None:
-    if as_json:
-        print_json(order)
-    else:
-        say(f"Order {order.id} {what}.")
+    confirm(order, f"Order {order.id} will go on past the step that was stuck.", as_json)
 
 
 def _note(order: Order) -> str:

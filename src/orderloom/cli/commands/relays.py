@@ -5,8 +5,8 @@ from typing import Annotated
 import typer
 
 from orderloom.cli.command import AsJson, Invocation, command
-from orderloom.cli.output import print_json, print_table, say
-from orderloom.events.relays import RelayReport, expect_relay, list_relays, retire_relay
+from orderloom.cli.output import confirm, print_json, print_table
+from orderloom.events.relays import expect_relay, list_relays, retire_relay
 
 commands = typer.Typer(
     name="relays", help="The relays that feed the log, and so every view.", no_args_is_help=True
@@ -39,7 +39,7 @@ async def retire(
     """Stop waiting for a relay that is gone for good. If it runs again, it counts again."""
     async with call.connect() as runtime:
         retired = await retire_relay(runtime.log, relay)
-    _report(retired, f"Views no longer wait for {retired.name}.", as_json)
+    confirm(retired, f"Views no longer wait for {retired.name}.", as_json)
 
 
 @commands.command()
@@ -52,11 +52,4 @@ async def expect(
     """Make views wait for a service whose relay has not run yet."""
     async with call.connect() as runtime:
         expected = await expect_relay(runtime.log, name)
-    _report(expected, f"No view is fresh unless the relay of {name} runs.", as_json)
-
-
-def _report(relay: RelayReport, message: str, as_json: bool) -> None:
-    if as_json:
-        print_json(relay)
-    else:
-        say(message)
+    confirm(expected, f"No view is fresh unless the relay of {name} runs.", as_json)
