@@ -1,7 +1,10 @@
 """What the work on views needs from the process that it runs in."""
 
 from collections import Counter
-from dataclasses import dataclass, field
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from dataclasses import dataclass, field, replace
+from typing import Self
 
 from orderloom.db.pool import Database
 from orderloom.db.wakeups import Wakeups
@@ -27,3 +30,9 @@ class ViewContext:
     settings: Settings
     overruns: dict[int, Counter[str]] = field(default_factory=dict)
     """Per generation, how often each row's build has been too slow since the last commit."""
+
+    @asynccontextmanager
+    async def for_projecting(self) -> AsyncIterator[Self]:
+        """A small batch is mostly round trips, and must not wait for queries' connections."""
+        async with Database.open(self.db.url, self.settings.pool_size, hot=True) as own:
+            yield replace(self, db=own)

@@ -19,6 +19,8 @@ from orderloom.views.intake import Counts, Intake
 from orderloom.views.writer import Writer
 
 BATCH = 2000
+REBUILD_BATCH = 8000
+"""No reader waits for the commits of a generation that is being filled, so they can be fewer."""
 _SLICE = 200
 """Events decoded between turns of the event loop."""
 _GATHERING = 0.015
@@ -108,11 +110,13 @@ class Projector:
         try:
             while True:
                 wait = 0 if term.queued or term.first_end is not None else self._lease / 3
-                batch, intake = await (ahead or self._take_in(reader, wait))
+                rebuilding = term.first_end is not None and self._generation.state != "live"
+                limit = REBUILD_BATCH if rebuilding else BATCH
+                batch, intake = await (ahead or self._take_in(reader, limit, wait))
                 began, ahead = monotonic(), None
-                if len(batch.records) == BATCH:
+                if len(batch.records) >= BATCH:
                     # This process decodes the next batch while the database stores this one.
-                    ahead = asyncio.create_task(self._take_in(reader, 0))
+                    ahead = asyncio.create_task(self._take_in(reader, limit, 0))
                 await self._commit(batch, intake, term)
                 if not ahead and not term.queued and (batch.records or wait == 0):
                     await asyncio.sleep(_GATHERING - (monotonic() - began))
@@ -121,8 +125,8 @@ class Projector:
                 ahead.cancel()
                 await asyncio.gather(ahead, return_exceptions=True)
 
-    async def _take_in(self, reader: Reader, wait: float) -> tuple[Batch, Intake]:
-        batch = await reader.read(BATCH, wait)
+    async def _take_in(self, reader: Reader, limit: int, wait: float) -> tuple[Batch, Intake]:
+        batch = await reader.read(limit, wait)
         intake = Intake(self._view, self._context.views.sources, self._generation.snapshots)
         for start in range(0, len(batch.records), _SLICE):
             intake.take_records(batch.records[start : start + _SLICE])

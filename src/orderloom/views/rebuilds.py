@@ -70,10 +70,11 @@ class Rebuilds:
         context = self._context
         known = {each.id for each in await self._registry.all()}
         generation = await self.start(name, snapshots, on_progress)
-        projector = Projector(
-            context, generation, self._registry.require_code(generation), "rebuild"
-        )
-        async with in_background(projector.run()):
+        view = self._registry.require_code(generation)
+        async with (
+            context.for_projecting() as own,
+            in_background(Projector(own, generation, view, "rebuild").run()),
+        ):
             await self._await_end(generation, on_progress)
             async with context.db.connection() as connection:
                 await connection.execute(generation.sql(_sql.analyze))

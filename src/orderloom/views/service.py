@@ -1,6 +1,5 @@
 """What the API, the command line and the console do with views."""
 
-from dataclasses import replace
 from typing import Any
 
 from orderloom.db.pool import Database
@@ -46,11 +45,9 @@ class ViewService:
 
     async def project(self, name: str) -> None:
         """Keep every generation whose code this is up to date, as `name`, until cancelled."""
-        context = self.context
-        if context.views.names:
-            # A small batch is mostly round trips, and must not wait for queries' connections.
-            async with Database.open(context.db.url, context.settings.pool_size, hot=True) as own:
-                await Supervisor(replace(context, db=own), self.registry, name).run()
+        if self.context.views.names:
+            async with self.context.for_projecting() as context:
+                await Supervisor(context, self.registry, name).run()
 
     async def caught_up(self) -> bool:
         """Whether those generations have applied the log to its end, and rebuilt all they must.

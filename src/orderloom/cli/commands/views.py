@@ -83,9 +83,8 @@ async def rebuild(
         raise typer.BadParameter("files go after --snapshot")
     tasks: dict[str, TaskID] = {}
     async with call.connect() as runtime:
-        # A batch makes many objects and no cycles, so frequent collections would only cost time.
-        gc.freeze()
-        gc.set_threshold(20_000)
+        # Two batches are alive at once and make no cycles, so a collection would only cost time.
+        gc.set_threshold(200_000)
         with progress_bar() as bar:
 
             def show(what: str, done: int, total: int) -> None:
