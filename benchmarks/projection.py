@@ -12,9 +12,8 @@ from statistics import median
 from tempfile import TemporaryDirectory
 
 from benchmarks import history, recipe
-from benchmarks.apps.history import app
 from benchmarks.figures import Baseline, Figure, Target, Unmeasurable, expect
-from benchmarks.lab import Lab, connected, note
+from benchmarks.lab import Lab, connected
 from benchmarks.processes import Process, serving, started
 
 APP = "benchmarks.apps.history:app"
@@ -38,7 +37,7 @@ async def projector(lab: Lab) -> list[Figure]:
     orders = lab.size(ORDERS)
     figures, peaks = [], []
     for name, shuffled, least in (("in order", False, 8), ("shuffled", True, 3)):
-        runs = await lab.once(_from_the_log, shuffled)
+        runs = await lab.repeat(name, partial(_from_the_log, lab, shuffled))
         work = f"Projecting {history.count_events(orders):,} events {name}"
         rate, target = _median_rate(runs), Target("at least", least)
         for form, fused in (("the usual recipe", False), ("the recipe as one statement", True)):
@@ -51,21 +50,22 @@ async def projector(lab: Lab) -> list[Figure]:
 
 async def rebuild(lab: Lab) -> list[Figure]:
     orders = lab.size(REBUILT_ORDERS)
-    async with lab.database() as url:
-        await history.append(url, orders)
-        async with app.connect(database_url=url) as runtime:
-            await runtime.views.prepare()
-        command = (sys.executable, "-m", "orderloom", "views", "rebuild", "history")
-        async with started(*command, app=APP, database_url=url) as process:
-            await process.finish()
-        rebuilt = await _checked(url, orders, process)
-        note(f"rebuild: {rebuilt}")
-    usual = _median_rate(await lab.once(_from_the_log, False))
-    baseline = Baseline("the projector, in order", usual)
+
+    async def rebuilt() -> Projection:
+        async with lab.database(await lab.once(history.logged, orders, False)) as url:
+            command = (sys.executable, "-m", "orderloom", "views", "rebuild", "history")
+            async with started(*command, app=APP, database_url=url) as process:
+                await process.finish()
+            return await _checked(url, orders, process)
+
+    usual = "the projector, in order"
+    runs = await lab.alternate({"rebuild": rebuilt, usual: partial(_from_the_log, lab, False)})
     work = f"Rebuilding from {history.count_events(orders):,} events"
+    baseline = Baseline(usual, _median_rate(runs[usual]))
+    peak_mb = max(run.peak_mb for run in runs["rebuild"])
     return [
-        Figure(work, rebuilt.rate, _RATE, baseline, Target("at least", 0.9)),
-        Figure("A rebuild's memory", rebuilt.peak_mb, "MB", target=_MEMORY),
+        Figure(work, _median_rate(runs["rebuild"]), _RATE, baseline, Target("at least", 1)),
+        Figure("A rebuild's memory", peak_mb, "MB", target=_MEMORY),
     ]
 
 
@@ -108,14 +108,10 @@ async def _checked(url: str, orders: int, process: Process) -> Projection:
     return Projection(history.count_events(orders) / seconds, process.peak_mb)
 
 
-async def _from_the_log(lab: Lab, shuffled: bool) -> list[Projection]:
+async def _from_the_log(lab: Lab, shuffled: bool) -> Projection:
     orders = lab.size(ORDERS)
-
-    async def trial() -> Projection:
-        async with lab.database(await lab.once(history.logged, orders, shuffled)) as url:
-            return await project(url, orders)
-
-    return await lab.repeat("shuffled" if shuffled else "in order", trial)
+    async with lab.database(await lab.once(history.logged, orders, shuffled)) as url:
+        return await project(url, orders)
 
 
 async def _fetch(broker: str, orders: int) -> float:
