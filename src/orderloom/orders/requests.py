@@ -129,10 +129,14 @@ class Requests:
             await order.deliver("retry_requested", retries=1, message=reason)
         return await self._get(order_id)
 
-    async def resolve(self, order_id: str, *, actor: str, reason: str) -> Order:
-        """Count the stuck step or undo as done by hand, and go on."""
+    async def resolve(
+        self, order_id: str, *, actor: str, reason: str, task: str | None = None
+    ) -> Order:
+        """Count the stuck step or undo as done by hand, and go on. `task` is the one meant."""
         _check_reason(reason)
         async with self._locked(order_id, actor) as order:
+            if task not in (None, order.progress.task):
+                raise Conflict("The order has moved on since you looked at it. Look at it again.")
             _require_stuck(order.progress)
             if order.progress.status is not OrderStatus.ROLLING_BACK:
                 if order.row["cancel_requested"]:

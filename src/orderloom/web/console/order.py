@@ -10,7 +10,7 @@ from fastapi.responses import RedirectResponse
 from orderloom import documents
 from orderloom.db.nodes import list_nodes
 from orderloom.db.sql import Statements
-from orderloom.errors import Conflict, NotFound
+from orderloom.errors import NotFound
 from orderloom.orders.documents import order_of
 from orderloom.orders.dto import AuditEntry
 from orderloom.orders.state import OrderStatus, Progress
@@ -115,10 +115,9 @@ def add_actions(console: Console) -> None:
     async def resolve(
         request: Request, runtime: Connected, order_id: str, actor: Actor, form: Form
     ) -> Response:
-        progress = progress_from_json((await _read(runtime, order_id))["progress"])
-        if form.get("task") != progress.task:
-            raise Conflict("The order has moved on since this form was opened. Look at it again.")
-        await runtime.orders.requests.resolve(order_id, actor=actor, reason=form.get("reason", ""))
+        await runtime.orders.requests.resolve(
+            order_id, actor=actor, reason=form.get("reason", ""), task=form.get("task", "")
+        )
         return _back(request, order_id, "resolved")
 
 
