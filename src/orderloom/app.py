@@ -2,7 +2,7 @@
 
 import asyncio
 import inspect
-from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine
+from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Iterable
 from contextlib import AsyncExitStack, asynccontextmanager
 from functools import cached_property
 from pathlib import Path
@@ -30,9 +30,11 @@ if TYPE_CHECKING:
     from orderloom.erasure.subject import Erasure
 
 EraseHook = Callable[[Connection, "Erasure"], Awaitable[None]]
+EmailFinder = Callable[[Connection, str], Awaitable[Iterable[object]]]
 AnyRouteAdder = TypeVar("AnyRouteAdder", bound="Callable[[APIRouter], None]")
 AnyImporter = TypeVar("AnyImporter", bound=Importer)
 AnyEraseHook = TypeVar("AnyEraseHook", bound=EraseHook)
+AnyEmailFinder = TypeVar("AnyEmailFinder", bound=EmailFinder)
 
 
 class App:
@@ -50,6 +52,7 @@ class App:
         self.migration_folders: dict[str, Path] = {}
         self.importers: dict[str, Importer] = {}
         self.erase_hooks: list[EraseHook] = []
+        self.email_finders: list[EmailFinder] = []
         self._lifespan = lifespan
         self._route_adders: list[Callable[[APIRouter], None]] = []
         self._runtimes: dict[asyncio.AbstractEventLoop, asyncio.Future[Runtime]] = {}
@@ -84,6 +87,11 @@ class App:
         """Scrub the app's own tables when a person is erased."""
         self.erase_hooks.append(hook)
         return hook
+
+    def find_by_email(self, find: AnyEmailFinder) -> AnyEmailFinder:
+        """Let an erasure take an email address. `find` returns the ids of those who have it."""
+        self.email_finders.append(find)
+        return find
 
     @cached_property
     def router(self) -> "APIRouter":

@@ -5,7 +5,7 @@ from uuid import UUID, uuid4
 import pytest
 from pydantic import BaseModel, Field
 
-from orderloom import App, ImportFile, Invalid, shop
+from orderloom import App, ImportedOrder, ImportFile, Invalid, shop
 from orderloom.importing.submitting import Import
 from tests.shop.carts import cart, line
 
@@ -35,11 +35,25 @@ def import_into(tmp_path, database_url):
         run.refusals = []
         async with app.connect(database_url=database_url) as runtime:
             run.tally = await Import(
-                runtime.orders, app.flows.newest(), origin=origin, on_refusal=run.refusals.append
+                runtime, app.flows.newest(), origin=origin, on_refusal=run.refusals.append
             ).submit(read(file))
         return run.tally.accepted, run.tally.already_imported, run.tally.refused
 
     return run
+
+
+async def test_ids_from_personal_values_follow_from_a_secret_of_the_database(new_database):
+    async def ids_in(url, email):
+        found = [ImportedOrder(cart(), None, 1, opaque={"customer_id": email})]
+        found.append(ImportedOrder(cart(ship_to={"name": "Zoë"}), None, 2))
+        async with shop.app.connect(database_url=url) as runtime:
+            known, keyless = (await Import(runtime, shop.checkout).submit(found)).order_ids
+            return (await shop.app.get(known)).details["customer_id"], keyless
+
+    one, other = await new_database(), await new_database()
+    ids = await ids_in(one, "zoë@example.com")
+    assert await ids_in(one, "ZOE\u0308@example.com") == ids
+    assert not set(await ids_in(other, "zoë@example.com")) & set(ids)
 
 
 async def test_a_file_saved_again_or_sorted_adds_nothing(import_into):

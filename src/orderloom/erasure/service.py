@@ -15,6 +15,7 @@ from orderloom.db.pages import (
 )
 from orderloom.db.sql import Statements
 from orderloom.documents import check_name, printable
+from orderloom.erasure.addresses import person_meant
 from orderloom.erasure.eraser import Eraser
 from orderloom.erasure.events import DUE, scrub_late_events
 from orderloom.erasure.reports import ErasureReport
@@ -42,6 +43,7 @@ class Erasures:
             raise Invalid.of({"person": "give either person or order_id"})
         subject = person if person is not None else order_id or ""
         check_name(subject, "person" if order_id is None else "order_id", MAX_KEY_LENGTH)
+        person = person and await person_meant(self._runtime, person)
         if (plain := person and plain_id(person)) == "":
             raise Invalid.of({"person": "must not be blank"})
         async with self._runtime.db.transaction() as connection:

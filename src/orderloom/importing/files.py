@@ -20,6 +20,8 @@ class ImportedOrder:
     key: str | None
     """What the order is known by, so that importing it again adds nothing. None: its contents."""
     line: int
+    opaque: Mapping[str, str] = field(default_factory=dict, repr=False)
+    """Fields of the details that get an opaque id, each with the email or name that it is for."""
 
 
 @dataclass(frozen=True)

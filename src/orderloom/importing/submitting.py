@@ -1,11 +1,10 @@
 """Submitting what an importer yields, so that a second import of it adds nothing."""
 
-import hashlib
 import json
 import uuid
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from decimal import MAX_PREC, Context, Decimal
 from itertools import islice
 from typing import Any
@@ -15,10 +14,11 @@ from pydantic_core import from_json, to_json
 
 from orderloom.errors import Invalid
 from orderloom.importing.files import ImportedOrder, RefusedOrder
+from orderloom.importing.opaque import OpaqueIds
 from orderloom.orders import roundtrip
 from orderloom.orders.flow import Flow
-from orderloom.orders.service import Orders
 from orderloom.orders.submission import Accepted, Submission
+from orderloom.runtime import Runtime
 
 _AT_ONCE = 100
 _IMPORTS = uuid.UUID("8d1c7f0e-5b0a-4f6e-9a53-2c4be7d1a6f9")
@@ -48,7 +48,7 @@ class Import:
 
     def __init__(
         self,
-        orders: Orders,
+        runtime: Runtime,
         flow: Flow[Any],
         *,
         origin: str = "",
@@ -56,7 +56,8 @@ class Import:
         on_refusal: Callable[[RefusedOrder], None] = lambda _: None,
         on_progress: Callable[[Tally], None] = lambda _: None,
     ) -> None:
-        self._orders = orders
+        self._db = runtime.db
+        self._orders = runtime.orders
         self._flow = flow
         self._origin = origin
         self._actor = actor
@@ -66,11 +67,11 @@ class Import:
         self._repeats: Counter[bytes] = Counter()
 
     async def submit(self, found: Iterable[ImportedOrder | RefusedOrder]) -> Tally:
-        remaining = iter(found)
+        ids, remaining = await OpaqueIds.of(self._db), iter(found)
         while batch := list(islice(remaining, _AT_ONCE)):
-            orders = [each for each in batch if isinstance(each, ImportedOrder)]
+            orders = [_filled(each, ids) for each in batch if isinstance(each, ImportedOrder)]
             refusals = [each for each in batch if isinstance(each, RefusedOrder)]
-            submissions = [self._submission(order) for order in orders]
+            submissions = [self._submission(order, ids) for order in orders]
             outcomes = await self._orders.submit_many(self._flow, submissions)
             for order, submission, outcome in zip(orders, submissions, outcomes, strict=True):
                 if cause := await self._count(order, str(submission.id), outcome):
@@ -81,12 +82,12 @@ class Import:
             self._on_progress(self._tally)
         return self._tally
 
-    def _submission(self, order: ImportedOrder) -> Submission:
+    def _submission(self, order: ImportedOrder, ids: OpaqueIds) -> Submission:
         details = order.details
         identity: object = order.key
         if order.key is None:
             # Two equal lines are two orders: the first and the second of their kind.
-            digest = hashlib.sha256(json.dumps(_data(details), sort_keys=True).encode()).digest()
+            digest = ids.digest(json.dumps(_data(details), sort_keys=True))
             self._repeats[digest] += 1
             identity = [digest.hex(), self._repeats[digest]]
         order_id = uuid.uuid5(_IMPORTS, json.dumps([self._flow.name, self._origin, identity]))
@@ -132,6 +133,15 @@ class Import:
         if isinstance(order.details, self._flow.details_model):
             return order.details
         return roundtrip.read(self._flow.details_type, to_json(_data(order.details)))
+
+
+def _filled(order: ImportedOrder, ids: OpaqueIds) -> ImportedOrder:
+    if not order.opaque:
+        return order
+    fields = {name: ids.of_person(text) for name, text in order.opaque.items()}
+    if isinstance(order.details, BaseModel):
+        return replace(order, details=order.details.model_copy(update=fields))
+    return replace(order, details={**order.details, **fields})
 
 
 def _data(details: Any) -> Any:

@@ -49,6 +49,11 @@ async def withdraw_order(db: Connection, customer_id: str, order_id: str) -> Non
     await db.execute(_sql.withdraw_order, customer_id, order_id)
 
 
+@app.find_by_email
+async def customers_at(db: Connection, email: str) -> list[str]:
+    return [row["id"] for row in await db.fetch(_sql.with_email, email)]
+
+
 @app.on_erase
 async def forget_customer(db: Connection, erasure: Erasure) -> None:
     await db.execute(_sql.forget, erasure.person)

@@ -11,6 +11,9 @@ SELECT name, address, email, blocked,
 FROM shop.customers
 WHERE id = $1
 
+-- name: with_email
+SELECT id FROM shop.customers WHERE id = $1 OR lower(trim(email)) = lower($1)
+
 -- name: admit_order
 INSERT INTO shop.customer_orders (customer_id, order_id)
 SELECT $1, $2

@@ -1,6 +1,5 @@
 import csv
 import io
-import re
 from decimal import Decimal
 
 import pytest
@@ -34,7 +33,9 @@ def read(tmp_path):
         path = tmp_path / "orders.csv"
         path.write_bytes(text.encode(saved_as))
         found = list(read_csv(ImportFile(path, **{"currency": "GBP"} | options)))
-        carts = {each.key: each.details for each in found if isinstance(each, ImportedOrder)}
+        orders = [each for each in found if isinstance(each, ImportedOrder)]
+        read.known_by = {each.key: each.opaque.get("customer_id") for each in orders}
+        carts = {each.key: each.details for each in orders}
         refusals = [f"{r.line}: {r.cause}" for r in found if not isinstance(r, ImportedOrder)]
         return carts, refusals
 
@@ -113,7 +114,7 @@ def test_a_shopify_export(read):
     assert (str(first.total), str(second.total), second.currency) == ("30.10", "5.20", "USD")
     assert (first.ship_to.name, first.ship_to.full_address) == ("Zoë", "Weg 1, 01067")
     assert first.placed_at.isoformat() == "2024-03-25T09:15:00+00:00"
-    assert first.customer_id == second.customer_id and "buyer" not in first.customer_id.lower()
+    assert set(read.known_by.values()) == {"buyer@example.com"}
 
 
 @pytest.mark.parametrize(
@@ -161,8 +162,8 @@ def test_an_endless_order_is_refused_and_the_next_goes_in(read):
 
 def test_a_name_or_an_email_never_becomes_an_id(read):
     carts, _ = read(f"{SHORT},customer\n1,A,1,2,Test Buyer\n2,A,1,2,a@example.com\n3,A,1,2,C 7\n")
-    assert carts["3"].customer_id == "C 7"
-    assert all(re.fullmatch("c-[0-9a-f]{24}", carts[key].customer_id) for key in "12")
+    assert [cart.customer_id for cart in carts.values()] == [None, None, "C 7"]
+    assert list(read.known_by.values()) == ["Test Buyer", "a@example.com", None]
     assert carts["1"].ship_to.name == "Test Buyer"
 
 

@@ -18,7 +18,10 @@ commands = typer.Typer()
 @command
 async def erase(
     call: Invocation,
-    person: Annotated[str | None, typer.Argument(metavar="[PERSON]", show_default=False)] = None,
+    person: Annotated[
+        str | None,
+        typer.Argument(metavar="[PERSON]", help="An id, or in the shop an email address."),
+    ] = None,
     order: Annotated[
         str | None, typer.Option(metavar="ID", help="One order, as for a guest.")
     ] = None,
@@ -55,7 +58,7 @@ def _tell(report: ErasureReport) -> None:
     if report.state == "done":
         say(f"Erasure {report.id} is done. Orders concerned: {report.orders:,}.")
         if not report.orders:
-            say("If you expected some, check the id: a name or an email address finds nobody.")
+            say("If you expected some, check it against the id that their orders show.")
     else:
         cause = report.error or f"These orders have to end first: {', '.join(report.waiting_for)}"
         say(f"Erasure {report.id} is not finished. {cause}.")

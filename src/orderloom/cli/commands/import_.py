@@ -81,7 +81,7 @@ async def import_(
         with progress_bar() as bar:
             task = bar.add_task("Importing", total=None)
             tally = await Import(
-                runtime.orders,
+                runtime,
                 chosen,
                 origin=origin,
                 actor=call.actor,

@@ -3,23 +3,16 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from decimal import Decimal
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 from pydantic import ValidationError
 
-from orderloom import Invalid
+from orderloom import ImportedOrder, Invalid
 from orderloom.shop.cart import Cart, Line, ShipTo
 from orderloom.shop.money import currencies, round_to_minor_unit
 from orderloom.shop.reading.columns import Columns, plain, split_sign
 from orderloom.shop.reading.dates import Dates
-from orderloom.shop.reading.identifiers import (
-    as_text,
-    identifier,
-    intact,
-    is_a_name,
-    opaque_id,
-    sku,
-)
+from orderloom.shop.reading.identifiers import as_text, identifier, intact, is_a_name, sku
 from orderloom.shop.reading.numbers import Numbers, sign_beside
 from orderloom.shop.reading.signs import can_mean, currency_of
 from orderloom.shop.reading.table import Row
@@ -33,6 +26,13 @@ class BadRow(Exception):
         self.line = row.line
 
 
+class _Customer(NamedTuple):
+    id: str | None = None
+    known_by: str | None = None
+    """An email or a name, for one who has no id."""
+    name: str | None = None
+
+
 @dataclass(frozen=True)
 class CartReader:
     columns: Columns
@@ -41,18 +41,18 @@ class CartReader:
     currency: str | None
     """For the orders that state none."""
 
-    def read(self, rows: list[Row]) -> Cart:
+    def read(self, rows: list[Row]) -> ImportedOrder:
         currency = self._currency(rows)
         lines = [self._line(row, currency) for row in rows]
         ship_to = {
             name: self._agreed(rows, f"ship_to.{name}", as_text) for name in ShipTo.model_fields
         }
-        customer_id, customer_name = self._customer(rows)
-        ship_to["name"] = ship_to["name"] or customer_name
+        customer = self._customer(rows)
+        ship_to["name"] = ship_to["name"] or customer.name
         times = [self._cell(row, "placed_at", self.dates.read) for row in rows]
         fields: dict[str, Any] = {
             "reference": self._agreed(rows, "reference", intact),
-            "customer_id": customer_id,
+            "customer_id": customer.id,
             "currency": currency,
             # An order that was keyed in over some minutes has several.
             "placed_at": min(filter(None, times), default=None),
@@ -62,9 +62,11 @@ class CartReader:
             "lines": lines,
         }
         try:
-            return Cart(**{name: value for name, value in fields.items() if value is not None})
+            cart = Cart(**{name: value for name, value in fields.items() if value is not None})
         except ValidationError as error:
             raise BadRow(rows[0], str(Invalid.from_validation(error))) from None
+        opaque = {"customer_id": customer.known_by} if customer.known_by else {}
+        return ImportedOrder(cart, cart.reference, rows[0].line, opaque)
 
     def _line(self, row: Row, currency: str) -> Line:
         quantity = self._cell(row, "quantity", self._quantity)
@@ -117,14 +119,13 @@ class CartReader:
             return currency
         raise ValueError("does not name one currency; write its code, or pass --currency")
 
-    def _customer(self, rows: list[Row]) -> tuple[str | None, str | None]:
-        """The id, and the name if the customer's column holds that instead."""
+    def _customer(self, rows: list[Row]) -> _Customer:
+        """The customer's column may hold an id, an email or a name."""
         stated = self._agreed(rows, "customer_id", lambda text: intact(identifier(text)))
         name = stated if stated and is_a_name(stated) else None
         if stated and not name:
-            return opaque_id(stated) if "@" in stated else stated, None
-        known_by = self._agreed(rows, "email", str.lower) or name
-        return opaque_id(known_by) if known_by else None, name
+            return _Customer(known_by=stated) if "@" in stated else _Customer(id=stated)
+        return _Customer(known_by=self._agreed(rows, "email", str.lower) or name, name=name)
 
     def _adjustment(self, rows: list[Row], lines: list[Line], currency: str) -> Decimal:
         """What makes our total the one that the file states."""

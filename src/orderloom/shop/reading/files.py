@@ -44,8 +44,7 @@ def read_csv(file: ImportFile) -> Iterator[ImportedOrder | RefusedOrder]:
                         raise BadRow(row, fault)
                     if reference is None or _ORPHAN in row.cells:
                         raise BadRow(row, f"{columns.header_of('reference')} is empty")
-                assert reference
-                yield ImportedOrder(reader.read(rows), reference, rows[0].line)
+                yield reader.read(rows)
             except BadRow as bad:
                 which = f"order {reference[:128]}: " if reference else ""
                 yield RefusedOrder(bad.line, f"{which}{bad}")

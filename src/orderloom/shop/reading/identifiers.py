@@ -1,6 +1,5 @@
 """References, customer numbers and SKUs, after a spreadsheet has treated them as numbers."""
 
-import hashlib
 import re
 
 _KEPT_AS_TEXT = re.compile(r'="(.*)"|\'(\d.*)')
@@ -41,8 +40,3 @@ def intact(text: str) -> str:
 
 def is_a_name(text: str) -> bool:
     return " " in text and not any(map(str.isdigit, text))
-
-
-def opaque_id(email_or_name: str) -> str:
-    """The same in any file. An id outlives an erasure, and so must not spell its person out."""
-    return "c-" + hashlib.sha256(f"customer {email_or_name.lower()}".encode()).hexdigest()[:24]
