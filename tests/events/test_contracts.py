@@ -67,12 +67,14 @@ def test_additive_changes_are_accepted(tmp_path):
         types=["Paid.v1", "com.example/Refunded.v1"],
         id=Annotated[str, Key()],
         currency=(str, "EUR"),
+        amount=(Decimal, Decimal(0)),
         status=Literal["paid", "refunded", "held"],
         count=Annotated[int, Field(le=20, description="Reworded")],
     )
     assert changes_to(wider, tmp_path) == {
         "com.example/Refunded.v1: the type is new": False,
         'Paid.v1: status also takes "held"': False,
+        "Paid.v1: amount is no longer required": False,
         "Paid.v1: currency was added": False,
     }
     write_contracts(wider.sources, tmp_path)
@@ -95,14 +97,20 @@ def test_the_shop_keeps_to_its_committed_contracts():
     assert check_contracts(shop.app.sources, ROOT / "contracts") == []
 
 
-def test_a_folder_without_contracts_does_not_pass(tmp_path):
+def test_other_json_in_the_folder_is_no_contract(tmp_path):
+    (tmp_path / "package.json").write_text('{"name": "schemas"}')
+    (tmp_path / "examples.json").write_text("[]")
     with pytest.raises(NotFound, match="contracts write"):
         check_contracts(app_with().sources, tmp_path)
+    assert changes_to(app_with(), tmp_path) == {}
 
 
-@pytest.mark.parametrize("properties", [{"amount": True}, ["amount"]])
-def test_a_contract_that_was_spoilt_by_hand_is_named(tmp_path, properties):
-    (tmp_path / "Paid.v1.json").write_text(json.dumps({"type": "object", "properties": properties}))
+@pytest.mark.parametrize(
+    "spoilt",
+    [*({"type": "object", "properties": p} for p in ({"amount": True}, ["amount"])), [], None, 7],
+)
+def test_a_contract_that_was_spoilt_by_hand_is_named(tmp_path, spoilt):
+    (tmp_path / "Paid.v1.json").write_text(json.dumps(spoilt))
     with pytest.raises(Invalid, match=r"Paid\.v1 .* Restore its file"):
         check_contracts(app_with().sources, tmp_path)
 

@@ -84,6 +84,9 @@ class _Comparison:
         required = [name for name in new.get("required", []) if name not in old.get("required", [])]
         for name in required:
             yield Difference(prefix + name, "is newly required")
+        for name in old.get("required", []):
+            if name in news and name not in new.get("required", []):
+                yield Difference(prefix + name, "is no longer required", breaking=False)
         for name in added:
             if name not in required:
                 yield Difference(prefix + name, "was added", breaking=False)

@@ -3,6 +3,7 @@
 import json
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 from urllib.parse import quote, unquote
 
 from pydantic import BaseModel
@@ -39,10 +40,16 @@ def write_contracts(sources: Sources, folder: Path) -> list[Path]:
 
 
 def check_contracts(sources: Sources, folder: Path) -> list[Change]:
-    written = {unquote(file.stem): _read(file) for file in sorted(folder.glob("*.json"))}
+    current = _schemas(sources)
+    files = {unquote(file.stem): _read(file) for file in sorted(folder.glob("*.json"))}
+    # The folder may hold other JSON too. A contract has its type as its title.
+    written = {
+        name: schema
+        for name, schema in files.items()
+        if name in current or (isinstance(schema, dict) and schema.get("title") == name)
+    }
     if not written:
         raise NotFound(f"{folder} has no contracts. Run `orderloom contracts write` first.")
-    current = _schemas(sources)
     changes = [Change(new, "", "is new", False) for new in current if new not in written]
     for event_type, schema in written.items():
         if event_type in current:
@@ -95,11 +102,8 @@ def _merged(first: Schema, second: Schema) -> Schema:
     return first | parts | {"required": sorted({*first["required"], *second["required"]})}
 
 
-def _read(file: Path) -> Schema:
+def _read(file: Path) -> Any:
     try:
-        schema = json.loads(file.read_bytes())
+        return json.loads(file.read_bytes())
     except (OSError, ValueError) as error:
         raise Invalid(f"Cannot read the contract {file}: {error}") from None
-    if not isinstance(schema, dict):
-        raise Invalid(f"{file} is not a JSON Schema")
-    return schema
