@@ -6,9 +6,8 @@ from collections.abc import Iterator
 from decimal import Decimal
 from typing import Any
 
-from pydantic_core import from_json
-
 from orderloom.errors import Invalid, TooLarge
+from orderloom.exact import loads
 
 MAX_DOCUMENT_BYTES = 512 * 1024
 MAX_BATCH_BYTES = 8 * 1024 * 1024
@@ -18,10 +17,10 @@ _UNSTORABLE = re.compile("[\0\ud800-\udfff]")
 _TOO_DEEP = f"nested deeper than the limit of {MAX_DEPTH} levels"
 
 
-def parse(text: bytes | str) -> Any:
-    """Read JSON from outside, and refuse what could not be stored."""
+def parse(text: bytes) -> Any:
+    """Read JSON from outside without rounding it, and refuse what could not be stored."""
     try:
-        value = from_json(text, allow_inf_nan=False)
+        value = loads(text, long_floats=True)
     except ValueError as error:
         cause = _TOO_DEEP if "recursion limit" in str(error) else f"not valid JSON: {error}"
         raise Invalid(f"The document is {cause}") from None

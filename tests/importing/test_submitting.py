@@ -56,6 +56,12 @@ async def test_ids_from_personal_values_follow_from_a_secret_of_the_database(new
     assert not set(await ids_in(other, "zoë@example.com")) & set(ids)
 
 
+async def test_a_price_that_is_a_long_json_number_keeps_its_digits(import_into):
+    text = json.dumps(cart(line(unit_price="PRICE"))).replace('"PRICE"', "1.004999999999999999")
+    assert await import_into(shop.app, "a.jsonl", text) == (1, 0, 0)
+    assert import_into.tally.totals == {"GBP": Decimal("1.00")}
+
+
 async def test_a_file_saved_again_or_sorted_adds_nothing(import_into):
     rows = "1,A,1,2.5\n1,B,2,40.0\n2,A,1,2.5\n"
     assert await import_into(shop.app, "a.csv", HEADER + rows) == (2, 0, 0)

@@ -1,5 +1,9 @@
+import json
+
+import pytest
+
 from orderloom.shop import checkout
-from tests.shop.carts import cart
+from tests.shop.carts import cart, line
 
 
 async def test_customers_and_stock_are_written_and_read(shop, api):
@@ -34,3 +38,19 @@ async def test_wrong_requests_name_their_cause(shop, api):
     ]:
         response = await api.request(method, path, json=body)
         assert (response.status_code, named in response.text) == (status, True), response.text
+
+
+@pytest.mark.parametrize(
+    ("sent", "price"),
+    [
+        ("1.004999999999999999", "1.004999999999999999"),
+        ("123456789012345.678", "123456789012345.678"),
+        ("2.5499999999999998", "2.55"),
+    ],
+)
+async def test_a_price_that_is_a_json_number_is_read_as_it_was_meant(api, sent, price):
+    body = json.dumps(cart(line(unit_price="PRICE"))).replace('"PRICE"', sent)
+    answer = await api.post(
+        "/api/orders", content=body, headers={"content-type": "application/json"}
+    )
+    assert answer.json()["details"]["lines"][0]["unit_price"] == price

@@ -7,7 +7,7 @@ from pydantic_core import to_json
 
 from orderloom.db.sql import Statements
 from orderloom.erasure.scanning import pages, pattern_for
-from orderloom.events.exact import load_value
+from orderloom.exact import load_value
 from orderloom.runtime import Runtime
 from orderloom.views.blanking import Erased, Privacy, plain_id
 

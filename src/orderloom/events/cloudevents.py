@@ -21,7 +21,7 @@ from typing_extensions import TypedDict
 
 from orderloom.errors import Invalid
 from orderloom.events.envelope import Event, Name, TypeName, Unreadable, Version, refusal
-from orderloom.events.exact import load_object, load_value
+from orderloom.exact import load_object, load_value
 
 STRUCTURED = "application/cloudevents+json"
 BATCH = "application/cloudevents-batch+json"

@@ -10,7 +10,7 @@ from orderloom.documents import check_size, check_storable
 from orderloom.errors import Invalid, TooLarge
 from orderloom.events import cloudevents
 from orderloom.events.envelope import Event, columns
-from orderloom.events.exact import load_value
+from orderloom.exact import load_value
 
 _sql = Statements(__file__)
 

@@ -13,9 +13,9 @@ from pydantic_core import to_json
 from orderloom.db.pool import Database
 from orderloom.errors import Invalid
 from orderloom.events.envelope import Event, Name, TypeName, Version
-from orderloom.events.exact import load_value
 from orderloom.events.exports import Export
 from orderloom.events.log import Log
+from orderloom.exact import load_value
 
 M = TypeVar("M", bound=BaseModel)
 

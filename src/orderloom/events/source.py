@@ -14,9 +14,9 @@ from pydantic_core import to_json
 from orderloom.documents import MAX_DOCUMENT_BYTES, check_size, printable
 from orderloom.errors import Invalid
 from orderloom.events.envelope import REFUSAL, Event
-from orderloom.events.exact import load_object, may_round
 from orderloom.events.markers import EventTime, Key
 from orderloom.events.personal import PersonalField, personal_fields
+from orderloom.exact import load_object, may_round
 
 
 def family_of(event_type: str) -> str:

@@ -77,7 +77,7 @@ class ImportFile:
             if not line.strip():
                 continue
             try:
-                details = documents.parse(line.rstrip())
+                details = documents.parse(line.rstrip().encode())
                 if not isinstance(details, dict):
                     raise Invalid("Each line must be one JSON object, an order's details")
                 yield ImportedOrder(details, None, number)

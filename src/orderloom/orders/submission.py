@@ -17,6 +17,7 @@ from pydantic_core import PydanticSerializationError, from_json, to_json
 
 from orderloom import documents
 from orderloom.errors import Invalid
+from orderloom.exact import may_round
 from orderloom.orders import roundtrip
 from orderloom.orders.documents import StoredOrder
 from orderloom.orders.dto import Order
@@ -121,7 +122,9 @@ def _checked_details(
     try:
         if isinstance(given, bytes):
             documents.check_size(given, "The details")
-            as_given, details = documents.parse(given), roundtrip.read(flow.details_type, given)
+            as_given = documents.parse(given)
+            unrounded = to_json(as_given) if may_round(given) else given
+            details = roundtrip.read(flow.details_type, unrounded)
         else:
             if isinstance(given, flow.details_model):
                 details = given

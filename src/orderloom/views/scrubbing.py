@@ -13,8 +13,8 @@ from pydantic_core import PydanticSerializationError, to_json
 from orderloom.db.pool import Connection, Database
 from orderloom.errors import Invalid
 from orderloom.events.envelope import MAX_KEY_LENGTH, Event
-from orderloom.events.exact import load_object, load_value
 from orderloom.events.source import Source, family_of
+from orderloom.exact import load_object, load_value
 from orderloom.views.blanking import Erased, Privacy
 from orderloom.views.catalog import Views
 from orderloom.views.search import leaves

@@ -12,8 +12,8 @@ from orderloom.db.sql import Statements
 from orderloom.errors import Misconfigured
 from orderloom.events.cdc.pgoutput import Column, Values
 from orderloom.events.envelope import refusal
-from orderloom.events.exact import load_value
 from orderloom.events.source import Source
+from orderloom.exact import load_value
 
 _JSON_TYPES = (114, 3802)
 

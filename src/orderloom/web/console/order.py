@@ -100,7 +100,7 @@ def add_actions(console: Console) -> None:
     async def signal(
         request: Request, runtime: Connected, order_id: str, actor: Actor, form: Form
     ) -> Response:
-        body = documents.parse(form.get("body", "").strip() or "null")
+        body = documents.parse(form.get("body", "").strip().encode() or b"null")
         await runtime.orders.requests.signal(
             order_id, form.get("name", ""), body, idempotency_key=None, actor=actor
         )

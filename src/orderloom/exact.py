@@ -18,11 +18,19 @@ def may_round(text: bytes) -> bool:
     return _LONG_FRACTION.search(text) is not None
 
 
+def loads(text: bytes, *, long_floats: bool = False) -> Any:
+    """A number that a float would round comes out as text, which a Decimal field reads exactly.
+
+    With `long_floats`, 2.5499999999999998 is taken for the float 2.55, as some clients write it.
+    """
+    value = from_json(text, allow_inf_nan=False)
+    read_number = _number_or_long_float if long_floats else _number
+    return json.loads(text, parse_float=read_number) if may_round(text) else value
+
+
 def load_value(text: bytes, what: str = "The data") -> Any:
-    """A number that a float would round comes out as text, which a Decimal field reads exactly."""
     try:
-        value = from_json(text, allow_inf_nan=False)
-        return json.loads(text, parse_float=_number) if may_round(text) else value
+        return loads(text)
     except ValueError as error:
         cause = "nested too deeply" if "recursion limit" in str(error) else "not valid JSON"
         raise Invalid(f"{what} is {cause}: {error}") from None
@@ -39,3 +47,9 @@ def _number(text: str) -> float | str:
     number = float(text)
     out_of_range = "e" in text.lower() and not 0 < abs(number) < math.inf
     return number if out_of_range or Decimal(repr(number)) == Decimal(text) else text
+
+
+def _number_or_long_float(text: str) -> float | str:
+    number = _number(text)
+    is_long_float = isinstance(number, str) and Decimal(f"{float(text):.17g}") == Decimal(text)
+    return float(text) if is_long_float else number
