@@ -98,11 +98,16 @@ def test_the_shop_keeps_to_its_committed_contracts():
 
 
 def test_other_json_in_the_folder_is_no_contract(tmp_path):
-    (tmp_path / "package.json").write_text('{"name": "schemas"}')
-    (tmp_path / "examples.json").write_text("[]")
+    others = {"Address": '{"title": "Address"}', "tsconfig": "// a comment", "empty": ""}
+    for name, text in others.items():
+        (tmp_path / f"{name}.json").write_text(text)
     with pytest.raises(NotFound, match="contracts write"):
         check_contracts(app_with().sources, tmp_path)
     assert changes_to(app_with(), tmp_path) == {}
+
+    write_contracts(app_with(types=["Unnumbered"]).sources, tmp_path)
+    [gone] = check_contracts(app_with().sources, tmp_path)
+    assert (gone.type, gone.breaking) == ("Unnumbered", True)
 
 
 @pytest.mark.parametrize(

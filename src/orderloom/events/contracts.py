@@ -10,10 +10,11 @@ from pydantic import BaseModel
 
 from orderloom.errors import Invalid, NotFound
 from orderloom.events.compatibility import Schema, differences
-from orderloom.events.source import Source
+from orderloom.events.source import Source, type_version
 from orderloom.events.sources import Sources
 
 _DIALECT = "https://json-schema.org/draft/2020-12/schema"
+_MARK = "Written by `orderloom contracts write`."
 
 
 @dataclass(frozen=True)
@@ -41,12 +42,12 @@ def write_contracts(sources: Sources, folder: Path) -> list[Path]:
 
 def check_contracts(sources: Sources, folder: Path) -> list[Change]:
     current = _schemas(sources)
-    files = {unquote(file.stem): _read(file) for file in sorted(folder.glob("*.json"))}
-    # The folder may hold other JSON too. A contract has its type as its title.
+    files = {unquote(file.stem): file for file in sorted(folder.glob("*.json"))}
     written = {
-        name: schema
-        for name, schema in files.items()
-        if name in current or (isinstance(schema, dict) and schema.get("title") == name)
+        name: _read(file)
+        for name, file in files.items()
+        # The folder may hold other JSON too.
+        if name in current or type_version(name) or _MARK.encode() in _bytes_of(file)
     }
     if not written:
         raise NotFound(f"{folder} has no contracts. Run `orderloom contracts write` first.")
@@ -77,7 +78,8 @@ def _schemas(sources: Sources) -> dict[str, Schema]:
             if upcaster.model
         }
         for event_type, model in models.items():
-            schema = {"$schema": _DIALECT, **_data_schema(source, model), "title": event_type}
+            head = {"$schema": _DIALECT, "$comment": _MARK}
+            schema = {**head, **_data_schema(source, model), "title": event_type}
             schemas[event_type] = _merged(schemas.get(event_type, schema), schema)
     return dict(sorted(schemas.items()))
 
@@ -104,6 +106,13 @@ def _merged(first: Schema, second: Schema) -> Schema:
 
 def _read(file: Path) -> Any:
     try:
-        return json.loads(file.read_bytes())
-    except (OSError, ValueError) as error:
+        return json.loads(_bytes_of(file))
+    except ValueError as error:
         raise Invalid(f"Cannot read the contract {file}: {error}") from None
+
+
+def _bytes_of(file: Path) -> bytes:
+    try:
+        return file.read_bytes()
+    except OSError as error:
+        raise Invalid(f"Cannot read {file}: {error.strerror}") from None
