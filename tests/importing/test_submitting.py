@@ -56,6 +56,17 @@ async def test_ids_from_personal_values_follow_from_a_secret_of_the_database(new
     assert not set(await ids_in(other, "zoë@example.com")) & set(ids)
 
 
+async def test_an_empty_email_is_a_guest(database_url):
+    found = [
+        ImportedOrder(cart(), f"{n}", n, opaque={"customer_id": email})
+        for n, email in enumerate(["", " ", None])
+    ]
+    async with shop.app.connect(database_url=database_url) as runtime:
+        order_ids = (await Import(runtime, shop.checkout).submit(found)).order_ids
+        customers = [(await shop.app.get(each)).details["customer_id"] for each in order_ids]
+    assert customers == [None] * 3
+
+
 async def test_a_price_that_is_a_long_json_number_keeps_its_digits(import_into):
     text = json.dumps(cart(line(unit_price="PRICE"))).replace('"PRICE"', "1.004999999999999999")
     assert await import_into(shop.app, "a.jsonl", text) == (1, 0, 0)

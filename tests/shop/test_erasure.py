@@ -99,8 +99,26 @@ async def test_an_address_with_several_ids_is_refused_until_one_is_left(shop, ap
     assert await shop.db.fetchval("SELECT email FROM shop.customers") is None
 
 
-async def test_an_address_that_is_an_id_is_erased_as_one(shop, api):
+async def test_an_address_that_is_an_id_is_erased_in_each_spelling(shop, api):
     ship_to = {"name": "Secret", "country": "ZZ"}
-    order = await checkout.submit(cart(line(), customer_id="id@example.com", ship_to=ship_to))
-    assert await erased(api, "id@example.com") == "id@example.com"
-    assert "Secret" not in str(await app.get(order.id))
+    for spelling in ("Id@example.com", "id@Example.com"):
+        await checkout.submit(cart(line(), customer_id=spelling, ship_to=ship_to))
+    await shop.run_until_idle()
+    assert await erased(api, "id@example.com") == "Id@example.com"
+    assert "Secret" not in (await api.get("/api/orders")).text
+
+
+async def test_no_later_import_brings_back_one_who_was_on_file(shop, api, tmp_path):
+    on_file = {"name": "Secret", "address": "Secret", "email": "leaving@example.com"}
+    await api.put("/api/customers/17", json=on_file)
+    assert await erased(api, "Secret Name <leaving@example.com>") == "17"
+    assert "secret" not in await recorded(shop)
+    await imported(shop, tmp_path, BY_EMAIL)
+    rows = str((await app.rows("order_history")).items)
+    assert "Secret" not in rows and "Kept Name" in rows
+
+
+async def test_a_customer_known_only_by_name_is_erased_by_it(shop, api, tmp_path):
+    [order] = await imported(shop, tmp_path, "order,sku,qty,price,customer\n1,A,1,2,Secret Name\n")
+    assert await erased(api, "secret name") == order["customer_id"]
+    assert "secret" not in (await recorded(shop) + (await api.get("/api/orders")).text).lower()

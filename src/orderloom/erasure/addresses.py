@@ -1,4 +1,6 @@
-"""From the email address that a request comes with to the id that is erased."""
+"""From the email address or name that a request comes with to the ids that are erased."""
+
+from email.utils import parseaddr
 
 from orderloom.erasure.orders import orders_of
 from orderloom.errors import Conflict
@@ -7,23 +9,33 @@ from orderloom.runtime import Runtime
 from orderloom.views.blanking import Erased
 
 
-async def person_meant(runtime: Runtime, given: str) -> str:
-    """An erased id is kept for good, so an address stands only where it really is an id."""
-    if "@" not in given or not runtime.app.email_finders:
-        return given
-    address = given.strip()
-    opaque = (await OpaqueIds.of(runtime.db)).of_person(address)
-    found = set(await orders_of(runtime, {address, opaque}))
-    async with runtime.db.transaction() as connection:
-        for find in runtime.app.email_finders:
-            found.update(map(str, await find(connection, address)))
+async def persons_meant(runtime: Runtime, given: str) -> list[str]:
+    """The id to report on, and then any others that are the same person.
+
+    An erased id is kept for good, so an address or a name stands only where it may be an id.
+    """
+    text = given.strip()
+    if "@" not in text and " " not in text:
+        return [given]
+    known_by = parseaddr(text)[1] if "@" in text and text.endswith(">") else text
+    finders = runtime.app.email_finders if "@" in text else []
+    opaque = (await OpaqueIds.of(runtime.db)).of_person(known_by)
+    found = set(await orders_of(runtime, {text, known_by, opaque}, any_case=bool(finders)))
+    if not finders and opaque not in found:
+        # It may be the key of a source, which only the app could tell.
+        return [given]
+    for find in finders:
+        async with runtime.db.transaction() as connection:
+            found.update(map(str, await find(connection, known_by)))
     left = found - (await Erased.among(runtime.db, found)).persons
-    if len(left) > 1:
-        others = ", ".join(sorted(left - {address}))
+    spellings = {each for each in left if each.lower() in (text.lower(), known_by.lower())}
+    if len(others := sorted(left - spellings)) + bool(spellings) > 1:
         raise Conflict(
-            f"That email address belongs to {len(left)} ids, so nothing was erased. "
-            f"Erase each that is this person's: {others}."
-            + " Then give the address again, since it is an id itself."
-            * (address in left)
+            "That fits several ids, so nothing was erased. "
+            f"Erase each that is this person's: {', '.join(others)}."
+            + " Then give it again, since it is an id itself."
+            * bool(spellings)
         )
-    return min(left or found or {opaque})
+    meant = sorted(left or found)
+    # An old file that is imported later would bring them back under the opaque id.
+    return meant if opaque in found else [*meant, opaque]

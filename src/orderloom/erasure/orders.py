@@ -16,8 +16,11 @@ _AT_ONCE = 100
 _sql = Statements(__file__)
 
 
-async def orders_of(runtime: Runtime, persons: Collection[str]) -> defaultdict[str, set[str]]:
-    """The ids of the orders whose details name each person."""
+async def orders_of(
+    runtime: Runtime, persons: Collection[str], *, any_case: bool = False
+) -> defaultdict[str, set[str]]:
+    """The ids of the orders whose details name each person, as they spell that person."""
+    lowered = {person.lower() for person in persons if any_case}
     found: defaultdict[str, set[str]] = defaultdict(set)
     rules = {flow: rule for flow, rule in _rules(runtime).items() if rule.fields}
     if persons and rules:
@@ -26,7 +29,7 @@ async def orders_of(runtime: Runtime, persons: Collection[str]) -> defaultdict[s
             for _, order_id, flow, details in page:
                 named = rules[flow].persons(load_value(details.encode()), order_id)
                 for person in map(plain_id, named):
-                    if person in persons:
+                    if person in persons or person.lower() in lowered:
                         found[person].add(order_id)
     return found
 

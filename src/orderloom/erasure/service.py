@@ -15,7 +15,7 @@ from orderloom.db.pages import (
 )
 from orderloom.db.sql import Statements
 from orderloom.documents import check_name, printable
-from orderloom.erasure.addresses import person_meant
+from orderloom.erasure.addresses import persons_meant
 from orderloom.erasure.eraser import Eraser
 from orderloom.erasure.events import DUE, scrub_late_events
 from orderloom.erasure.reports import ErasureReport
@@ -43,19 +43,23 @@ class Erasures:
             raise Invalid.of({"person": "give either person or order_id"})
         subject = person if person is not None else order_id or ""
         check_name(subject, "person" if order_id is None else "order_id", MAX_KEY_LENGTH)
-        person = person and await person_meant(self._runtime, person)
-        if (plain := person and plain_id(person)) == "":
+        if person and not person.strip():
             raise Invalid.of({"person": "must not be blank"})
+        persons = await persons_meant(self._runtime, person) if person else []
         async with self._runtime.db.transaction() as connection:
             has_orders = bool(self._runtime.app.flows.names)
             if order_id and has_orders and not await connection.fetchval(_sql.is_order, order_id):
                 raise NotFound(f"There is no order {order_id}")
-            await record(connection, "order" if order_id else "person", [plain or subject])
-            request = person, order_id, printable(actor, 200), plain
-            [row] = await connection.fetch(_sql.request, *request)
+            rows = []
+            for each in persons or (None,):
+                plain = each and plain_id(each)
+                await record(connection, "order" if order_id else "person", [plain or subject])
+                request = each, order_id, printable(actor, 200), plain
+                rows += await connection.fetch(_sql.request, *request)
         self._runtime.wakeups.send(DUE)
-        log.info("an erasure was requested", erasure=row["id"], actor=actor)
-        return self._report(row)
+        for row in rows:
+            log.info("an erasure was requested", erasure=row["id"], actor=actor)
+        return self._report(rows[0])
 
     async def get(self, erasure_id: int) -> ErasureReport:
         if 0 < erasure_id <= HIGHEST_ID and (

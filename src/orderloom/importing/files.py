@@ -20,7 +20,7 @@ class ImportedOrder:
     key: str | None
     """What the order is known by, so that importing it again adds nothing. None: its contents."""
     line: int
-    opaque: Mapping[str, str] = field(default_factory=dict, repr=False)
+    opaque: Mapping[str, str | None] = field(default_factory=dict, repr=False)
     """Fields of the details that get an opaque id, each with the email or name that it is for."""
 
 

@@ -138,7 +138,11 @@ class Import:
 def _filled(order: ImportedOrder, ids: OpaqueIds) -> ImportedOrder:
     if not order.opaque:
         return order
-    fields = {name: ids.of_person(text) for name, text in order.opaque.items()}
+    # An empty cell is a guest. An id for it would make all guests one person.
+    fields = {
+        name: ids.of_person(text) if text and text.strip() else None
+        for name, text in order.opaque.items()
+    }
     if isinstance(order.details, BaseModel):
         return replace(order, details=order.details.model_copy(update=fields))
     return replace(order, details={**order.details, **fields})

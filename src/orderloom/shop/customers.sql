@@ -12,7 +12,7 @@ FROM shop.customers
 WHERE id = $1
 
 -- name: with_email
-SELECT id FROM shop.customers WHERE id = $1 OR lower(trim(email)) = lower($1)
+SELECT id FROM shop.customers WHERE lower($1) IN (lower(id), lower(trim(email)))
 
 -- name: admit_order
 INSERT INTO shop.customer_orders (customer_id, order_id)

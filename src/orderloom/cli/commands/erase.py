@@ -56,9 +56,10 @@ def _tell(report: ErasureReport) -> None:
         ],
     )
     if report.state == "done":
-        say(f"Erasure {report.id} is done. Orders concerned: {report.orders:,}.")
+        whom = f"id {report.person}" if report.person else f"order {report.order_id}"
+        say(f"Erasure {report.id}, of {whom}, is done. Orders concerned: {report.orders:,}.")
         if not report.orders:
-            say("If you expected some, check it against the id that their orders show.")
+            say("If you expected some, erase the id that their orders show.")
     else:
         cause = report.error or f"These orders have to end first: {', '.join(report.waiting_for)}"
         say(f"Erasure {report.id} is not finished. {cause}.")

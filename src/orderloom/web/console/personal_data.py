@@ -19,6 +19,7 @@ def add_pages(console: Console) -> None:
             request,
             "personal_data.html",
             fields=await runtime.views.personal_data(),
+            by_email=bool(runtime.app.email_finders),
             erasures=await Erasures(runtime).page(limit=20, cursor=cursor),
         )
 
