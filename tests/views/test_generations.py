@@ -4,6 +4,7 @@ import json
 import secrets
 from contextlib import asynccontextmanager
 
+import psutil
 import pytest
 
 from orderloom import Conflict, NotFound
@@ -12,7 +13,8 @@ from orderloom.views.context import PROJECTED
 from tests.shop.carts import cart, line
 from tests.support import northwind
 from tests.support.waiting import eventually
-from tests.views.books import connected, customer, invoice, make_app, payment, serving
+from tests.views import nested
+from tests.views.books import connected, customer, event, invoice, make_app, payment, serving
 
 
 @asynccontextmanager
@@ -62,7 +64,8 @@ async def test_a_rebuild_says_how_its_rows_differ(database_url):
 async def test_a_rebuild_resumes_where_it_was_stopped(database_url, monkeypatch):
     async with serving(make_app(), database_url) as books:
         await books.send(*(invoice(f"i{n}") for n in range(100)))
-    monkeypatch.setattr(projector, "REBUILD_BATCH", 10)
+    monkeypatch.setattr(projector, "BATCH", 10)
+    monkeypatch.setattr(projector, "BULK_BATCH", 10)
     built = []
 
     def crash_once(*_):
@@ -80,6 +83,39 @@ async def test_a_rebuild_resumes_where_it_was_stopped(database_url, monkeypatch)
         again = await books.views.rebuilds.run("balances")
         assert not again.resumed and again.generation.id > result.generation.id
         assert await states(books) == [(1, "live"), (1, "next")]
+
+
+async def test_a_rebuild_is_not_left_to_a_projector_that_serves(database_url):
+    built_by_server = []
+    server = make_app(before_row=lambda *_: built_by_server.append(1))
+    async with serving(server, database_url) as books:
+        await books.send(invoice("i1"))
+        await books.views.rebuilds.start("balances", owner="a slow command")
+        await asyncio.sleep(0.3)
+        assert (await books.status()).generations[1].projector == "a slow command"
+        assert len(built_by_server) == 1
+
+
+async def test_a_rebuild_says_when_the_live_generation_is_behind(database_url):
+    async with connected(make_app(), database_url) as books:
+        await books.runtime.log.append([invoice("i1")])
+        result = await books.views.rebuilds.run("balances")
+        assert (result.difference.added, result.live_is_behind) == (1, True)
+
+
+async def test_a_rebuild_of_heavy_entities_stays_within_300_mb(database_url, processes):
+    basket = {"items": [{"sku": "A"}] * 30_000}
+    async with connected(nested.app, database_url) as books:
+        await books.runtime.log.append([event("Basket.v1", f"{n}", 1, basket) for n in range(20)])
+        rebuild = processes.start("views", "rebuild", "counts", app="tests.views.nested:app")
+        usage, peak = psutil.Process(rebuild.popen.pid), 0
+        while rebuild.popen.poll() is None:
+            peak = max(peak, usage.memory_info().rss)
+            await asyncio.sleep(0.01)
+        assert rebuild.popen.returncode == 0 and peak < 300e6
+        await books.views.promote("counts")
+        total = await books.db.fetchval("SELECT sum(items) FROM orderloom_views.counts")
+        assert total == 20 * 30_000
 
 
 async def test_switching_under_writes_and_reads_never_fails_a_read_or_goes_back(database_url):

@@ -247,6 +247,34 @@ async def test_renaming_a_customer_of_20000_invoices_holds_up_no_other_row(datab
         assert list(map(tuple, names)) == [("Countess", 20_000), (None, 1)]
 
 
+@pytest.mark.parametrize("seed", range(3))
+async def test_each_row_finds_its_lookups_wherever_a_chunk_ends(database_url, monkeypatch, seed):
+    monkeypatch.setattr(builder, "_CHUNK_BYTES", 1000)
+    chance = random.Random(seed)
+    names = {f"c{n}": f"{n}" * chance.choice([1, 900, 1500]) for n in range(10)}
+    buyers = {f"i{n}": chance.choice([*names, "unknown", None]) for n in range(60)}
+    async with serving(make_app(), database_url) as books:
+
+        async def shown():
+            return {key: row["customer_name"] for key, row in (await books.rows()).items()}
+
+        await books.send(*(customer(key, name) for key, name in names.items()))
+        await books.send(*(invoice(key, customer_id=buyer) for key, buyer in buyers.items()))
+        assert await shown() == {key: names.get(buyer) for key, buyer in buyers.items()}
+
+        generation = await books.views.registry.live("balances")
+        view = books.views.registry.require_code(generation)
+        monkeypatch.setattr(builder, "_CHUNK_BYTES", 3000)
+        async with books.db.connection() as db:
+            building = builder.Builder(books.views.context, db, generation, view, {})
+            built = (await building.build(list(buyers))).keys
+        looked_up = {buyers[key] for key in built}
+        assert sum(len(names.get(buyer, "")) for buyer in looked_up) < 3000 + 1500
+
+        await books.send(*(customer(key, key, version=2) for key in [*names, "unknown"]))
+        assert await shown() == buyers
+
+
 async def test_rows_are_built_in_chunks_of_bounded_size(database_url, monkeypatch):
     monkeypatch.setattr(builder, "_CHUNK_BYTES", 3000)
     monkeypatch.setattr(writer, "QUEUE_STEP", 7)

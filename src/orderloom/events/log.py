@@ -12,8 +12,8 @@ from orderloom.events.envelope import Event, Unreadable, Watermark
 Offsets = Mapping[int, int]
 """Per partition, the position of the next record to read. A missing partition starts at 0."""
 
-BATCH_BYTES = 8 * 1024 * 1024
-"""About the most data that one read returns."""
+BATCH_BYTES = 2 * 1024 * 1024
+"""About the most data that one read returns. As models it takes up to forty times the memory."""
 APPEND_TIMEOUT = 5
 """Seconds without an acknowledgement after which a broker counts as unavailable."""
 

@@ -10,6 +10,7 @@ from pydantic import BaseModel
 
 from orderloom.db.pool import Connection
 from orderloom.db.sql import Statements
+from orderloom.events.log import BATCH_BYTES
 from orderloom.events.personal import EVERYONE, blank
 from orderloom.views.context import ViewContext
 from orderloom.views.definition import Parameter, View
@@ -21,7 +22,8 @@ from orderloom.views.parts import key_text, link_to, parsed, read_state
 from orderloom.views.search import leaves, words_of
 from orderloom.views.serializing import row_serializer
 
-_CHUNK_BYTES = 4 * 1024 * 1024
+_CHUNK_BYTES = BATCH_BYTES
+"""Of the rows' own parts, and again of those of each lookup."""
 _CHUNK_SECONDS = 0.2
 """A slow function must not keep the event loop, or leave its transaction idle, for long."""
 
@@ -71,7 +73,7 @@ class Builder:
         chunk, errors = Chunk(), dict[str, BaseException]()
         for parameter in self._view.parameters:
             if isinstance(parameter.join, Lookup):
-                await self._load_lookups(parameter, parameter.join.via, chunk, errors)
+                keys = await self._load_lookups(keys, parameter, parameter.join.via, chunk, errors)
         deadline = monotonic() + _CHUNK_SECONDS
         for key in keys:
             chunk.keys.append(key)
@@ -112,27 +114,51 @@ class Builder:
         return keys
 
     async def _load_lookups(
-        self, parameter: Parameter, via: str, chunk: Chunk, errors: dict[str, BaseException]
-    ) -> None:
+        self,
+        keys: Sequence[str],
+        parameter: Parameter,
+        via: str,
+        chunk: Chunk,
+        errors: dict[str, BaseException],
+    ) -> Sequence[str]:
+        """Returns the first keys whose looked-up parts fit a chunk, and at least one."""
+        targets = self._targets(keys, via, errors)
+        wanted = list(dict.fromkeys(key for each in targets.values() for key in each))
+        if not wanted:
+            return keys
+        statement = self._generation.sql(_sql.looked_up)
+        needed = len(targets.get(keys[0], ()))
+        parts = await self._connection.fetch(
+            statement, parameter.slot, wanted, _CHUNK_BYTES, needed
+        )
+        if parts and parts[-1]["bytes"] >= _CHUNK_BYTES:
+            wanted = wanted[: max(parts[-1]["number"], needed)]
+        links = {key: link_to(parameter.slot, key) for key in wanted}
+        found = {wanted[number - 1]: data for number, data, _ in parts}
+        for place, row_key in enumerate(keys):
+            if its := targets.get(row_key):
+                if any(key not in links for key in its):
+                    return keys[:place]
+                chunk.links += [(links[key], row_key) for key in its]
+                self._stored[row_key][parameter.slot] = {k: found[k] for k in its if k in found}
+        return keys
+
+    def _targets(
+        self, keys: Sequence[str], via: str, errors: dict[str, BaseException]
+    ) -> dict[str, list[str]]:
+        """The keys that each row looks up."""
         name, _, field_name = via.partition(".")
         origin = next(each for each in self._view.parameters if each.name == name)
-        targets: dict[str, list[str]] = {}
-        for row_key, stored in self._stored.items():
+        targets = {}
+        for row_key in keys:
             try:
-                values = [getattr(each, field_name) for each in self._of(origin, stored).values()]
+                states = self._of(origin, self._stored.get(row_key, {})).values()
+                values = [getattr(each, field_name) for each in states]
             except Exception as error:
                 errors[row_key] = error
             else:
                 targets[row_key] = _keys_in(values)
-        wanted = {key: link_to(parameter.slot, key) for keys in targets.values() for key in keys}
-        if not wanted:
-            return
-        statement = self._generation.sql(_sql.looked_up)
-        parts = await self._connection.fetch(statement, parameter.slot, list(wanted))
-        found = {part["key"]: part["data"] for part in parts}
-        for row_key, keys in targets.items():
-            chunk.links += [(wanted[key], row_key) for key in keys]
-            self._stored[row_key][parameter.slot] = {k: found[k] for k in keys if k in found}
+        return targets
 
     def _try_row(self, key: str, chunk: Chunk) -> BaseException | None:
         for _ in range(ATTEMPTS):

@@ -15,4 +15,13 @@ FROM (
 WHERE bytes - octet_length(data) < $3 OR number = 1;
 
 -- name: looked_up
-SELECT key, data FROM {parts} WHERE key = ANY ($2::text[]) AND slot + 0 = $1 AND data IS NOT NULL;
+-- Likewise up to the part that fills a chunk, but always those of the first $4 keys.
+SELECT number, data, bytes
+FROM (
+    SELECT number, data, sum(octet_length(data)) OVER (ROWS UNBOUNDED PRECEDING) AS bytes
+    FROM unnest($2::text[]) WITH ORDINALITY AS wanted (key, number), LATERAL (
+        SELECT data FROM {parts} WHERE key = wanted.key AND slot + 0 = $1 AND data IS NOT NULL
+        OFFSET 0
+    ) AS part
+) AS parts
+WHERE bytes - octet_length(data) < $3 OR number <= $4;

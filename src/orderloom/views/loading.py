@@ -72,9 +72,13 @@ class Loading:
             self._sizes[source] = await asyncio.to_thread(snapshot.check)
 
     async def fill(
-        self, generation: Generation, live: Generation, on_progress: Callable[[str, int, int], None]
+        self,
+        generation: Generation,
+        live: Generation,
+        on_progress: Callable[[str, int, int], None],
+        owner: str | None,
     ) -> None:
-        """Load the files, and hand the generation to the projectors."""
+        """Load the files, and hand the generation to `owner`, or else to any projector."""
         # What is looked up goes first, so that no row has to be rebuilt for it.
         for name in dict.fromkeys(each.source.name for each in reversed(self._view.parameters)):
             if snapshot := self._snapshots.get(name):
@@ -91,7 +95,8 @@ class Loading:
                     await writer.connection.execute(statement, slots[slot.source], slot.number)
             covered = {name: each.header.offsets for name, each in self._snapshots.items()}
             starts = to_json(self._offsets).decode(), to_json(covered).decode()
-            await writer.fetch(_sql.hand_over, self._log, *starts)
+            lease = self._context.settings.node_timeout if owner else None
+            await writer.fetch(_sql.hand_over, self._log, *starts, owner, lease)
 
     async def _load(self, generation: Generation, snapshot: Snapshot, events: list[Event]) -> None:
         source = self._view.sources[snapshot.header.source]

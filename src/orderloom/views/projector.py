@@ -19,8 +19,9 @@ from orderloom.views.intake import Counts, Intake
 from orderloom.views.writer import Writer
 
 BATCH = 2000
-REBUILD_BATCH = 8000
-"""No reader waits for the commits of a generation that is being filled, so they can be fewer."""
+BULK_BATCH = 8000
+_LONGEST_BULK_COMMIT = 1.0
+"""Seconds. An erasure or a repair waits for the batch that is being written."""
 _SLICE = 200
 """Events decoded between turns of the event loop."""
 _GATHERING = 0.015
@@ -44,12 +45,27 @@ class _Term:
     """Until the generation has caught up for the first time: where the log ended."""
 
 
+def new_owner(name: str) -> str:
+    """What a projector holds its lease as. A name alone may be shared."""
+    return f"{name}/{secrets.token_hex(4)}"
+
+
 class Projector:
-    def __init__(self, context: ViewContext, generation: Generation, view: View, name: str) -> None:
+    def __init__(
+        self,
+        context: ViewContext,
+        generation: Generation,
+        view: View,
+        owner: str,
+        *,
+        bulk: bool = False,
+    ) -> None:
+        """`bulk` takes larger batches, which would hold up whatever else the process did."""
         self._context = context
         self._generation = generation
         self._view = view
-        self._owner = f"{name}/{secrets.token_hex(4)}"
+        self._owner = owner
+        self._bulk = bulk
         self._lease = context.settings.node_timeout
         self._pause = min(self._lease / 3, 1)
         self._advanced_at = 0.0
@@ -107,17 +123,19 @@ class Projector:
 
     async def _follow(self, reader: Reader, term: _Term) -> None:
         ahead: asyncio.Task[tuple[Batch, Intake]] | None = None
+        limit = BATCH
         try:
             while True:
                 wait = 0 if term.queued or term.first_end is not None else self._lease / 3
-                rebuilding = term.first_end is not None and self._generation.state != "live"
-                limit = REBUILD_BATCH if rebuilding else BATCH
                 batch, intake = await (ahead or self._take_in(reader, limit, wait))
                 began, ahead = monotonic(), None
                 if len(batch.records) >= BATCH:
                     # This process decodes the next batch while the database stores this one.
                     ahead = asyncio.create_task(self._take_in(reader, limit, 0))
                 await self._commit(batch, intake, term)
+                per_event = (monotonic() - began) / max(len(batch.records), 1)
+                quick = per_event * BULK_BATCH < _LONGEST_BULK_COMMIT
+                limit = BULK_BATCH if self._bulk and quick else BATCH
                 if not ahead and not term.queued and (batch.records or wait == 0):
                     await asyncio.sleep(_GATHERING - (monotonic() - began))
         finally:

@@ -7,12 +7,13 @@ from pathlib import Path
 from orderloom.db.loops import in_background
 from orderloom.db.sql import Statements
 from orderloom.errors import Conflict, OrderloomError
+from orderloom.events.log import Offsets
 from orderloom.views.context import GENERATIONS, ViewContext
 from orderloom.views.difference import difference
 from orderloom.views.generation import Generation, reached
 from orderloom.views.loading import Loading
 from orderloom.views.position import Position, await_position
-from orderloom.views.projector import Projector
+from orderloom.views.projector import Projector, new_owner
 from orderloom.views.registry import Registry
 from orderloom.views.reports import Difference, Rebuild
 from orderloom.views.status import view_statuses
@@ -33,9 +34,14 @@ class Rebuilds:
         self._registry = registry
 
     async def start(
-        self, name: str, snapshots: Sequence[Path] = (), on_progress: OnProgress = _unwatched
+        self,
+        name: str,
+        snapshots: Sequence[Path] = (),
+        on_progress: OnProgress = _unwatched,
+        *,
+        owner: str | None = None,
     ) -> Generation:
-        """Make the next generation with this code's newest version, for any projector to fill.
+        """Make the next generation with this code's newest version, for `owner` or any to fill.
 
         One that has never caught up is taken up again. Any other is replaced.
         """
@@ -53,7 +59,7 @@ class Rebuilds:
             await self._registry.lock(connection, name)
             generation = await self._registry.create(connection, view, "loading")
         try:
-            await loading.fill(generation, await self._registry.live(name), on_progress)
+            await loading.fill(generation, await self._registry.live(name), on_progress, owner)
         except BaseException:
             with suppress(OrderloomError):
                 await self._registry.drop(generation)
@@ -66,16 +72,17 @@ class Rebuilds:
     async def run(
         self, name: str, snapshots: Sequence[Path] = (), on_progress: OnProgress = _unwatched
     ) -> Rebuild:
-        """Start one and return when it has caught up, projecting it here unless another does."""
-        context = self._context
+        """Fill one here, and return when it has caught up. Another may be filling it already."""
+        context, owner = self._context, new_owner("rebuild")
         known = {each.id for each in await self._registry.all()}
-        generation = await self.start(name, snapshots, on_progress)
+        generation = await self.start(name, snapshots, on_progress, owner=owner)
         view = self._registry.require_code(generation)
         async with (
             context.for_projecting() as own,
-            in_background(Projector(own, generation, view, "rebuild").run()),
+            in_background(Projector(own, generation, view, owner, bulk=True).run()),
         ):
-            await self._await_end(generation, on_progress)
+            end = (await context.log.bounds()).end
+            await self._await_end(generation, end, on_progress)
             async with context.db.connection() as connection:
                 await connection.execute(generation.sql(_sql.analyze))
             differs = await self.difference(generation.id)
@@ -85,8 +92,13 @@ class Rebuilds:
             for each in view.generations
             if each.id == generation.id
         ]
+        live = await Position.of(context.db, await self._registry.live(name))
         return Rebuild(
-            view=name, generation=status, resumed=generation.id in known, difference=differs
+            view=name,
+            generation=status,
+            resumed=generation.id in known,
+            difference=differs,
+            live_is_behind=not reached(live.offsets, end),
         )
 
     async def difference(self, generation_id: int) -> Difference:
@@ -95,9 +107,9 @@ class Rebuilds:
         live = await self._registry.live(generation.view)
         return await difference(self._context, live, generation)
 
-    async def _await_end(self, generation: Generation, on_progress: OnProgress) -> None:
-        end = (await self._context.log.bounds()).end
-
+    async def _await_end(
+        self, generation: Generation, end: Offsets, on_progress: OnProgress
+    ) -> None:
         def done(position: Position) -> bool:
             return position.caught_up and reached(position.offsets, end) and not position.queued
 

@@ -139,6 +139,7 @@ class Rebuild(BaseModel):
     generation: GenerationStatus
     resumed: bool
     difference: Difference
+    live_is_behind: bool = Field(description="Then some differences may be only its lag.")
 
 
 class DeadLetter(BaseModel):

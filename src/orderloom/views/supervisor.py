@@ -5,7 +5,7 @@ import asyncio
 from orderloom.db.loops import keep_running
 from orderloom.views.context import GENERATIONS, ViewContext
 from orderloom.views.generation import Generation
-from orderloom.views.projector import Projector
+from orderloom.views.projector import Projector, new_owner
 from orderloom.views.reconciliation import reconcile_if_due
 from orderloom.views.registry import Registry
 
@@ -38,7 +38,7 @@ class Supervisor:
             self._running.pop(gone).cancel()
         for generation in wanted.values():
             if generation.id not in self._running and (view := self._registry.code_of(generation)):
-                projector = Projector(self._context, generation, view, self._name)
+                projector = Projector(self._context, generation, view, new_owner(self._name))
                 self._running[generation.id] = group.create_task(projector.run())
 
     async def _reconcile_those_due(self) -> None:

@@ -195,6 +195,8 @@ def _tell_live(view: ViewStatus, as_json: bool) -> None:
 
 def _tell_rebuild(result: Rebuild) -> None:
     new, differs = result.generation, result.difference
+    if result.resumed:
+        say(f"Generation {new.id} had been begun, and went on from where it was.")
     say(f"Generation {new.id} of {result.view} has caught up, with {differs.rows:,} rows.")
     if differs.identical:
         say("They are identical to the live ones in the columns that both have.")
@@ -203,6 +205,8 @@ def _tell_rebuild(result: Rebuild) -> None:
             f"Against the live ones: {differs.changed:,} changed, {differs.added:,} added and "
             f"{differs.removed:,} removed, such as {', '.join(differs.examples)}."
         )
+        if result.live_is_behind:
+            say("The live generation is behind the log, which may explain some of that.")
     for change, columns in (("Added", differs.added_columns), ("Removed", differs.removed_columns)):
         if columns:
             say(f"{change} columns: {', '.join(columns)}.")

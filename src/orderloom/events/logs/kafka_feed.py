@@ -7,9 +7,10 @@ from confluent_kafka import KafkaError, TopicPartition
 
 from orderloom.events.cloudevents import read_from_broker
 from orderloom.events.envelope import Event
-from orderloom.events.log import Record
+from orderloom.events.log import BATCH_BYTES, Record
 from orderloom.events.logs.kafka_link import Link, Worker
 
+_AT_ONCE = 100
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _YEAR_9000 = 221_845_392_000_000
 
@@ -51,7 +52,16 @@ class KafkaFeed:
         first = self._consumer.poll(wait)
         if first is None:
             return []
-        return [first, *(self._consumer.consume(limit - 1, 0) if limit > 1 else [])]
+        messages, size = [first], len(first)
+        while len(messages) < limit and size < BATCH_BYTES:
+            # The client's own limit in bytes is soft, and counts compressed ones.
+            fitting = (BATCH_BYTES - size) // max(size // len(messages), 1) + 1
+            more = self._consumer.consume(min(limit - len(messages), fitting, _AT_ONCE), 0)
+            if not more:
+                break
+            messages += more
+            size += sum(map(len, more))
+        return messages
 
 
 def _content(message: Any) -> Any:

@@ -103,9 +103,10 @@ class NatsFeed:
 
     def _decode(self, limit: int) -> list[Record]:
         records: list[Record] = []
-        position = self.offsets[0]
-        while self._messages and len(records) < limit:
+        position, size = self.offsets[0], 0
+        while self._messages and len(records) < limit and size < BATCH_BYTES:
             message = self._messages.popleft()
+            size += len(message.data)
             sequence, delivery, nanoseconds, _ = _metadata(message)
             # The server jumps over what it has lost. Only a consumer's first delivery proves that,
             # because a later one may follow a message that was dropped on its way here.
