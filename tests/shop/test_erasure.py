@@ -1,6 +1,8 @@
+import json
+
 from orderloom import ImportFile
 from orderloom.importing.submitting import Import
-from orderloom.shop import app, checkout
+from orderloom.shop import app, checkout, customers
 from orderloom.shop.reading.files import read_csv
 from tests.shop.carts import cart, line
 from tests.support.waiting import eventually
@@ -61,7 +63,9 @@ async def erased(api, person):
     assert answer.status_code == 202, answer.text
 
     async def done():
-        return (await api.get(f"/api/erasures/{answer.json()['id']}")).json()["state"] == "done"
+        return {each["state"] for each in (await api.get("/api/erasures")).json()["items"]} == {
+            "done"
+        }
 
     await eventually(done)
     return answer.json()["person"]
@@ -85,18 +89,24 @@ async def test_a_customer_known_only_by_email_is_erased_by_it(shop, api, tmp_pat
     assert len(rows) == 3 and "Secret" not in str(rows) and "Kept Name" in str(rows)
 
 
-async def test_an_address_with_several_ids_is_refused_until_one_is_left(shop, api, tmp_path):
-    guest, _ = await imported(shop, tmp_path, BY_EMAIL)
+async def test_an_address_erases_the_account_and_the_imported_guest(shop, api, tmp_path):
+    await imported(shop, tmp_path, BY_EMAIL)
     on_file = {"name": "Secret", "address": "Secret", "email": "LEAVING@example.com"}
     await api.put("/api/customers/17", json=on_file)
-
-    refused = await api.post("/api/erasures", json={"person": "leaving@example.com"})
-    assert refused.status_code == 409 and f"17, {guest['customer_id']}." in refused.text
-    assert await recorded(shop) == "[[], []]"
-
-    await erased(api, guest["customer_id"])
     assert await erased(api, "leaving@example.com") == "17"
     assert await shop.db.fetchval("SELECT email FROM shop.customers") is None
+    assert "Secret" not in (await api.get("/api/orders")).text
+
+
+async def test_what_fits_two_people_or_is_no_bare_address_erases_nobody(shop, api):
+    emails = {"17": "shared@example.com", "18": "Shared@example.com", "smith": ""}
+    for key, email in emails.items():
+        await api.put(f"/api/customers/{key}", json={"name": "A", "address": "B", "email": email})
+    refused = await api.post("/api/erasures", json={"person": "shared@example.com"})
+    assert refused.status_code == 409 and "17, 18." in refused.text
+    for pasted in ("Smith, Ann <shared@example.com>", "mailto:a@example.com", "a@b.c, d@e.f", "@"):
+        assert (await api.post("/api/erasures", json={"person": pasted})).status_code == 422
+    assert await recorded(shop) == "[[], []]"
 
 
 async def test_an_address_that_is_an_id_is_erased_in_each_spelling(shop, api):
@@ -111,14 +121,35 @@ async def test_an_address_that_is_an_id_is_erased_in_each_spelling(shop, api):
 async def test_no_later_import_brings_back_one_who_was_on_file(shop, api, tmp_path):
     on_file = {"name": "Secret", "address": "Secret", "email": "leaving@example.com"}
     await api.put("/api/customers/17", json=on_file)
-    assert await erased(api, "Secret Name <leaving@example.com>") == "17"
-    assert "secret" not in await recorded(shop)
+    assert await erased(api, "leaving@example.com") == "17"
     await imported(shop, tmp_path, BY_EMAIL)
     rows = str((await app.rows("order_history")).items)
     assert "Secret" not in rows and "Kept Name" in rows
 
 
-async def test_a_customer_known_only_by_name_is_erased_by_it(shop, api, tmp_path):
-    [order] = await imported(shop, tmp_path, "order,sku,qty,price,customer\n1,A,1,2,Secret Name\n")
-    assert await erased(api, "secret name") == order["customer_id"]
-    assert "secret" not in (await recorded(shop) + (await api.get("/api/orders")).text).lower()
+async def test_an_id_that_looks_like_a_name_is_erased_as_the_id(shop, api, tmp_path):
+    await imported(shop, tmp_path, "order,sku,qty,price,customer\n1,A,1,2,Acme Ltd\n")
+    await api.put("/api/customers/Acme Ltd", json={"name": "Secret", "address": "Secret"})
+    assert await erased(api, "Acme Ltd") == "Acme Ltd"
+    assert await shop.db.fetchval("SELECT name FROM shop.customers") is None
+
+
+async def test_without_a_finder_an_address_is_an_id_and_its_opaque_id_too(
+    shop, api, tmp_path, monkeypatch
+):
+    monkeypatch.setattr(app, "email_finders", [])
+    leaving, _ = await imported(shop, tmp_path, BY_EMAIL)
+    await api.put("/api/customers/leaving@example.com", json={"name": "Secret", "address": "B"})
+    assert await erased(api, "leaving@example.com") == leaving["customer_id"]
+    assert await shop.db.fetchval("SELECT name FROM shop.customers") is None
+
+
+async def test_the_command_is_not_done_until_each_id_of_the_address_is(processes, database_url):
+    async with app.connect(database_url=database_url):
+        await checkout.submit(cart(customer_id="eve@example.com"), id="unfinished")
+        async with app.transaction() as db:
+            await customers.save(db, "17", customers.Customer(email="eve@example.com"))
+    done = await processes.run("erase", "eve@example.com", "--wait", "0", "--json")
+    report = json.loads(done.stdout)
+    assert (report["state"], report["waiting_for"]) == ("waiting", ["unfinished"])
+    assert len(report["along_with"]) == 2

@@ -29,6 +29,10 @@ class ErasureReport(BaseModel):
     broker_keeps_a_copy: bool = Field(
         description="NATS and Kafka keep their events until their retention ends."
     )
+    along_with: list[int] = Field(
+        default=[],
+        description="In the answer to a request: the erasures of the address's other ids.",
+    )
     actor: str
     requested_at: datetime
     finished_at: datetime | None

@@ -59,7 +59,7 @@ class Erasures:
         self._runtime.wakeups.send(DUE)
         for row in rows:
             log.info("an erasure was requested", erasure=row["id"], actor=actor)
-        return self._report(rows[0])
+        return self._report(rows[0]).model_copy(update={"along_with": [r["id"] for r in rows[1:]]})
 
     async def get(self, erasure_id: int) -> ErasureReport:
         if 0 < erasure_id <= HIGHEST_ID and (

@@ -35,34 +35,39 @@ async def erase(
         raise typer.BadParameter("give either PERSON or --order ID")
     async with call.connect() as runtime:
         erasures, deadline = Erasures(runtime), monotonic() + wait
-        report = await erasures.request(person=person, order_id=order, actor=call.actor)
+        first = await erasures.request(person=person, order_id=order, actor=call.actor)
         while True:
             await erasures.work()
-            report = await erasures.get(report.id)
-            if report.state != "running" and (report.state != "waiting" or monotonic() >= deadline):
+            reports = [await erasures.get(each) for each in (first.id, *first.along_with)]
+            states = {report.state for report in reports}
+            if "running" not in states and ("waiting" not in states or monotonic() >= deadline):
                 break
             await asyncio.sleep(0.1)
-    print_json(report) if as_json else _tell(report)
-    if report.state == "failed":
+    hindmost = min(reports, key=lambda report: ("failed", "waiting", "done").index(report.state))
+    hindmost.along_with = [report.id for report in reports if report is not hindmost]
+    print_json(hindmost) if as_json else _tell(reports, hindmost)
+    if hindmost.state == "failed":
         raise typer.Exit(1)
 
 
-def _tell(report: ErasureReport) -> None:
+def _tell(reports: list[ErasureReport], hindmost: ErasureReport) -> None:
     print_table(
         ["Where", "Done"],
         [
             (f"view {s.view}, generation {s.generation}" if s.view else s.place, s.done)
-            for s in report.steps
+            for s in hindmost.steps
         ],
     )
-    if report.state == "done":
+    for report in reports:
         whom = f"id {report.person}" if report.person else f"order {report.order_id}"
-        say(f"Erasure {report.id}, of {whom}, is done. Orders concerned: {report.orders:,}.")
-        if not report.orders:
-            say("If you expected some, erase the id that their orders show.")
-    else:
-        cause = report.error or f"These orders have to end first: {', '.join(report.waiting_for)}"
-        say(f"Erasure {report.id} is not finished. {cause}.")
+        if report.state == "done":
+            say(f"Erasure {report.id}, of {whom}, is done. Orders concerned: {report.orders:,}.")
+        else:
+            orders = f"These orders have to end first: {', '.join(report.waiting_for)}"
+            say(f"Erasure {report.id}, of {whom}, is not finished. {report.error or orders}.")
+    if hindmost.state != "done":
         say("A running projector will finish it, as will this command when it is run again.")
-    if report.broker_keeps_a_copy:
+    elif not any(report.orders for report in reports):
+        say("If you expected some, erase the id that their orders show: a name finds nobody.")
+    if hindmost.broker_keeps_a_copy:
         say("The broker keeps its copy of the events until its retention ends.")
