@@ -99,6 +99,7 @@ def test_the_shop_keeps_to_its_committed_contracts():
 
 def test_other_json_in_the_folder_is_no_contract(tmp_path):
     others = {"Address": '{"title": "Address"}', "tsconfig": "// a comment", "empty": ""}
+    others |= {"openapi.v1": "{}", "Paid.v1 copy": '{"title": "Paid.v1"}', "._Paid.v1": "\0"}
     for name, text in others.items():
         (tmp_path / f"{name}.json").write_text(text)
     with pytest.raises(NotFound, match="contracts write"):

@@ -46,8 +46,7 @@ def check_contracts(sources: Sources, folder: Path) -> list[Change]:
     written = {
         name: _read(file)
         for name, file in files.items()
-        # The folder may hold other JSON too.
-        if name in current or type_version(name) or _MARK.encode() in _bytes_of(file)
+        if name in current or _is_contract_of(name, file)
     }
     if not written:
         raise NotFound(f"{folder} has no contracts. Run `orderloom contracts write` first.")
@@ -104,15 +103,18 @@ def _merged(first: Schema, second: Schema) -> Schema:
     return first | parts | {"required": sorted({*first["required"], *second["required"]})}
 
 
+def _is_contract_of(event_type: str, file: Path) -> bool:
+    """The folder may hold other JSON too."""
+    try:
+        schema = _read(file)
+        is_ours = schema.get("$comment") == _MARK or type_version(event_type) > 0
+        return is_ours and schema.get("title") == event_type
+    except (Invalid, AttributeError):
+        return False
+
+
 def _read(file: Path) -> Any:
     try:
-        return json.loads(_bytes_of(file))
-    except ValueError as error:
+        return json.loads(file.read_bytes())
+    except (OSError, ValueError) as error:
         raise Invalid(f"Cannot read the contract {file}: {error}") from None
-
-
-def _bytes_of(file: Path) -> bytes:
-    try:
-        return file.read_bytes()
-    except OSError as error:
-        raise Invalid(f"Cannot read {file}: {error.strerror}") from None
