@@ -96,6 +96,14 @@ async def test_a_rebuild_is_not_left_to_a_projector_that_serves(database_url):
         assert len(built_by_server) == 1
 
 
+async def test_of_two_rebuilds_at_once_one_generation_is_left(database_url):
+    async with connected(make_app(), database_url) as books:
+        await books.views.prepare()
+        starts = [books.views.rebuilds.start("balances") for _ in range(2)]
+        await asyncio.gather(*starts, return_exceptions=True)
+        assert await states(books) == [(1, "live"), (1, "next")]
+
+
 async def test_a_rebuild_says_when_the_live_generation_is_behind(database_url):
     async with connected(make_app(), database_url) as books:
         await books.runtime.log.append([invoice("i1")])

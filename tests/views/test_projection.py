@@ -275,6 +275,22 @@ async def test_each_row_finds_its_lookups_wherever_a_chunk_ends(database_url, mo
         assert await shown() == buyers
 
 
+async def test_small_chunks_do_not_load_all_the_rows_again(database_url, monkeypatch):
+    monkeypatch.setattr(builder, "_CHUNK_BYTES", 10_000)
+    load, offered = builder.Builder._load_own_parts, []
+
+    def counted(self, keys):
+        offered.append(len(keys))
+        return load(self, keys)
+
+    monkeypatch.setattr(builder.Builder, "_load_own_parts", counted)
+    async with serving(make_app(), database_url) as books:
+        await books.send(*(customer(f"c{n}", "x" * 4000) for n in range(100)))
+        await books.send(*(invoice(f"i{n}", customer_id=f"c{n}") for n in range(100)))
+        assert len(await books.rows()) == 100
+    assert len(offered) > 30 and sum(offered) <= 3 * 100
+
+
 async def test_rows_are_built_in_chunks_of_bounded_size(database_url, monkeypatch):
     monkeypatch.setattr(builder, "_CHUNK_BYTES", 3000)
     monkeypatch.setattr(writer, "QUEUE_STEP", 7)

@@ -65,11 +65,12 @@ class Builder:
         self._given = states
         self._states: dict[PartId, BaseModel] = {}
         self._stored: dict[str, _Stored] = {}
+        self._room: int | None = None
 
     async def build(self, keys: Sequence[str]) -> Chunk:
         """As many of the first keys as fit a chunk, and at least one."""
         self._states = dict(self._given)
-        keys = await self._load_own_parts(keys)
+        keys = await self._load_own_parts(keys[: self._room])
         chunk, errors = Chunk(), dict[str, BaseException]()
         for parameter in self._view.parameters:
             if isinstance(parameter.join, Lookup):
@@ -89,6 +90,8 @@ class Builder:
                     # The server may have ended the transaction, and then the batch comes again.
                     self._overruns[key] += 1
                 break
+        # Or each chunk would load the parts of all the keys that are left, to build a few.
+        self._room = 2 * len(chunk.keys)
         return chunk
 
     def describe(self, key: str, error: BaseException) -> str:

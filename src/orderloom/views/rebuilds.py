@@ -48,8 +48,7 @@ class Rebuilds:
         context, view = self._context, self._context.views.newest(name)
         loading = Loading(context, view, snapshots)
         await self._registry.prepare(name)
-        earlier = [e for e in await self._registry.of(name) if e.state in ("next", "loading")]
-        for each in earlier if not snapshots else ():
+        for each in await self._registry.of(name) if not snapshots else ():
             position = await Position.of(context.db, each)
             resumable = each.state == "next" and not (position.caught_up or position.stopped)
             if resumable and each.version == view.version:
@@ -65,8 +64,9 @@ class Rebuilds:
                 await self._registry.drop(generation)
             raise
         context.wakeups.send(GENERATIONS)
-        for each in earlier:
-            await self._registry.drop(each)
+        for each in await self._registry.of(name):
+            if each.state in ("next", "loading") and each.id < generation.id:
+                await self._registry.drop(each)
         return await self._registry.get(generation.id)
 
     async def run(
