@@ -231,6 +231,33 @@ async def test_a_purge_under_a_running_nats_consumer_is_not_jumped_over(tmp_path
         assert seen.keys == keys(len(seen.keys))
 
 
+@pytest.mark.parametrize("subject", ["orderloom.", "$JS.API.CONSUMER.MSG.NEXT."])
+async def test_a_cancellation_while_nats_sends_is_not_lost(
+    tmp_path, database_url, monkeypatch, subject
+):
+    publish = nats.NATS.publish
+
+    async def cancelled_in_its_flush(client, to, *arguments, **options):
+        await publish(client, to, *arguments, **options)
+        if to.startswith(subject):
+            asyncio.current_task().cancel()
+            await client._flush_pending(force_flush=True)
+
+    async def append_and_read(log):
+        await log.append([event("a")])
+        await everything(log)
+
+    async with (
+        broker_settings("nats", tmp_path) as settings,
+        App().connect(database_url=database_url, **settings) as runtime,
+    ):
+        await patiently(runtime.log.bounds)
+        monkeypatch.setattr(nats.NATS, "publish", cancelled_in_its_flush)
+        working = asyncio.create_task(append_and_read(runtime.log))
+        await asyncio.wait([working])
+        assert working.cancelled()
+
+
 @pytest.mark.parametrize("refilled", [0, 20])
 async def test_a_nats_stream_keeps_its_identity_over_a_restart_but_not_in_a_copy(
     tmp_path, database_url, refilled

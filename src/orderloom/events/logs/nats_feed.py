@@ -17,6 +17,7 @@ from orderloom.db.wakeups import Alarm
 from orderloom.events.cloudevents import read_from_broker
 from orderloom.events.envelope import Event
 from orderloom.events.log import BATCH_BYTES, LogBroken, Record
+from orderloom.events.logs.nats_link import cancellable
 
 _PULL_SECONDS = 1
 _SILENCE = 3
@@ -72,7 +73,7 @@ class NatsFeed:
         return records
 
     async def close(self) -> None:
-        with suppress(NatsError, OSError):
+        with cancellable(), suppress(NatsError, OSError):
             await self._subscription.unsubscribe()
             subject = f"$JS.API.CONSUMER.DELETE.{self._stream}.{self._name}"
             await self._client.publish(subject, reply=self._inbox)
@@ -83,7 +84,7 @@ class NatsFeed:
             room = BATCH_BYTES + self._client.max_payload
             request = {"batch": limit, "max_bytes": room, "expires": _PULL_SECONDS * 10**9}
             subject = f"$JS.API.CONSUMER.MSG.NEXT.{self._stream}.{self._name}"
-            with suppress(NatsError, OSError):
+            with cancellable(), suppress(NatsError, OSError):
                 await self._client.publish(subject, to_json(request), reply=self._inbox)
 
     async def _receive(self, message: Msg) -> None:

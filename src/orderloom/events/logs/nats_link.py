@@ -3,8 +3,8 @@
 import asyncio
 import inspect
 import ssl
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager, suppress
+from collections.abc import AsyncIterator, Iterator
+from contextlib import asynccontextmanager, contextmanager, suppress
 from typing import Any
 
 from nats.aio.client import Client
@@ -14,6 +14,19 @@ from orderloom.errors import Misconfigured, Unavailable
 from orderloom.events.logs.access import Access
 
 _FAILURES = (NatsError, OSError, TimeoutError)
+
+
+@contextmanager
+def cancellable() -> Iterator[None]:
+    """The client swallows a cancellation that comes as it sends, and a loop would never stop."""
+    task = asyncio.current_task()
+    assert task
+    before = task.cancelling()
+    try:
+        yield
+    finally:
+        if task.cancelling() > before:
+            raise asyncio.CancelledError
 
 
 class Link:
@@ -45,10 +58,11 @@ class Link:
     @asynccontextmanager
     async def client(self) -> AsyncIterator[Client]:
         try:
-            async with self._connecting:
-                if not self._client.is_connected:
-                    await self._connect()
-            yield self._client
+            with cancellable():
+                async with self._connecting:
+                    if not self._client.is_connected:
+                        await self._connect()
+                yield self._client
         except _FAILURES as error:
             raise self._unavailable(error) from error
 
