@@ -1,4 +1,3 @@
-import asyncio
 import json
 import secrets
 import time
@@ -8,6 +7,7 @@ from typing import Annotated
 from pydantic import BaseModel, field_validator
 
 from orderloom import App, One
+from orderloom.db.loops import in_background
 from orderloom.events.envelope import Event, Unreadable
 from orderloom.views.intake import Intake
 from orderloom.views.writer import Writer
@@ -88,12 +88,8 @@ async def test_a_function_that_outlasts_its_transaction_stalls_nothing(database_
     app = make_app(before_row=lambda bill, _: bill.note and time.sleep(0.4))
     async with connected(app, database_url, node_timeout=0.3) as books:
         await books.views.prepare()
-        projecting = asyncio.create_task(books.views.project("test"))
-        try:
+        async with in_background(books.views.project("test")):
             await books.send(invoice("slow", note="slow"), invoice("quick"))
-        finally:
-            projecting.cancel()
-            await asyncio.gather(projecting, return_exceptions=True)
         [letter] = await books.letters()
         assert letter.row_key == "slow" and "took over" in letter.cause
         assert list(await books.rows()) == ["quick"]

@@ -1,7 +1,7 @@
 """What every list shares: its page, its limits and its cursor."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from typing import Generic, TypeVar
 
 import asyncpg
@@ -39,3 +39,16 @@ def page_of(items: list[T], limit: int, cursor: str | None) -> Page[T]:
     (start,) = read_cursor(cursor, 0)
     end = start + limit
     return Page(items=items[start:end], next_cursor=str(end) if end < len(items) else None)
+
+
+async def key_pages(
+    fetch: Callable[[str, int], Awaitable[list[str]]], size: int
+) -> AsyncIterator[list[str]]:
+    """All the keys, in order. `fetch(after, size)` gives the next ones."""
+    after = ""
+    while keys := await fetch(after, size):
+        yield keys
+        # Not "until a page is empty": with keys that grow, under load none ever is.
+        if len(keys) < size:
+            return
+        after = keys[-1]

@@ -6,13 +6,7 @@ import asyncpg
 from pydantic_core import from_json
 
 from orderloom.db.loops import keep_running
-from orderloom.db.pages import (
-    DEFAULT_LIMIT,
-    HIGHEST_ID,
-    Page,
-    cursor_after,
-    read_cursor,
-)
+from orderloom.db.pages import DEFAULT_LIMIT, HIGHEST_ID, Page, cursor_after, read_cursor
 from orderloom.db.sql import Statements
 from orderloom.documents import check_name, printable
 from orderloom.erasure.addresses import persons_meant

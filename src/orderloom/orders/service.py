@@ -7,14 +7,7 @@ from typing import Any, NamedTuple
 from pydantic_core import from_json
 
 from orderloom.db.batching import GroupCommit
-from orderloom.db.pages import (
-    DEFAULT_LIMIT,
-    HIGHEST_ID,
-    MAX_LIMIT,
-    Page,
-    cursor_after,
-    read_cursor,
-)
+from orderloom.db.pages import DEFAULT_LIMIT, HIGHEST_ID, MAX_LIMIT, Page, cursor_after, read_cursor
 from orderloom.db.pool import Database
 from orderloom.db.sql import Statements
 from orderloom.db.wakeups import Wakeups

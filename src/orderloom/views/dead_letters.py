@@ -4,14 +4,7 @@ from collections import defaultdict
 
 import asyncpg
 
-from orderloom.db.pages import (
-    DEFAULT_LIMIT,
-    HIGHEST_ID,
-    MAX_LIMIT,
-    Page,
-    cursor_after,
-    read_cursor,
-)
+from orderloom.db.pages import DEFAULT_LIMIT, HIGHEST_ID, MAX_LIMIT, Page, cursor_after, read_cursor
 from orderloom.db.sql import Statements
 from orderloom.errors import Invalid, NotFound
 from orderloom.events.envelope import Event

@@ -12,10 +12,7 @@ from typing import Annotated, Any
 from pydantic import Field, TypeAdapter, ValidationError
 from pydantic_core import from_json, to_json
 
-from orderloom.db.pages import (
-    DEFAULT_LIMIT,
-    MAX_LIMIT,
-)
+from orderloom.db.pages import DEFAULT_LIMIT, MAX_LIMIT
 from orderloom.documents import check_storable, printable
 from orderloom.errors import Invalid
 from orderloom.views.columns import KEY, PYTHON_TYPES, Column

@@ -49,10 +49,10 @@ class Rebuilds:
         loading = Loading(context, view, snapshots)
         await self._registry.prepare(name)
         for each in await self._registry.of(name) if not snapshots else ():
-            position = await Position.of(context.db, each)
-            resumable = each.state == "next" and not (position.caught_up or position.stopped)
-            if resumable and each.version == view.version:
-                return each
+            if each.state == "next" and each.version == view.version:
+                position = await Position.of(context.db, each)
+                if not (position.caught_up or position.stopped):
+                    return each
         await loading.check(await context.log.bounds())
         async with context.db.transaction() as connection:
             await self._registry.lock(connection, name)

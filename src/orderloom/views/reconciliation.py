@@ -1,7 +1,9 @@
 """Checking a generation: its parts against their producers, and its rows against its parts."""
 
 from collections.abc import AsyncIterator
+from functools import partial
 
+from orderloom.db.pages import key_pages
 from orderloom.db.sql import Statements
 from orderloom.errors import Invalid
 from orderloom.telemetry.logs import log
@@ -66,10 +68,6 @@ async def _row_keys(
         for start in range(0, len(keys), _ROWS_AT_ONCE):
             yield keys[start : start + _ROWS_AT_ONCE]
         return
-    statement, after = generation.sql(_sql.next_rows), ""
-    while keys := await context.db.fetchval(statement, ones, after, _ROWS_AT_ONCE):
+    fetch = partial(context.db.fetchval, generation.sql(_sql.next_rows), ones)
+    async for keys in key_pages(fetch, _ROWS_AT_ONCE):
         yield keys
-        # Not "until a page is empty": with keys that grow, under load none ever is.
-        if len(keys) < _ROWS_AT_ONCE:
-            return
-        after = keys[-1]

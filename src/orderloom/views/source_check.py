@@ -8,9 +8,11 @@ from collections import defaultdict
 from collections.abc import AsyncGenerator, Collection
 from contextlib import aclosing
 from dataclasses import replace
+from functools import partial
 
 from pydantic_core import from_json
 
+from orderloom.db.pages import key_pages
 from orderloom.db.sql import Statements
 from orderloom.errors import OrderloomError, Unavailable
 from orderloom.events.envelope import Event
@@ -93,13 +95,8 @@ class SourceCheck:
 
     async def _check_all(self, export: Export) -> None:
         await self._compare(export.events(self._context.main_db))
-        after = ""
-        while keys := await self._own_keys(_sql.next_keys, after, _AT_ONCE):
+        async for keys in key_pages(partial(self._own_keys, _sql.next_keys), _AT_ONCE):
             await self._suspect_extra(keys)
-            # Not "until a page is empty": with keys that grow, under load none ever is.
-            if len(keys) < _AT_ONCE:
-                return
-            after = keys[-1]
 
     async def _check(self, export: Export, size: int) -> None:
         db, own = self._context.main_db, await self._own_keys(_sql.sample_of_keys, size)

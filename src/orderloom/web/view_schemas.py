@@ -5,10 +5,7 @@ from typing import Any
 
 from pydantic import TypeAdapter
 
-from orderloom.db.pages import (
-    DEFAULT_LIMIT,
-    MAX_LIMIT,
-)
+from orderloom.db.pages import DEFAULT_LIMIT, MAX_LIMIT
 from orderloom.views.columns import KEY, PYTHON_TYPES, Column
 from orderloom.views.definition import View
 from orderloom.views.query import MAX_VALUES

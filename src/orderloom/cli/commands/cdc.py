@@ -3,7 +3,7 @@
 import typer
 
 from orderloom.cli.command import AsJson, Invocation, command
-from orderloom.cli.output import print_json, print_table, say
+from orderloom.cli.output import confirm, print_json, print_table
 from orderloom.errors import NotFound
 from orderloom.events.cdc.reader import Reader
 from orderloom.events.cdc.slot import drop_slots, list_slots
@@ -38,10 +38,11 @@ async def snapshot(call: Invocation, as_json: AsJson = False) -> None:
         raise NotFound("The app captures no table. Declare one with @app.cdc.")
     async with call.connect() as runtime:
         published = await Reader(captures, runtime.db, runtime.log, runtime.settings).snapshot()
-    if as_json:
-        print_json({"published": published})
-    else:
-        say(f"Published {published:,} events. The relay goes on from here.")
+    confirm(
+        {"published": published},
+        f"Published {published:,} events. The relay goes on from here.",
+        as_json,
+    )
 
 
 @commands.command()
@@ -50,7 +51,8 @@ async def drop(call: Invocation, as_json: AsJson = False) -> None:
     """Remove the slot and the publication, so that the server keeps no more WAL for them."""
     async with call.connect() as runtime:
         dropped = await drop_slots(Producer(runtime.db), runtime.log)
-    if as_json:
-        print_json({"dropped": dropped})
-    else:
-        say(f"Dropped {', '.join(dropped) or 'no slot'}. `orderloom cdc snapshot` starts again.")
+    confirm(
+        {"dropped": dropped},
+        f"Dropped {', '.join(dropped) or 'no slot'}. `orderloom cdc snapshot` starts again.",
+        as_json,
+    )

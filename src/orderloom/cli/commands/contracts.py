@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from orderloom.cli.command import AsJson, Invocation, command
-from orderloom.cli.output import print_json, say
+from orderloom.cli.output import confirm, print_json, say
 from orderloom.events.contracts import check_contracts, write_contracts
 
 commands = typer.Typer(
@@ -23,10 +23,11 @@ Folder = Annotated[Path, typer.Argument(metavar="DIR", help="The folder of the s
 async def write(call: Invocation, folder: Folder, as_json: AsJson = False) -> None:
     """Write a JSON Schema for each event type."""
     files = write_contracts(call.app.sources, folder)
-    if as_json:
-        print_json({"written": files})
-    else:
-        say("\n".join(f"Wrote {file}" for file in files) or "The app has no sources.")
+    confirm(
+        {"written": files},
+        "\n".join(f"Wrote {file}" for file in files) or "The app has no sources.",
+        as_json,
+    )
 
 
 @commands.command()

@@ -7,10 +7,8 @@ from typing import Annotated, TypeVar
 import typer
 
 from orderloom.cli.command import AsJson, Invocation, command
-from orderloom.cli.output import print_json, print_table, say, warn
-from orderloom.db.pages import (
-    MAX_LIMIT,
-)
+from orderloom.cli.output import confirm, print_json, print_table, say, warn
+from orderloom.db.pages import MAX_LIMIT
 from orderloom.errors import NotFound
 from orderloom.views.dead_letters import DeadLetters
 from orderloom.views.reports import DeadLetter
@@ -91,10 +89,7 @@ async def discard(
 ) -> None:
     """Give up on them. The views stay as they are."""
     discarded = await _for_each(call, DeadLetters.discard, ids, every, view)
-    if as_json:
-        print_json({"items": discarded})
-    else:
-        say(f"Discarded {len(discarded)}.")
+    confirm({"items": discarded}, f"Discarded {len(discarded)}.", as_json)
 
 
 async def _for_each(

@@ -6,10 +6,7 @@ import typer
 
 from orderloom.cli.command import AsJson, Invocation, command
 from orderloom.cli.output import confirm, print_json, print_table, say
-from orderloom.db.pages import (
-    DEFAULT_LIMIT,
-    MAX_LIMIT,
-)
+from orderloom.db.pages import DEFAULT_LIMIT, MAX_LIMIT
 from orderloom.orders.dto import AuditEntry, Order
 from orderloom.orders.state import OrderStatus
 

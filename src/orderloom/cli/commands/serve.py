@@ -9,7 +9,7 @@ from typing import Annotated
 import typer
 
 from orderloom.cli.command import AsJson, Invocation, command, stop_on_signal
-from orderloom.cli.output import print_json, say
+from orderloom.cli.output import confirm, say
 from orderloom.db.nodes import ROLES
 from orderloom.errors import Misconfigured
 from orderloom.roles.node import DEFAULT_CONCURRENCY, running_node
@@ -92,10 +92,11 @@ async def serve(
 async def migrate(call: Invocation, as_json: AsJson = False) -> None:
     """Bring the databases up to date. It is safe while the previous release runs."""
     async with call.connect() as runtime:
-        if as_json:
-            print_json({"applied": runtime.migrated})
-        else:
-            say("\n".join([*(f"Applied {name}" for name in runtime.migrated), "Up to date."]))
+        confirm(
+            {"applied": runtime.migrated},
+            "\n".join([*(f"Applied {name}" for name in runtime.migrated), "Up to date."]),
+            as_json,
+        )
 
 
 def _parse_roles(only: str | None) -> list[str]:

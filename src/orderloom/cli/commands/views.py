@@ -8,7 +8,7 @@ import typer
 from rich.progress import TaskID
 
 from orderloom.cli.command import AsJson, Invocation, command
-from orderloom.cli.output import print_json, print_table, progress_bar, say
+from orderloom.cli.output import confirm, print_json, print_table, progress_bar, say
 from orderloom.roles.node import running_node
 from orderloom.views.reconciliation import DEFAULT_SAMPLE, MAX_SAMPLE
 from orderloom.views.reports import Rebuild, Reconciliation, ViewStatus
@@ -123,10 +123,11 @@ async def drop(
     """Drop the previous generation or, if there is none, the new one. Never the live one."""
     async with call.connect() as runtime:
         dropped = await runtime.views.drop(name, generation)
-    if as_json:
-        print_json({"view": name, "dropped": dropped})
-    else:
-        say(f"Dropped generation {', '.join(map(str, dropped))} of {name}.")
+    confirm(
+        {"view": name, "dropped": dropped},
+        f"Dropped generation {', '.join(map(str, dropped))} of {name}.",
+        as_json,
+    )
 
 
 @commands.command()

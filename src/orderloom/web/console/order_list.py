@@ -7,11 +7,7 @@ from typing import Annotated, Literal
 from fastapi import Query, Request, Response
 from pydantic_core import from_json
 
-from orderloom.db.pages import (
-    DEFAULT_LIMIT,
-    HIGHEST_ID,
-    cursor_after,
-)
+from orderloom.db.pages import DEFAULT_LIMIT, HIGHEST_ID, cursor_after
 from orderloom.db.pool import Database
 from orderloom.db.sql import Statements
 from orderloom.errors import Unavailable

@@ -6,11 +6,7 @@ from fastapi import Request
 
 from orderloom.app import App
 from orderloom.db.nodes import NodeReport, list_nodes
-from orderloom.db.pages import (
-    MAX_LIMIT,
-    Page,
-    page_of,
-)
+from orderloom.db.pages import MAX_LIMIT, Page, page_of
 from orderloom.errors import Unavailable
 from orderloom.web.access import Connected
 from orderloom.web.api import Routers

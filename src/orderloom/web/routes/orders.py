@@ -7,11 +7,7 @@ from pydantic import BaseModel, ConfigDict, Field
 
 from orderloom import documents
 from orderloom.app import App
-from orderloom.db.pages import (
-    DEFAULT_LIMIT,
-    MAX_LIMIT,
-    Page,
-)
+from orderloom.db.pages import DEFAULT_LIMIT, MAX_LIMIT, Page
 from orderloom.orders.dto import AuditEntry, Order
 from orderloom.orders.requests import MAX_REASON_LENGTH
 from orderloom.orders.state import OrderStatus

@@ -7,11 +7,7 @@ from fastapi import Path, Request, Response
 from pydantic_core import to_json
 
 from orderloom.app import App
-from orderloom.db.pages import (
-    MAX_LIMIT,
-    Page,
-    page_of,
-)
+from orderloom.db.pages import MAX_LIMIT, Page, page_of
 from orderloom.errors import Invalid
 from orderloom.views.reports import PersonalData, RowAnswer, RowPage, ViewStatus
 from orderloom.web.access import Connected, runtime_of
