@@ -1,3 +1,3 @@
 """Which release this code is. A database compares it with the oldest that may work on it."""
 
-RELEASE = "0.2.0"
+RELEASE = "0.3.0"
