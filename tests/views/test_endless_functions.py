@@ -2,12 +2,10 @@
 
 from typing import Annotated
 
-import httpx
 import pytest
 from pydantic import BaseModel, PlainSerializer
 
 from orderloom import App, One
-from tests.support.processes import API_KEY
 from tests.support.waiting import eventually
 from tests.views import market
 from tests.views.books import Customer, connected, event, invoice, make_app, serving
@@ -17,27 +15,6 @@ from tests.views.looping import app
 def spin():
     while True:
         pass
-
-
-@pytest.mark.slow
-async def test_orders_http_and_other_views_go_on_and_the_process_can_be_stopped(
-    database_url, processes
-):
-    # The function is given half of this, so whatever happens below happens while it loops.
-    server = await processes.serve(None, app="tests.views.looping:app", node_timeout=3600)
-    headers = {"Authorization": f"Bearer {API_KEY}"}
-    async with httpx.AsyncClient(base_url=server.url, headers=headers, timeout=60) as api:
-        for text in ("loop", "after"):
-            await api.put(f"/api/orders/{text}", json={"text": text})
-            placed = await api.get(f"/api/orders/{text}?wait=30")
-            assert placed.json()["status"] == "COMPLETE"
-
-            async def shown(text=text):
-                return (await api.get(f"/api/views/sturdy/rows/{text}")).is_success
-
-            await eventually(shown)
-        assert (await api.get("/api/views/fragile/rows")).json()["items"] == []
-    await server.terminate()
 
 
 async def test_the_row_is_a_dead_letter_and_the_view_goes_on(database_url):

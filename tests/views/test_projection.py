@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from pydantic import BaseModel
 
 from orderloom import App, Key, Lookup, Many, One
-from orderloom.cluster.guard import Guard
+from orderloom.calls.guard import Guard
 from orderloom.events.envelope import Event
 from orderloom.views.projection import builder, writer
 from orderloom.views.projection.arrivals import Arrivals

@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 from pydantic import BaseModel
 from pydantic_core import PydanticSerializationError, to_json
 
-from orderloom.cluster.guard import Guard, Overrun
+from orderloom.calls.guard import Guard, Overrun
 from orderloom.codec.exact import load_object, load_value
 from orderloom.db.pool import Connection, Database
 from orderloom.errors import Invalid

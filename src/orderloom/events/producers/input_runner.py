@@ -5,7 +5,7 @@ from collections.abc import Callable
 from contextlib import aclosing
 from functools import partial
 
-from orderloom.cluster.guard import Guard
+from orderloom.calls.guard import Guard
 from orderloom.cluster.loops import until_done
 from orderloom.cluster.wakeups import Wakeups
 from orderloom.db.pool import Database

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from msgspec import Struct
 from pydantic import BaseModel
 
-from orderloom.cluster.guard import Guard, Overrun
+from orderloom.calls.guard import Guard, Overrun
 from orderloom.errors import Invalid
 from orderloom.events.envelope import Event, Unreadable
 from orderloom.events.log.protocol import Offsets, Record
@@ -118,8 +118,10 @@ class Arrivals:
             for arrival, error in zip(due, await guard.map(_make, due, alive), strict=True):
                 if error:
                     name = arrival.parameter.source.name
-                    whose = f"A serializer or a validator of {name} " * isinstance(error, Overrun)
-                    arrival.made = Letter(f"{whose}{error}", arrival.event, name, attempts=ATTEMPTS)
+                    cause = str(error)
+                    if isinstance(error, Overrun):
+                        cause = f"A serializer or a validator of {name} {error}"
+                    arrival.made = Letter(cause, arrival.event, name, attempts=ATTEMPTS)
 
     def _find_takers(self, event_type: str) -> list[Parameter] | None:
         """None if no source of the app knows the type."""
@@ -144,9 +146,8 @@ def _highest_untried(arrivals: list[_Arrival]) -> list[_Arrival]:
 
 
 def _make(arrival: _Arrival) -> Invalid | None:
-    """The guard may cut it short and call it again."""
     try:
-        arrival.made = arrival.made or make_part(arrival.parameter, arrival.event, arrival.state)
+        arrival.made = make_part(arrival.parameter, arrival.event, arrival.state)
     except Invalid as error:
         return error
     # The part has a state of its own, and keeping both would double a batch's memory.

@@ -8,7 +8,7 @@ from typing import Any
 from pydantic import BaseModel
 from pydantic_core import from_json
 
-from orderloom.cluster.guard import Guard
+from orderloom.calls.guard import Guard
 from orderloom.db.pool import Connection
 from orderloom.db.sql import Statements
 from orderloom.events.log.protocol import BATCH_BYTES

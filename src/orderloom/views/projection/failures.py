@@ -7,7 +7,7 @@ from collections.abc import Iterable
 import asyncpg
 from pydantic import ValidationError
 
-from orderloom.cluster.guard import Overrun
+from orderloom.calls.guard import Overrun
 from orderloom.codec.storable import printable
 from orderloom.errors import Invalid
 from orderloom.privacy.personal import EVERYONE, blank

@@ -84,7 +84,7 @@ class Projector:
         batch = await reader.read(limit, wait)
         arrivals = Arrivals(self._view, self._writers.views.sources, self._generation.snapshots)
         arrivals.take_records(batch.records)
-        await arrivals.decode(self._writers.guard(self._generation), term.renew)
+        await arrivals.decode(self._writers.guard, term.renew)
         return batch, arrivals
 
     async def _commit(self, batch: Batch, arrivals: Arrivals, term: Term) -> None:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import asyncpg
 from pydantic import BaseModel
 
-from orderloom.cluster.guard import Guard, Overrun
+from orderloom.calls.guard import Guard, Overrun
 from orderloom.db.pool import Connection
 from orderloom.db.sql import Statements
 from orderloom.events.blanking import EventBlanker

@@ -3,7 +3,7 @@
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
-from orderloom.cluster.guard import Guard
+from orderloom.calls.guard import Guard
 from orderloom.cluster.wakeups import Wakeups
 from orderloom.db.pool import Database
 from orderloom.db.sql import Statements
@@ -24,7 +24,8 @@ class Writers:
         self.db = db
         self.wakeups = wakeups
         self.timeout = timeout
-        self._guards: dict[int, Guard] = {}
+        self.guard = Guard(timeout / 2)
+        """For the functions that views run."""
 
     @asynccontextmanager
     async def for_projecting(self, pool_size: int) -> AsyncIterator["Writers"]:
@@ -37,12 +38,8 @@ class Writers:
         async with self.db.transaction() as connection:
             await connection.execute(_sql.configure.format(idle_timeout=int(self.timeout * 1000)))
             locked = await progress.lock(connection, generation.subscription)
-            yield Writer(self.views, connection, generation, locked, self.guard(generation))
+            yield Writer(self.views, connection, generation, locked, self.guard)
         self.wakeups.send(PROJECTED)
-
-    def guard(self, generation: Generation) -> Guard:
-        """For the functions that its view runs."""
-        return self._guards.setdefault(generation.id, Guard(self.timeout / 2))
 
     async def work_off_queue(self, generation: Generation, view: View) -> None:
         """For whoever has queued rows and cannot count on a projector."""

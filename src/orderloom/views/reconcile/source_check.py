@@ -181,7 +181,7 @@ class SourceCheck:
         arrivals = Arrivals(self._view, self._writers.views.sources)
         for event in events:
             arrivals.take(self._source.name, event)
-        await arrivals.decode(self._writers.guard(self._generation))
+        await arrivals.decode(self._writers.guard)
         parts = list(arrivals.candidates({}))
         self._found.checked += len(parts) // len(self._parameters)
         for letter in arrivals.letters[:1]:

@@ -8,7 +8,7 @@ from typing import Any
 import asyncpg
 from pydantic_core import to_json
 
-from orderloom.cluster.guard import Guard, Overrun
+from orderloom.calls.guard import Guard, Overrun
 from orderloom.codec.exact import load_value
 from orderloom.db.pool import Connection
 from orderloom.db.sql import Statements

@@ -10,7 +10,7 @@ from uuid import UUID
 from pydantic import BaseModel, ValidationError
 from pydantic_core import to_json
 
-from orderloom.cluster.guard import Guard, Overrun
+from orderloom.calls.guard import Guard, Overrun
 from orderloom.codec.storable import check_name, check_size
 from orderloom.db.pool import Connection
 from orderloom.errors import Invalid

@@ -8,7 +8,7 @@ from functools import partial
 
 from pydantic_core import from_json, to_json
 
-from orderloom.cluster.guard import Guard
+from orderloom.calls.guard import Guard
 from orderloom.db.pool import Connection, Database
 from orderloom.events.envelope import Event
 from orderloom.events.log.protocol import Offsets

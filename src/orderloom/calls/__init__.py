@@ -1,0 +1,1 @@
+"""Running users' code, so that what hangs or fails takes nothing else with it."""

@@ -1,0 +1,52 @@
+"""Users' pure functions that are slow, or never end."""
+
+import asyncio
+import re
+import time
+from contextlib import suppress
+
+import pytest
+
+from orderloom.calls.guard import Guard, Overrun
+
+
+def spin():
+    while True:
+        pass
+
+
+def sleep():
+    time.sleep(600)
+
+
+def swallow_it_once():
+    with suppress(BaseException):
+        spin()
+    spin()
+
+
+def backtrack():
+    re.fullmatch(r"(a+)+b", "a" * 100)
+
+
+@pytest.mark.parametrize("endless", [spin, sleep, swallow_it_once, backtrack])
+async def test_an_endless_call_is_stopped_and_the_others_are_made(endless):
+    first, stopped, last = await Guard(0.3).map(lambda each: each(), [int, endless, str])
+    assert (first, last) == (0, "") and isinstance(stopped, Overrun)
+
+
+async def test_a_slow_call_runs_once_and_other_work_goes_on_before_the_next():
+    happened = []
+
+    def slow(number):
+        happened.append(number)
+        time.sleep(0.35)
+        return number
+
+    async def other_work():
+        for _ in range(5):
+            await asyncio.sleep(0)
+        happened.append("other")
+
+    results, _ = await asyncio.gather(Guard(60).map(slow, [1, 2]), other_work())
+    assert results == [1, 2] and happened == [1, "other", 2]
