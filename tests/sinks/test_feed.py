@@ -1,5 +1,5 @@
-from orderloom.views.sinks import feed as feeds
-from orderloom.views.sinks.feed import Feed
+from orderloom.views.generations import feed as feeds
+from orderloom.views.generations.feed import Feed
 from tests.sinks.app import make_app, note
 from tests.views.books import serving
 

@@ -18,13 +18,13 @@ from orderloom.cluster.loops import keep_running
 from orderloom.cluster.wakeups import Alarm, Wakeups
 from orderloom.db.pool import Database
 from orderloom.errors import Invalid, Unavailable
+from orderloom.views.generations.feed import Changes, Entry, Feed, Head, owner_digest
 from orderloom.views.generations.position import PROJECTED
 from orderloom.views.generations.reading import owner_of
 from orderloom.views.generations.registry import Registry
 from orderloom.views.query.filters import Query, owned_by
 from orderloom.views.query.paging import PageStatement
 from orderloom.views.query.records import as_row, structs_of
-from orderloom.views.sinks.feed import Changes, Entry, Feed, Head, owner_digest
 
 _BATCH = 500
 _MOST_WAITING = 1000

@@ -8,11 +8,11 @@ from orderloom.db.pages import key_pages
 from orderloom.db.pool import Database
 from orderloom.db.sql import Statements
 from orderloom.errors import Unavailable
+from orderloom.views.generations.feed import Feed
 from orderloom.views.query.records import row_json
 from orderloom.views.reports import DriftKind, Reconciliation, SourceDrift
 from orderloom.views.sinks import copies
 from orderloom.views.sinks.copies import Copy
-from orderloom.views.sinks.feed import Feed
 from orderloom.views.sinks.store import ReadableStore
 
 _AT_ONCE = 500

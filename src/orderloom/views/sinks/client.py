@@ -19,6 +19,8 @@ from orderloom.events.subscriptions.subscription import Subscription
 from orderloom.settings import Settings
 from orderloom.telemetry.logs import log
 from orderloom.views.definition.shape import Shape
+from orderloom.views.generations import feed
+from orderloom.views.generations.feed import Feed
 from orderloom.views.generations.generation import Generation
 from orderloom.views.generations.position import PROJECTED
 from orderloom.views.generations.registry import Registry
@@ -26,9 +28,8 @@ from orderloom.views.query.filters import Query
 from orderloom.views.query.finding import is_fresh
 from orderloom.views.query.ranking import Ranking
 from orderloom.views.reports import Reconciliation, SourceDrift
-from orderloom.views.sinks import copies, feed
+from orderloom.views.sinks import copies
 from orderloom.views.sinks.checking import StoreCheck
-from orderloom.views.sinks.feed import Feed
 from orderloom.views.sinks.follower import FILLED, Follower
 from orderloom.views.sinks.function import forget_keys, holds_refused_rows
 from orderloom.views.sinks.registry import Sink, Sinks

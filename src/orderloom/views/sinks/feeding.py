@@ -20,9 +20,9 @@ from orderloom.events.subscriptions import letters
 from orderloom.events.subscriptions.leases import Counts, Term
 from orderloom.events.subscriptions.letters import Letter, digest_of
 from orderloom.telemetry.logs import log
+from orderloom.views.generations.feed import Feed, Head
 from orderloom.views.sinks import copies
 from orderloom.views.sinks.copies import Copy
-from orderloom.views.sinks.feed import Feed, Head
 from orderloom.views.sinks.mappings import field_kinds
 from orderloom.views.sinks.store import ReadableStore, Rows, Store
 

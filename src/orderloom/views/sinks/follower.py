@@ -15,12 +15,12 @@ from orderloom.errors import NotFound, OrderloomError, Unavailable
 from orderloom.events.subscriptions.leases import Fenced, Lease, Term, new_holder
 from orderloom.events.subscriptions.subscription import Subscription
 from orderloom.settings import Settings
+from orderloom.views.generations.feed import Feed
 from orderloom.views.generations.generation import Generation
 from orderloom.views.generations.position import PROJECTED
 from orderloom.views.generations.reading import owner_of
 from orderloom.views.generations.registry import Registry
 from orderloom.views.sinks.copies import Copy
-from orderloom.views.sinks.feed import Feed
 from orderloom.views.sinks.feeding import Feeding
 from orderloom.views.sinks.function import Function, FunctionStore
 from orderloom.views.sinks.registry import Sink

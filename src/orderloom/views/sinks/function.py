@@ -20,9 +20,9 @@ from orderloom.db.sql import Statements
 from orderloom.errors import Unavailable
 from orderloom.views.definition.shape import Shape
 from orderloom.views.definition.words import leaves
+from orderloom.views.generations.feed import Feed
 from orderloom.views.projection.failures import describe
 from orderloom.views.query.records import as_row
-from orderloom.views.sinks.feed import Feed
 from orderloom.views.sinks.store import RowChange, Rows, Store
 
 _WITNESSES = 4
