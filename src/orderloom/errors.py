@@ -43,6 +43,10 @@ class TooLarge(Invalid):
     """The input is past a stated limit."""
 
 
+class IdInUse(Invalid):
+    """A submission has the id of an order with other details."""
+
+
 class NotFound(OrderloomError, LookupError):
     """There is no such order, view or row."""
 

@@ -253,15 +253,18 @@ async def test_rows_have_the_same_python_values_in_the_snapshot_and_after_it(dat
         service = Service(runtime)
         await service.run(
             """CREATE SCHEMA "Odd {s}"; CREATE TYPE mood AS ENUM ('ok'); CREATE DOMAIN qty AS int;
+            CREATE DOMAIN few AS qty; CREATE DOMAIN moods AS mood[];
             CREATE TABLE "Odd {s}"."T %s" ("Id" uuid PRIMARY KEY, "a b" numeric, at timestamptz,
                 day date, tags text[], doc jsonb, yes bool, mood mood, qty qty, code char(3),
-                raw bytea, twice int GENERATED ALWAYS AS (qty * 2) STORED) PARTITION BY HASH ("Id");
+                raw bytea, felt mood[], counts few[], few few, moods moods,
+                twice int GENERATED ALWAYS AS (qty * 2) STORED) PARTITION BY HASH ("Id");
             CREATE TABLE part PARTITION OF "Odd {s}"."T %s"
                 FOR VALUES WITH (MODULUS 1, REMAINDER 0);
             ALTER TABLE "Odd {s}"."T %s" REPLICA IDENTITY FULL;
             ALTER TABLE part REPLICA IDENTITY FULL;
             INSERT INTO part VALUES (md5('')::uuid, 1.50, '2024-05-01 14:00+02', '2024-05-02',
-                '{a,"b,c"}', '{"n": [1]}', true, 'ok', 2, 'abc', '\\x00ff');
+                '{a,"b,c"}', '{"n": [1]}', true, 'ok', 2, 'abc', '\\x00ff', '{ok,ok}', '{1,2}', 3,
+                '{ok}');
             INSERT INTO part ("Id", day) VALUES (md5('far')::uuid, '20000-01-01')"""
         )
         await service.reader.catch_up()
@@ -281,6 +284,10 @@ async def test_rows_have_the_same_python_values_in_the_snapshot_and_after_it(dat
         "qty": 2,
         "code": "abc",
         "raw": b"\0\xff",
+        "felt": ["ok", "ok"],
+        "counts": [1, 2],
+        "few": 3,
+        "moods": ["ok"],
     }
     if int(version) >= 180000:
         expected["twice"] = 4

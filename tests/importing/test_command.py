@@ -33,7 +33,7 @@ async def test_a_real_day_is_processed_and_a_second_run_adds_nothing(processes, 
 
 @pytest.mark.slow
 async def test_an_ambiguous_file_waits_for_its_options(processes, tmp_path, database_url):
-    text = "Nr;sku;qty;price;date\n1;Thé;2;1.250;01/06/2024 12:00\n"
+    text = "Nr;sku;qty;unit price;date\n1;Thé;2;1.250;01/06/2024 12:00\n"
     (tmp_path / "orders.CSV").write_text(text, encoding="cp1252")
     command = ["import", "orders.CSV", "--currency", "EUR", "--column", "reference=Nr"]
     command += ["--encoding", "cp1252", "--timezone", "Europe/Paris", "--decimal", "comma"]

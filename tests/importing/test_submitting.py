@@ -9,7 +9,7 @@ from orderloom import App, ImportedOrder, ImportFile, Invalid, shop
 from orderloom.importing.submitting import Import
 from tests.shop.carts import cart, line
 
-HEADER = "order,sku,qty,price\n"
+HEADER = "order,sku,qty,unit price\n"
 
 
 class Ticket(BaseModel):

@@ -61,6 +61,27 @@ async def test_an_erasure_reaches_dead_letters_and_events_that_wait(postgres):
         assert names == [None, None]
 
 
+@pytest.mark.parametrize(("erased", "other"), [("c-1", "c-12"), ("王芳", "李娜"), ("7", "p7")])
+async def test_an_erasure_leaves_the_causes_of_other_peoples_letters(postgres, erased, other):
+    app, _, Person = make_app()
+
+    @app.on(Person)
+    async def refuse(ctx):
+        raise Reject(f"{ctx.state.name} has no mailbox")
+
+    async with harness(app, server_url=postgres) as engine, engine.client() as client:
+        await publish(app, erased, 1, "Ada")
+        await publish(app, other, 1, "Grace")
+        await engine.run_until_idle()
+        (await client.post("/api/erasures", json={"person": erased})).raise_for_status()
+
+        async def done():
+            return "Ada" not in await engine.db.fetchval(EVERYTHING)
+
+        await eventually(done)
+        assert "Grace has no mailbox" in await engine.db.fetchval(EVERYTHING)
+
+
 async def test_the_api_the_metrics_and_the_console_show_it(postgres):
     app, _, Person = make_app()
 

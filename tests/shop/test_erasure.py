@@ -8,7 +8,7 @@ from tests.shop.carts import cart, line
 from tests.support.waiting import eventually
 
 ORDERS = """\
-order,sku,qty,price,customer id,shipping name,shipping street,shipping city
+order,sku,qty,unit price,customer id,shipping name,shipping street,shipping city
 1,A,1,2.00,leaving,Secret Name,Secret Street,Secret City
 2,A,1,2.00,staying,Kept Name,Kept Street,Kept City
 """
@@ -46,7 +46,7 @@ async def test_an_erased_customer_leaves_the_tables_and_no_import_brings_them_ba
 
 
 BY_EMAIL = """\
-order,sku,qty,price,email,shipping name
+order,sku,qty,unit price,email,shipping name
 1,A,1,2.00,Leaving@example.com,Secret Name
 2,A,1,2.00,staying@example.com,Kept Name
 """

@@ -1,5 +1,6 @@
 """The further filters, counts and CSV."""
 
+import codecs
 import csv
 import io
 
@@ -88,7 +89,9 @@ async def test_csv_has_every_match_and_no_formula(books):
         async with books.client() as client:
             answer = await client.get(f"/api/views/notes/rows.csv?{query}")
         assert answer.headers["content-type"].startswith("text/csv")
-        return answer.text, list(csv.DictReader(io.StringIO(answer.text, newline="")))
+        assert answer.content.startswith(codecs.BOM_UTF8)
+        text = answer.content.decode("utf-8-sig")
+        return text, list(csv.DictReader(io.StringIO(text, newline="")))
 
     _, rows = await export("customer_id=eve")
     assert [row["text"] for row in rows] == [f"'{text}" for text in texts[:-1]] + texts[-1:]

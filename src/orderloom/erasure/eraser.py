@@ -147,7 +147,7 @@ class Eraser:
 
     async def _blank_dead_letters(self, subjects: set[str]) -> None:
         """With the events that wait for a reaction, which may become dead letters."""
-        await prepare_erasure(self._db, pattern_for(subjects))
+        await prepare_erasure(self._db, subjects)
         for stored in (self._places.reaction_queue, *self._places.dead_letters):
             await self._places.blank_events(stored, ())
 

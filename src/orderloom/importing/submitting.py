@@ -11,7 +11,7 @@ from pydantic_core import from_json
 
 from orderloom.codec import roundtrip
 from orderloom.db.pool import Database
-from orderloom.errors import Invalid, Pruned
+from orderloom.errors import IdInUse, Invalid, Pruned
 from orderloom.importing.details import (
     as_submitted,
     check_details,
@@ -150,7 +150,7 @@ class Import:
             self._tally.already_imported += 1
             return None
         if isinstance(outcome, Invalid):
-            if "already used" not in outcome.fields.get("id", ""):
+            if not isinstance(outcome, IdInUse):
                 return str(outcome)
             if order.key is not None and not await self._only_reordered(order, order_id):
                 return (

@@ -118,7 +118,7 @@ class Queue:
         return bool(await connection.fetchval(_sql.note, self.subscription.id))
 
 
-async def prepare_erasure(db: Database, pattern: str) -> None:
+async def prepare_erasure(db: Database, subjects: set[str]) -> None:
     """Wait for the batches that may not know of an erasure, and erase the causes that concern it.
 
     An error's message may quote a person although its event holds only an order's id.
@@ -126,7 +126,7 @@ async def prepare_erasure(db: Database, pattern: str) -> None:
     for subscription in await progress.subscriptions_of(db, "reaction"):
         async with db.transaction() as connection:
             await progress.lock(connection, subscription)
-            await letters.erase_causes(connection, subscription, pattern)
+            await letters.erase_causes(connection, subscription, subjects)
 
 
 def stored(db: Database) -> StoredEvents:

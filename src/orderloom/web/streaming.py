@@ -13,6 +13,13 @@ from orderloom.telemetry.logs import log
 from orderloom.views.query.tokens import Reader
 
 
+def unbroken(lines: bytes) -> bytes:
+    """Escape the characters that JSON allows in a text, but at which httpx ends a line."""
+    for character in "\x85\u2028\u2029":
+        lines = lines.replace(character.encode(), b"\\u%04x" % ord(character))
+    return lines
+
+
 class StreamedAnswer(StreamingResponse):
     """If it is cut short, its last chunk is never sent, so the client cannot take it for whole."""
 

@@ -25,7 +25,7 @@ Lineitem sku,Shipping Name,Shipping Street,Shipping Zip,Shipping Country,Id
 #1001,buyer@example.com,,,,,1,Tea,6.20,,,,,,
 #1002,buyer@example.com,USD,6.20,5.20,2024-03-26 10:15:00 -0500,1,Tea,6.20,,,,,,2
 """
-SHORT = "order,sku,qty,price"
+SHORT = "order,sku,qty,unit price"
 
 
 def resaved(separator=",", change=lambda column, text: text, **dialect):
@@ -238,6 +238,22 @@ def test_any_cells_give_orders_or_a_cause_and_never_a_crash(tmp_path_factory, ro
         assert all(e.details.total >= 0 if isinstance(e, ImportedOrder) else e.cause for e in found)
 
 
+@pytest.mark.parametrize("cells", ["0,0", "0.0,£0.00", "0,"])
+def test_none_of_an_item_at_no_price_is_left_out_and_reported(read, cells):
+    carts, refusals = read(f"{SHORT}\n1,A,2,1.50\n1,B,{cells}\n2,B,{cells}\n3,A,0,1.50\n")
+    assert [(key, len(cart.lines), cart.total) for key, cart in carts.items()] == [("1", 1, 3)]
+    assert [each[:2] for each in refusals] == ["4:", "5:"]
+    assert read.notes[-1] == "Line 3 has none of its item at no price, and was left out"
+
+
+def test_headers_that_are_all_unknown_are_listed_and_an_order_is_not(read):
+    with pytest.raises(Invalid, match=r"Its headers are Auftrag, Artikel, Menge, Preis\."):
+        read("Bericht\nAuftrag;Artikel;Menge;Preis\n1;A;2;2,50\n")
+    with pytest.raises(Invalid, match="has no line of headers") as refused:
+        read("1,Ada Lovelace,2,2.50\n")
+    assert "Ada" not in str(refused.value)
+
+
 def test_unknown_headers_are_named_by_option(read):
     text = "Auftrag;Artikel;Menge;Preis;Rabatt\n1;A;2;2,50;0\n"
     with pytest.raises(Invalid, match="--column quantity=HEADER"):
@@ -253,7 +269,7 @@ def test_unknown_headers_are_named_by_option(read):
     [
         ("", {}, "is empty"),
         ("order,sku,qty,price (cents)\n1,A,1,200\n", {}, "no column for the price"),
-        (f"{SHORT},price\n1,A,1,2,3\n", {}, "Two columns are headed 'price'"),
+        (f"{SHORT},unit price\n1,A,1,2,3\n", {}, "Two columns are headed 'unit price'"),
         (f'{SHORT}\n1,"A,1,2\n2,B,1,2\n', {}, "Line 2: a quoted cell"),
         (f"{SHORT}\n1,A,1,2\n2,A,1,1.234\n", {}, "Line 3.*--decimal"),
         (f"{SHORT},date\n1,A,1,2,1/2/2024\n", {}, "Line 2.*--date-order"),

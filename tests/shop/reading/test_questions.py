@@ -87,17 +87,19 @@ def test_a_price_that_may_be_the_lines_is_asked_about(read, header):
     assert totals(read(text, columns={"unit_price": header})) == ["2.00", "18.00"]
 
 
-def test_a_bare_price_is_that_of_one_and_the_import_says_so(read):
-    assert totals(read("order,item,qty,Price\n1,Tea,3,2.00\n")) == ["6.00"]
-    assert read.notes[0].startswith("Price is read as the price of one item.")
-
-
-def test_an_item_price_is_settled_by_quantities_of_one_or_by_a_total(read):
-    header = "order,item,qty,Item Price"
+@pytest.mark.parametrize("name", ["Price", "Item Price", "Price (GBP)"])
+def test_only_another_column_or_quantities_of_one_settle_a_price(read, name):
+    header = f"order,item,qty,{name}"
     assert totals(read(f"{header}\n1,Tea,1,2.00\n")) == ["2.00"]
     assert totals(read(f"{header},Total\n1,Tea,3,2.00,6.00\n")) == ["6.00"]
-    with pytest.raises(Invalid, match="for one item or for the whole line"):
-        read(f"{header},Order Total\n1,Tea,3,6.00,6.00\n")
+    assert totals(read(f"{header},Line Total\n1,Tea,3,2.00,5.40\n")) == ["5.40"]
+    for unsettled in [
+        f"{header}\n1,Tea,3,6.00\n2,Jam,4,10.00\n",
+        f"{header}\n1,Tea,3,2.00\n2,Tea,4,2.00\n",
+        f"{header},Order Total\n1,Tea,3,6.00,6.00\n",
+    ]:
+        with pytest.raises(Invalid, match="for one item or for the whole line"):
+            read(unsettled)
 
 
 def test_a_file_with_only_line_totals(read):

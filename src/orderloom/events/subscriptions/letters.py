@@ -1,6 +1,6 @@
 """What a subscription could not take, as it is written to and read from the dead letters."""
 
-from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence, Set
 from dataclasses import dataclass, replace
 from hashlib import blake2b
 from typing import Literal, Self
@@ -15,6 +15,7 @@ from orderloom.events.envelope import Event
 from orderloom.events.stored import StoredEvents
 from orderloom.events.subscriptions.subscription import Subscription
 from orderloom.privacy.erased import anyone_erased
+from orderloom.privacy.searching import ids_in, pattern_for
 from orderloom.telemetry.logs import log
 
 ERASED_CAUSE = (
@@ -97,9 +98,13 @@ async def clear(
     await db.execute(_sql.clear, subscription.id, list(identities))
 
 
-async def erase_causes(connection: Connection, subscription: Subscription, pattern: str) -> None:
-    """Of the letters whose key or data has `pattern`."""
-    await connection.execute(_sql.erase_causes, subscription.id, pattern, ERASED_CAUSE)
+async def erase_causes(
+    connection: Connection, subscription: Subscription, subjects: Set[str]
+) -> None:
+    """Of the letters whose key or data names one of these persons or orders."""
+    candidates = connection.cursor(_sql.may_name, subscription.id, pattern_for(subjects))
+    theirs = [identity async for identity, key, data in candidates if subjects & ids_in(key, data)]
+    await connection.execute(_sql.erase_causes, subscription.id, theirs, ERASED_CAUSE)
 
 
 def stored(db: Database) -> StoredEvents:

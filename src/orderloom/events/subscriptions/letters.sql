@@ -23,6 +23,10 @@ SELECT * FROM orderloom.dead_letters WHERE generation = $1 AND identity = $2;
 -- name: clear
 DELETE FROM orderloom.dead_letters WHERE generation = $1 AND identity = ANY ($2::bigint[]);
 
+-- name: may_name
+SELECT identity, entity_key, payload FROM orderloom.dead_letters
+WHERE generation = $1 AND (entity_key ~* $2 OR payload ~* $2);
+
 -- name: erase_causes
 UPDATE orderloom.dead_letters SET cause = $3
-WHERE generation = $1 AND (entity_key ~* $2 OR payload ~* $2);
+WHERE generation = $1 AND identity = ANY ($2::bigint[]);

@@ -17,7 +17,7 @@ from pydantic_core import PydanticSerializationError, from_json, to_json
 from orderloom.codec import roundtrip, storable
 from orderloom.codec.exact import may_round
 from orderloom.durations import LONGEST
-from orderloom.errors import Invalid, Pruned
+from orderloom.errors import IdInUse, Invalid, Pruned
 from orderloom.orders.definition.context import Context
 from orderloom.orders.definition.desk import Submission as Submission
 from orderloom.orders.definition.flow import Flow
@@ -108,8 +108,10 @@ class NewOrder:
             same_details = existing.fingerprint in (self._fingerprint, "") or first == details
             same_id = self._submission.id in (None, existing.id)
             if not (same_details and same_id and existing.flow == self._flow.name):
-                field = "id" if existing.id == self._submission.id else "Idempotency-Key"
-                raise Invalid.of({field: "was already used for an order with other details"})
+                cause = "was already used for an order with other details"
+                if existing.id == self._submission.id:
+                    raise IdInUse.of({"id": cause})
+                raise Invalid.of({"Idempotency-Key": cause})
             return Accepted(existing.to_order(), created=False)
         if answer.created_at is None:
             field = "Idempotency-Key" if self._submission.idempotency_key else "id"

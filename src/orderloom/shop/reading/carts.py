@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from decimal import Decimal
 from functools import partial
@@ -49,7 +50,7 @@ class CartReader:
     def read(self, rows: list[Row]) -> ImportedOrder:
         self._check_stands(rows)
         currency = self._currency(rows)
-        items = [row for row in rows if self._is_item(row.cells)] or rows
+        items = [row for row in rows if self._is_item(row)] or rows
         lines = {row.line: self._line(row, currency) for row in items}
         ship_to = {name: self._joined(rows, f"ship_to.{name}") for name in ShipTo.model_fields}
         customer_id, customer_name, email = self._customer(rows)
@@ -78,11 +79,16 @@ class CartReader:
         aliases = spellings(rows[0].cells["reference"])
         return ImportedOrder(cart, cart.reference, rows[0].line, opaque, emails, aliases)
 
-    def _is_item(self, cells: dict[str, str]) -> bool:
-        # Amazon keeps an item that was cancelled, as none of it at no price.
-        dropped = cells.get("quantity") == "0" and self.columns.price not in cells
-        named = "sku" in cells or "name" in cells
-        return (named and not dropped) or not self.columns.layout.has_order_rows
+    def is_struck_out(self, row: Row) -> bool:
+        """Shops keep an item that was taken off its order as none of it, at no price."""
+        figures = [row.cells.get(name, "0") for name in ("quantity", "unit_price", "line_total")]
+        with suppress(ValueError):
+            return "quantity" in row.cells and not any(self.numbers.read(f)[0] for f in figures)
+        return False
+
+    def _is_item(self, row: Row) -> bool:
+        named = "sku" in row.cells or "name" in row.cells
+        return (named or not self.columns.layout.has_order_rows) and not self.is_struck_out(row)
 
     def _check_stands(self, rows: list[Row]) -> None:
         for row in rows:

@@ -13,6 +13,7 @@ from orderloom.shop.reading.signs import is_sign
 
 _NEEDED = (("reference",), ("quantity",), ("unit_price", "line_total"), ("sku", "name"))
 _OF_SEVERAL = {prefix + name for name in CHARGES for prefix in ("", "line_")}
+_FIGURE = re.compile(r"\W*\d[\d\W]*")
 _LAST_WORD = re.compile(r"(.+?)[\s_(\[]+([^\s_()\[\]]+)[)\]]?")
 
 
@@ -45,13 +46,20 @@ class Columns:
                     places |= _parts(name, free)
                     break
         columns = cls(exact, places, chosen, layout)
-        if columns.price_may_be_either and "line_total" in places:
+        bare = columns._price_header == "price"
+        if "line_total" in places and columns.price_may_be_either and not bare:
             del places["unit_price"]
         return columns
 
     @property
     def whole(self) -> bool:
         return not (self.missing or self.absent)
+
+    @property
+    def look_like_headers(self) -> bool:
+        """Otherwise the line may be somebody's order, which a message must not show."""
+        values = [each for each in self.headers if "@" in each or _FIGURE.fullmatch(each)]
+        return len(self.headers) > 1 and not values
 
     @property
     def missing(self) -> list[str]:
@@ -76,8 +84,12 @@ class Columns:
     @property
     def price_may_be_either(self) -> bool:
         """Some programs write the price of one under this header, and some the line's."""
-        header = plain(split_sign(self.header_of("unit_price"))[0])
-        return header in ("itemprice", "productprice") and "unit_price" not in self.chosen
+        named = "unit_price" in self.chosen or self.layout.name
+        return self._price_header in ("price", "itemprice", "productprice") and not named
+
+    @property
+    def _price_header(self) -> str:
+        return plain(split_sign(self.header_of("unit_price"))[0])
 
     def parts_of(self, name: str) -> list[str]:
         return [part for part in self.places if part.rstrip("+") == name]

@@ -38,7 +38,7 @@ def read_csv(file: ImportFile) -> Iterator[ImportedOrder | RefusedOrder]:
     for name in columns.places:
         file.reads(columns.header_of(name), name.rstrip("+"))
     with grouped(_observed(_item_rows(table, file), reader)) as orders:
-        if questions := list(Questions(reader).about(orders(), file.note)):
+        if questions := list(Questions(reader).about(orders())):
             raise Invalid("\n".join(questions))
         if not dates.are_stated:
             file.note("No dates are read, so each order is placed at the time of its import")
@@ -52,7 +52,10 @@ def read_csv(file: ImportFile) -> Iterator[ImportedOrder | RefusedOrder]:
                         raise BadRow(row, fault)
                     if reference is None or _ORPHAN in row.cells:
                         raise BadRow(row, f"{columns.header_of('reference')} is empty")
-                yield reader.read(rows)
+                order = reader.read(rows)
+                for row in filter(reader.is_struck_out, rows):
+                    file.note(f"Line {row.line} has none of its item at no price, and was left out")
+                yield order
             except BadRow as bad:
                 which = f"order {reference[:128]}: " if reference else ""
                 yield RefusedOrder(bad.line, f"{which}{bad}")
@@ -86,15 +89,16 @@ def _local_time(cart: dict[str, Any], file: ImportFile) -> dict[str, str]:
 def _check_header(columns: Columns, name: str) -> None:
     if not columns.headers:
         raise Invalid(f"{name} is empty")
-    # A line in which nothing was recognised may be somebody's order, and is not shown.
-    found = f" Its headers are {', '.join(columns.headers)[:1000]}." if columns.places else ""
+    if not (columns.places or columns.look_like_headers):
+        raise Invalid(f"{name} has no line of headers. Add one, such as Order,SKU,Qty,Unit Price.")
+    found = f" Its headers are {', '.join(columns.headers)[:1000]}."
     if columns.absent:
         raise Invalid(f"--column: {name} has no header {columns.absent[0]!r}.{found}")
     if columns.missing:
         others = [f"--column {each}=HEADER" for each in columns.missing if each != "unit_price"]
         advice = [f"Name each with {' '.join(others)}."] if others else []
         if "unit_price" in columns.missing:
-            likely = list(filter(looks_like_a_price, columns.unused.values())) if found else []
+            likely = list(filter(looks_like_a_price, columns.unused.values()))
             advice.append(how_to_settle("price", likely[0] if len(likely) == 1 else "HEADER"))
         lacking = ", ".join(columns.missing).replace("unit_price", "the price")
         raise Invalid(f"{name} has no column for {lacking}.{found} {' '.join(advice)}")

@@ -2,14 +2,14 @@
 
 import re
 import shlex
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from decimal import Decimal
 from typing import cast
 
 from orderloom.shop.cart import Cart
 from orderloom.shop.reading.carts import BadRow, CartReader
-from orderloom.shop.reading.columns import Columns, plain, split_sign
+from orderloom.shop.reading.columns import Columns, plain
 from orderloom.shop.reading.dates import is_date
 from orderloom.shop.reading.numbers import CHARGES, EXACTLY
 from orderloom.shop.reading.signs import is_sign
@@ -42,7 +42,6 @@ _MEANINGS = {
     "tax": {"tax": "tax to add to the order", "line_tax": "tax to add to each line"},
     "date": {"placed_at": "when the order was placed"},
 }
-_ITEMS_COMPARED = 10_000
 _CENT = Decimal("0.01")
 
 
@@ -75,21 +74,17 @@ class Questions:
         self._reader = reader
         self._columns = columns = reader.columns
         self._suspects = suspects(columns)
-        price = plain(split_sign(columns.header_of("unit_price"))[0])
-        named = "unit_price" in columns.chosen or columns.layout.name
-        self._price_in_doubt = columns.price_may_be_either or (price == "price" and not named)
+        self._price_in_doubt = columns.price_may_be_either
         self._unexplained = [
             part
             for part in columns.places
             if plain(columns.header_of(part)) in columns.layout.unexplained.split()
             and part.rstrip("+") not in columns.chosen
         ]
-        self._first_sales: dict[str, tuple[Decimal, Decimal]] = {}
         self._several: Row | None = None
-        self._adds_up = False
-        self._lead_of_line_totals = 0
+        """The first row on which it matters whose price it is."""
 
-    def about(self, orders: Iterable[list[Row]], note: Callable[[str], None]) -> Iterator[str]:
+    def about(self, orders: Iterable[list[Row]]) -> Iterator[str]:
         currencies: set[bool] = set()
         for rows in orders:
             currencies.add(any("currency" in r.cells or self._reader.implied(r) for r in rows))
@@ -107,14 +102,10 @@ class Questions:
             in_doubt = self._suspects or self._price_in_doubt or self._unexplained
             if True in currencies and not in_doubt:
                 break
-        if self._several and not self._adds_up:
+        if self._several and self._price_in_doubt:
             header = self._columns.header_of("unit_price")
-            advice = how_to_settle("price", header)
-            if self._columns.price_may_be_either or self._lead_of_line_totals > 0:
-                doubt = f"{header} may be for one item or for the whole line"
-                yield f"Line {self._several.line}: {doubt}. {advice}"
-            else:
-                note(f"{header} is read as the price of one item. {advice}")
+            doubt = f"{header} may be for one item or for the whole line"
+            yield f"Line {self._several.line}: {doubt}. {how_to_settle('price', header)}"
         if currencies == {False}:
             yield "The file does not say which currency it is in. Pass one, as in --currency GBP."
 
@@ -163,23 +154,17 @@ class Questions:
         return kind != "total"
 
     def _weigh_price(self, row: Row, cart: Cart | None) -> None:
-        """A bare Price is that of one, unless the file shows it growing with the quantity."""
+        """Only another column can show that a price is for one item."""
         quantity, price = self._value(row, "quantity"), self._value(row, "unit_price")
-        if not (quantity and price):
+        if not (quantity and price) or quantity <= 1:
             return
+        self._several = self._several or row
         totals = [text for at, text in row.unread.items() if self._suspects.get(at) == "total"]
-        totals += [row.cells.get("total", ""), row.cells.get("line_total", "")]
-        if quantity > 1:
-            self._several = self._several or row
-            stated = set(map(self._number, totals)) - {None}
-            self._adds_up |= quantity * price in stated or bool(cart and _sum(cart) in stated)
-            self._lead_of_line_totals += price in stated
-        item = row.cells.get("sku") or row.cells.get("name", "")
-        if len(self._first_sales) < _ITEMS_COMPARED:
-            self._first_sales.setdefault(item, (quantity, price))
-        first_quantity, first_price = self._first_sales.get(item, (quantity, price))
-        self._lead_of_line_totals += price * first_quantity == first_price * quantity
-        self._lead_of_line_totals -= price == first_price
+        stated = set(map(self._number, [*totals, row.cells.get("total", "")]))
+        # A file has no two totals for one line.
+        beside_its_total = self._value(row, "line_total") not in (None, price)
+        if beside_its_total or quantity * price in stated or (cart and _sum(cart) in stated):
+            self._price_in_doubt = False
 
     def _value(self, row: Row, name: str) -> Decimal | None:
         return self._number(row.cells.get(name, ""))

@@ -139,8 +139,13 @@ class Table:
                 header = _Header(Columns.match(headers, self._file.columns), number, separator)
                 if header.columns.whole:
                     return header
-                closest = max(closest, header, key=lambda h: (len(h.columns.places), h.line > 0))
+                closest = max(closest, header, key=_likelihood)
         return closest
+
+
+def _likelihood(header: _Header) -> tuple[int, bool, int]:
+    columns = header.columns
+    return len(columns.places), header.line > 0 and columns.look_like_headers, len(columns.headers)
 
 
 def _text(cell: str | float) -> str:

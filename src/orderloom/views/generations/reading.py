@@ -1,5 +1,6 @@
 """Answering queries from whichever generation is live, whatever version of the code this is."""
 
+from codecs import BOM_UTF8
 from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Mapping
 from dataclasses import replace
 from time import monotonic
@@ -90,7 +91,8 @@ class RowReader:
             return page
 
         page = await self._answer(view, parameters, owner, ["sort"], next_page)
-        yield csv_lines([names])
+        # Without the mark, Excel reads the file in the computer's own code page.
+        yield BOM_UTF8 + csv_lines([names])
         while True:
             yield (lines := csv_lines(row.values() for row in page.items))
             if page.next_cursor is None:

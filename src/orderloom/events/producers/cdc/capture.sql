@@ -60,16 +60,24 @@ WHERE class.oid = to_regclass($1) AND class.relkind IN ('r', 'p') AND class.relp
 replace(replace(split_part(known.key, '/', {}), '%2F', '/'), '%25', '%')
 
 -- name: casts
--- A type that is not built in stays text: it may have changed since the row was written.
-SELECT string_agg(
-    format('(texts->>%s)::%s', place - 1, coalesce(format_type(built_in.oid, -1), 'text')),
-    ', ' ORDER BY place
+-- A domain is read as its base type. Any other type that is not built in stays text, also in an
+-- array: it may have changed since the row was written.
+WITH RECURSIVE unwrapped (place, id, in_array, depth) AS (
+    SELECT place, id, false, 0 FROM unnest($1::oid[]) WITH ORDINALITY AS given (id, place)
+    UNION ALL
+    SELECT place, coalesce(nullif(typbasetype, 0), typelem), in_array OR typbasetype = 0, depth + 1
+    FROM unwrapped JOIN pg_type ON pg_type.oid = id
+    WHERE typnamespace <> 'pg_catalog'::regnamespace AND (typbasetype <> 0 OR typcategory = 'A')
+), types AS (
+    SELECT DISTINCT ON (place) place,
+           CASE WHEN built_in.oid IS NULL OR (in_array AND typcategory = 'A') THEN 'text'
+                ELSE format_type(built_in.oid, -1)
+           END || CASE WHEN in_array THEN '[]' ELSE '' END AS name
+    FROM unwrapped
+    LEFT JOIN pg_type AS built_in ON built_in.oid = id AND typnamespace = 'pg_catalog'::regnamespace
+    ORDER BY place, depth DESC
 )
-FROM unnest($1::oid[]) WITH ORDINALITY AS given (id, place)
-LEFT JOIN pg_type AS declared ON declared.oid = given.id
-LEFT JOIN pg_type AS built_in
-    ON built_in.oid = coalesce(nullif(declared.typbasetype, 0), declared.oid)
-    AND built_in.typnamespace = 'pg_catalog'::regnamespace;
+SELECT string_agg(format('(texts->>%s)::%s', place - 1, name), ', ' ORDER BY place) FROM types;
 
 -- name: typed
 SELECT {casts} FROM jsonb_array_elements($1::jsonb) WITH ORDINALITY AS given (texts, place)

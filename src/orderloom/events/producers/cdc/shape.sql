@@ -4,7 +4,9 @@ SELECT json_build_object(
     'columns', (
         SELECT md5(string_agg(
             concat_ws(' ', attnum, attribute.xmin, ARRAY(
-                SELECT enumlabel FROM pg_enum WHERE enumtypid = atttypid ORDER BY enumsortorder
+                SELECT enumlabel FROM pg_enum
+                WHERE enumtypid IN (atttypid, (SELECT typelem FROM pg_type WHERE oid = atttypid))
+                ORDER BY enumsortorder
             )),
             ',' ORDER BY attnum
         ))
