@@ -13,6 +13,7 @@ from orderloom.db.pool import Connection
 from orderloom.errors import Misconfigured
 from orderloom.events.producers.registry import Producers
 from orderloom.events.sources.registry import Sources
+from orderloom.grants import Roles
 from orderloom.importing.files import Importer
 from orderloom.orders.client.front import FrontDesk
 from orderloom.orders.client.orders import Orders
@@ -47,6 +48,7 @@ class Declarations:
         self.sinks = Sinks(self.views)
         self.reactions = Rules(self.sources)
         self.producers = Producers(self.sources)
+        self.roles = Roles()
         self.migration_folders: dict[str, Path] = {}
         self.importers: dict[str, Importer] = {}
         self.erase_hooks: list[EraseHook] = []

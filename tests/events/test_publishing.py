@@ -217,7 +217,7 @@ async def test_a_number_with_an_exponent_keeps_its_digits(api):
 async def test_a_key_posts_only_the_types_that_it_was_made_for(api, processes):
     arguments = "--role", "service", "--publish", "Payment*", "--publish", "Refunded.v1", "--json"
     made = json.loads((await processes.run("keys", "create", *arguments)).stdout)
-    assert made["publish"] == ["Payment*", "Refunded.v1"]
+    assert made["allow"][-2:] == ["publish:Payment*", "publish:Refunded.v1"]
     headers = {
         "Authorization": f"Bearer {made['key']}",
         "Content-Type": "application/cloudevents-batch+json",

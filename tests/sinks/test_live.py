@@ -8,7 +8,7 @@ import pytest
 
 from orderloom.views.sinks import channel, live
 from orderloom.web import streaming
-from orderloom.web.keys import Keys, Role
+from orderloom.web.keys import Keys
 from tests.sinks.app import bearer, following, gone, json_rows, listening, make_app, note
 from tests.support.processes import API_KEY
 from tests.support.waiting import eventually
@@ -117,7 +117,7 @@ async def test_after_a_promotion_every_row_comes_anew(database_url):
 async def test_a_stream_ends_with_its_token_or_its_key(books, client, monkeypatch):
     monkeypatch.setattr(live, "HEARTBEAT", 0.1)
     keys = Keys(books.runtime.db, None)
-    key = await keys.create(Role.SERVICE)
+    key = await keys.create("service")
     async with following(client, key.key) as by_key:
         await keys.revoke(key.id)
         async with following(

@@ -6,7 +6,7 @@ from typing import Annotated
 import pytest
 
 from orderloom import Invalid, Misconfigured, One
-from orderloom.web.keys import Keys, Role
+from orderloom.web.keys import Keys
 from tests.sinks.app import Note, bearer, make_app, note
 from tests.support.waiting import eventually
 from tests.views.books import connected, serving
@@ -33,7 +33,7 @@ async def books(database_url):
 
 
 async def test_a_token_reaches_its_owners_rows_and_no_others(books):
-    service = (await Keys(books.runtime.db, None).create(Role.SERVICE)).key
+    service = (await Keys(books.runtime.db, None).create("service")).key
     async with books.client() as client:
         everyones = (await client.get("/api/views/notes/rows?sort=-key&limit=1")).json()
         asked = {"owner": "ada", "ttl": 900}

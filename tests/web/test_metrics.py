@@ -11,7 +11,7 @@ from orderloom.db.pool import Database
 from orderloom.errors import Unavailable
 from orderloom.orders.client import census
 from orderloom.roles.node import running_node
-from orderloom.web.keys import Keys, Role
+from orderloom.web.keys import Keys
 from orderloom.web.monitoring.lag import lag_history
 from tests.support import needs
 from tests.support.processes import API_KEY, ROOT
@@ -127,7 +127,7 @@ async def test_what_cannot_be_read_is_left_out_and_flagged(runtime, monkeypatch)
 
 async def test_a_viewer_may_scrape_and_a_service_may_not(runtime):
     keys = Keys(runtime.db, None)
-    viewer, service = await keys.create(Role.VIEWER), await keys.create(Role.SERVICE)
+    viewer, service = await keys.create("viewer"), await keys.create("service")
     statuses = [(await fetch(runtime, key)).status_code for key in (viewer.key, service.key, "x")]
     assert statuses == [200, 403, 401]
 

@@ -7,7 +7,7 @@ from fastapi import FastAPI
 from pydantic import BaseModel
 
 from orderloom import App
-from orderloom.web.keys import Keys, Role
+from orderloom.web.keys import Keys
 
 
 class Basket(BaseModel):
@@ -181,7 +181,7 @@ async def test_each_role_may_do_its_own_things(client, harness):
             for method, url in requests
         ]
 
-    made = {role: (await keys.create(role)).key for role in Role}
+    made = {role: (await keys.create(role)).key for role in ("service", "viewer", "operator")}
     assert await statuses(made["service"]) == [200, 200, 200, 403, 403, 403, 200]
     assert await statuses(made["viewer"]) == [200, 403, 403, 200, 200, 403, 200]
     assert await statuses(made["operator"]) == [200, 200, 200, 200, 200, 409, 200]

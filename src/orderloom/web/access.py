@@ -1,12 +1,121 @@
-"""Who may use a route, and how a route reaches the runtime."""
+"""The one place that decides whether a caller may use a route, of the API or of the console."""
 
-from typing import Annotated
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
+from typing import Annotated, Any, TypeVar
 
 from fastapi import Depends, HTTPException, Request
 from fastapi.security import HTTPBearer
 
+from orderloom.grants import VERBS, Grants
 from orderloom.runtime import Runtime
-from orderloom.web.keys import Caller, Keys, Role, digest_of
+from orderloom.web.callers import Caller
+from orderloom.web.keys import Keys, digest_of
+
+Finder = Callable[[Request], Awaitable[str]]
+_Endpoint = TypeVar("_Endpoint", bound=Callable[..., Any])
+
+
+@dataclass(frozen=True)
+class Need:
+    verb: str | None
+    thing: str | Finder | None = None
+
+    async def check(self, request: Request, caller: Caller) -> None:
+        if self.verb is None or caller.may(self.verb, "*"):
+            return
+        if isinstance(self.thing, str):
+            caller.require(self.verb, self.thing.format_map(request.path_params))
+            return
+        # First, so that a stranger to the verb cannot learn from a 404 what exists.
+        caller.require(self.verb)
+        if self.thing:
+            caller.require(self.verb, await self.thing(request))
+
+
+def needs(verb: str | None, thing: str | Finder | None = None) -> Callable[[_Endpoint], _Endpoint]:
+    """Name the grant that a route wants. A route that names none is closed to everybody.
+
+    `thing` may hold path parameters, as in `"{name}"`, or be a function that finds it. Without
+    one, a grant on any thing lets the caller in, and the route itself asks `caller_of(request)`
+    about the things that it comes to. A verb of None lets in every known caller.
+    """
+    if verb is not None and verb not in VERBS:
+        raise ValueError(f"{verb} is not among the verbs in orderloom.grants")
+
+    def mark(endpoint: _Endpoint) -> _Endpoint:
+        endpoint.need = Need(verb, thing)  # type: ignore[attr-defined]
+        return endpoint
+
+    return mark
+
+
+def need_of(endpoint: object) -> Need | None:
+    return getattr(endpoint, "need", None)
+
+
+async def admit(request: Request, caller: Caller, need: Need | None) -> None:
+    request.state.caller = caller
+    if need is None:
+        raise HTTPException(403, "This route names no grant, so it is closed")
+    await need.check(request, caller)
+
+
+def caller_of(request: Request) -> Caller:
+    caller: Caller = request.state.caller
+    return caller
+
+
+class RequireGrant(HTTPBearer):
+    """What every route of the API depends on, unless it is public."""
+
+    def __init__(self) -> None:
+        super().__init__(scheme_name="ApiKey")
+
+    async def __call__(self, request: Request) -> None:  # type: ignore[override]
+        need = self._need(request)
+        takes_readers = need is not None and need.verb == "query"
+        await admit(request, await bearer_of(request, takes_readers=takes_readers), need)
+
+    def _need(self, request: Request) -> Need | None:
+        return need_of(request.scope["route"].endpoint)
+
+
+class RequireGrantToCall(RequireGrant):
+    """An app's own route is the thing, under its name."""
+
+    def _need(self, request: Request) -> Need:
+        async def name(request: Request) -> str:
+            return str(request.scope["route"].name)
+
+        return Need("fetch" if request.method in ("GET", "HEAD") else "call", name)
+
+
+async def bearer_of(request: Request, *, takes_readers: bool = False) -> Caller:
+    """Whom the header `Authorization` names."""
+    scheme, _, token = request.headers.get("authorization", "").partition(" ")
+    caller = None
+    if scheme.lower() == "bearer":
+        if takes_readers:
+            caller = await _reader_with(await runtime_of(request), token.strip())
+        caller = caller or await (await keys_of(request)).identify(digest_of(token.strip()))
+    if caller is None:
+        raise _unknown("Send a valid API key in the header `Authorization: Bearer KEY`")
+    return caller
+
+
+async def _reader_with(runtime: Runtime, token: str) -> Caller | None:
+    if (reader := await runtime.views.tokens.reader_of(token)) is None:
+        return None
+    if reader.seconds_left <= 0:
+        raise _unknown("The token has expired")
+    views = [view.name for view in runtime.app.views if view.owner]
+    grants = Grants(f"{verb}:{view}" for view in views for verb in ("query", "personal"))
+    return Caller("reader", "reader", grants, reader=reader)
+
+
+def _unknown(message: str) -> HTTPException:
+    return HTTPException(401, message, {"WWW-Authenticate": "Bearer"})
 
 
 async def runtime_of(request: Request) -> Runtime:
@@ -20,40 +129,7 @@ Connected = Annotated[Runtime, Depends(runtime_of)]
 async def keys_of(request: Request) -> Keys:
     runtime, state = await runtime_of(request), request.app.state
     if getattr(state, "keys_runtime", None) is not runtime:
-        state.keys_runtime, state.keys = runtime, Keys(runtime.db, runtime.settings.api_key)
+        state.keys_runtime = runtime
+        state.keys = Keys(runtime.db, runtime.settings.api_key, runtime.app.roles)
     keys: Keys = state.keys
     return keys
-
-
-def caller_of(request: Request) -> Caller:
-    """Whose key let this request in."""
-    caller: Caller = request.state.caller
-    return caller
-
-
-class RequireKey(HTTPBearer):
-    """An operator's key opens everything, a viewer's every GET, a service's what is marked so."""
-
-    def __init__(self, *, open_to_services: bool) -> None:
-        super().__init__(scheme_name="ApiKey")
-        self._open_to_services = open_to_services
-
-    async def __call__(self, request: Request) -> None:  # type: ignore[override]
-        scheme, _, key = request.headers.get("authorization", "").partition(" ")
-        caller = None
-        if scheme.lower() == "bearer":
-            caller = await (await keys_of(request)).identify(digest_of(key.strip()))
-        if caller is None:
-            raise HTTPException(
-                401,
-                "Send a valid API key in the header `Authorization: Bearer KEY`",
-                {"WWW-Authenticate": "Bearer"},
-            )
-        allowed = (
-            caller.role is Role.OPERATOR
-            or (caller.role is Role.VIEWER and request.method in ("GET", "HEAD"))
-            or (caller.role is Role.SERVICE and self._open_to_services)
-        )
-        if not allowed:
-            raise HTTPException(403, f"A {caller.role} key may not do this")
-        request.state.caller = caller

@@ -12,7 +12,7 @@ from orderloom.release import RELEASE
 from orderloom.runtime import Runtime
 from orderloom.telemetry.requests import RedactUrls, is_routine, redact_current_span
 from orderloom.web import routes
-from orderloom.web.access import RequireKey
+from orderloom.web.access import RequireGrant, RequireGrantToCall
 from orderloom.web.answers import BoundAnswers
 from orderloom.web.cors import QueryCors
 from orderloom.web.guard import GuardRequests, check_declared_query, restore_slashes
@@ -51,13 +51,12 @@ def create_api(
         telemetry={"logs": False, "operation_spans": False, "exclude": is_routine},
     )
     api.state.runtime = runtime
-    services = [Depends(RequireKey(open_to_services=True))]
-    api.include_router(routers.service, dependencies=services)
-    operators = [Depends(RequireKey(open_to_services=False)), Depends(check_declared_query)]
-    api.include_router(routers.operator, dependencies=operators)
+    granted = Depends(RequireGrant())
+    api.include_router(routers.any_query, dependencies=[granted])
+    api.include_router(routers.api, dependencies=[granted, Depends(check_declared_query)])
     api.include_router(routers.public)
     if only is None:
-        api.include_router(app.router, dependencies=services)
+        api.include_router(app.router, dependencies=[Depends(RequireGrantToCall())])
         api.include_router(app.public_router)
     handle_errors(api)
     api.add_middleware(GuardRequests)

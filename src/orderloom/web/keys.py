@@ -4,19 +4,19 @@ import hashlib
 import hmac
 import secrets
 from collections.abc import Sequence
-from dataclasses import dataclass
 from datetime import datetime
-from enum import StrEnum
-from fnmatch import fnmatchcase
 from time import monotonic
+from typing import Self
 
+import asyncpg
 from pydantic import BaseModel, SecretStr
 
 from orderloom.codec.storable import check_name
 from orderloom.db.pool import Database
 from orderloom.db.sql import Statements
-from orderloom.errors import Invalid, NotFound
-from orderloom.events.envelope import MAX_TYPE_LENGTH
+from orderloom.errors import Invalid, NotFound, unknown_name
+from orderloom.grants import Grants, Roles, check_grants, service_publishing
+from orderloom.web.callers import Caller
 
 CACHE_SECONDS = 1.0
 """How long a server goes on trusting a key that it has looked up."""
@@ -24,36 +24,22 @@ CACHE_SECONDS = 1.0
 _sql = Statements(__file__)
 
 
-class Role(StrEnum):
-    SERVICE = "service"
-    VIEWER = "viewer"
-    OPERATOR = "operator"
-
-
-@dataclass(frozen=True)
-class Caller:
-    key_id: str
-    name: str
-    role: Role
-    publish: Sequence[str] | None = None
-
-    def may_publish(self, event_type: str) -> bool:
-        return self.publish is None or any(fnmatchcase(event_type, each) for each in self.publish)
-
-    @property
-    def actor(self) -> str:
-        """How the audit trail names it."""
-        return f"{self.name} (key {self.key_id})"
-
-
 class KeyInfo(BaseModel):
     id: str
     name: str
-    role: Role
-    publish: list[str] | None
-    """Patterns of the event types that it may post. None is any."""
+    role: str | None
+    allow: list[str] | None
+    """Its own grants. None if it has its role's."""
     created_at: datetime
     revoked_at: datetime | None
+
+    @classmethod
+    def of(cls, row: asyncpg.Record, **more: str) -> Self:
+        fields = dict(row, **more)
+        # Release 0.2.0 stores a service's key with the event types that it may post.
+        if row["publish"] is not None:
+            fields["allow"] = service_publishing(row["publish"])
+        return cls.model_validate(fields)
 
 
 class NewKey(KeyInfo):
@@ -65,38 +51,50 @@ def digest_of(key: str) -> bytes:
 
 
 class Keys:
-    def __init__(self, db: Database, configured: SecretStr | None) -> None:
+    def __init__(
+        self, db: Database, configured: SecretStr | None = None, roles: Roles | None = None
+    ) -> None:
         self._db = db
         self._configured = digest_of(configured.get_secret_value()) if configured else None
+        self._roles = roles or Roles()
+        self._operator = self._caller("ORDERLOOM_API_KEY", "operator", "operator", None)
         self._cache: dict[bytes, tuple[float, Caller]] = {}
 
     async def identify(self, digest: bytes) -> Caller | None:
         """Who holds the key that has this digest."""
         if self._configured and hmac.compare_digest(digest, self._configured):
-            return Caller("ORDERLOOM_API_KEY", "operator", Role.OPERATOR)
+            return self._operator
         asked_at = monotonic()
         if (cached := self._cache.get(digest)) and asked_at < cached[0]:
             return cached[1]
         row = await self._db.fetchrow(_sql.identify, digest)
         if row is None:
             return None
-        caller = Caller(row["id"], row["name"], Role(row["role"]), row["publish"])
+        key = KeyInfo.of(row)
+        caller = self._caller(key.id, key.name, key.role, key.allow)
         self._cache[digest] = asked_at + CACHE_SECONDS, caller
         return caller
 
+    def _caller(self, key_id: str, name: str, role: str | None, allow: list[str] | None) -> Caller:
+        roles = [role] if role else []
+        grants = Grants(self._roles.grants_of(roles) if allow is None else allow)
+        return Caller(name, f"{name} (key {key_id})", grants, roles)
+
     async def create(
-        self, role: Role, name: str | None = None, publish: Sequence[str] | None = None
+        self, role: str | None = None, name: str | None = None, allow: Sequence[str] | None = None
     ) -> NewKey:
-        if publish is not None and role is not Role.SERVICE:
-            raise Invalid.of({"publish": "is for keys of the role service"})
-        for pattern in publish or ():
-            check_name(pattern, "publish", MAX_TYPE_LENGTH)
-        check_name(name or role, "name", 100)
+        if (role is None) == (allow is None):
+            raise Invalid("Give a key either a role or grants of its own: --role or --allow")
+        if role is not None and role not in self._roles.names:
+            raise unknown_name("role", role, self._roles.names)
+        check_grants(allow or ())
+        name = name or role or "key"
+        check_name(name, "name", 100)
         key = _new_secret()
         (row,) = await self._db.fetch(
-            _sql.create, secrets.token_hex(4), name or role, role, digest_of(key), publish
+            _sql.create, secrets.token_hex(4), name, role, digest_of(key), allow
         )
-        return NewKey(**row, key=key)
+        return NewKey.of(row, key=key)
 
     async def create_first(self) -> str | None:
         """An operator's key, unless one is configured or any operator's has ever been made."""
@@ -105,14 +103,14 @@ class Keys:
         return key if made else None
 
     async def all(self) -> list[KeyInfo]:
-        return [KeyInfo(**row) for row in await self._db.fetch(_sql.list)]
+        return [KeyInfo.of(row) for row in await self._db.fetch(_sql.list)]
 
     async def revoke(self, key_id: str) -> KeyInfo:
         check_name(key_id, "id", 100)
         row = await self._db.fetchrow(_sql.revoke, key_id)
         if row is None:
             raise NotFound("No key has that id. `orderloom keys list` shows the ids.")
-        return KeyInfo(**row)
+        return KeyInfo.of(row)
 
 
 def _new_secret() -> str:

@@ -8,12 +8,19 @@ from fastapi import APIRouter
 
 @dataclass(frozen=True)
 class Routers:
-    """Each module in `routes` has `add_routes(routers, app)`, and picks a router by caller."""
+    """Each module in `routes` has `add_routes(routers, app)`.
+
+    A route that is not public names its grant with `access.needs`.
+    """
 
     public: APIRouter = field(default_factory=APIRouter)
-    service: APIRouter = field(default_factory=APIRouter)
-    """Its routes call `check_query` themselves, since the busiest read the request by hand."""
-    operator: APIRouter = field(default_factory=APIRouter)
+    api: APIRouter = field(default_factory=APIRouter)
     """A query parameter that a route's function does not take is refused."""
+    any_query: APIRouter = field(default_factory=APIRouter)
+    """Its routes call `check_query` themselves, since the busiest read the request by hand."""
     schemas: dict[str, Any] = field(default_factory=dict)
     """OpenAPI components that routes refer to and FastAPI cannot see."""
+
+    @property
+    def operator(self) -> APIRouter:
+        return self.api

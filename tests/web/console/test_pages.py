@@ -9,7 +9,6 @@ from orderloom.db.pool import Database
 from orderloom.errors import Unavailable
 from orderloom.roles.node import running_node
 from orderloom.web.console import order_list
-from orderloom.web.keys import Role
 from tests.support.waiting import eventually
 from tests.web.console.stall import Cart
 
@@ -195,7 +194,7 @@ async def test_a_viewer_is_offered_nothing_but_signing_out(stall):
     await stall.dead_letter("unbuilt")
     await stall.runtime.views.rebuilds.start("history")
     operator = await stall.client()
-    viewer = await stall.client((await stall.keys.create(Role.VIEWER)).key)
+    viewer = await stall.client((await stall.keys.create("viewer")).key)
     for path in (
         "orders/waiting",
         "orders/stuck",
@@ -212,7 +211,7 @@ async def test_a_viewer_is_offered_nothing_but_signing_out(stall):
 
 async def test_retry_is_audited_and_a_resolve_for_another_step_is_refused(stall):
     await stall.stuck_order("stuck")
-    client = await stall.client((await stall.keys.create(Role.OPERATOR, "night shift")).key)
+    client = await stall.client((await stall.keys.create("operator", "night shift")).key)
     stale = client.form | {"task": "run:2", "reason": "shipped by hand"}
     assert (await client.post("/console/orders/stuck/resolve", data=stale)).status_code == 409
     stall.faults.undo = False

@@ -56,7 +56,7 @@ async def demo(
     from orderloom.shop import app, checkout, samples
     from orderloom.shop.my_orders import my_orders_link
     from orderloom.web.console.sessions import sign_in_link
-    from orderloom.web.keys import Keys, Role
+    from orderloom.web.keys import Keys
     from orderloom.web.server import serving, url_of
 
     # Made-up orders must never reach a real database or broker that the shell is set up for.
@@ -72,7 +72,7 @@ async def demo(
         database_url = stack.enter_context(throwaway_server())
         runtime = await stack.enter_async_context(app.connect(**flags, database_url=database_url))
         await samples.open_shop()
-        key = (await Keys(runtime.db, None).create(Role.OPERATOR, "demo")).key
+        key = (await Keys(runtime.db, None).create("operator", "demo")).key
         await stack.enter_async_context(running_node(runtime, ROLES))
         await stack.enter_async_context(serving(app.asgi(), listener))
         url = url_of(listener)

@@ -7,7 +7,8 @@ import typer
 
 from orderloom.cli.command import AsJson, Invocation, command
 from orderloom.cli.output import confirm, print_json, print_list, say, warn
-from orderloom.web.keys import CACHE_SECONDS, Keys, Role
+from orderloom.grants import service_publishing
+from orderloom.web.keys import CACHE_SECONDS, Keys
 
 commands = typer.Typer(name="keys", help="Make, list and revoke API keys.", no_args_is_help=True)
 
@@ -16,21 +17,31 @@ commands = typer.Typer(name="keys", help="Make, list and revoke API keys.", no_a
 @command
 async def create(
     call: Invocation,
-    role: Annotated[Role, typer.Option(help="What the key may do.")],
+    role: Annotated[
+        str | None, typer.Option(help="service, viewer, operator, or one that the app declares.")
+    ] = None,
+    allow: Annotated[
+        list[str] | None,
+        typer.Option(metavar="GRANT", help="In place of a role: VERB:THING, as in 'read:*'."),
+    ] = None,
     name: Annotated[str | None, typer.Option(help="Who holds it, for the audit trail.")] = None,
     publish: Annotated[
         list[str] | None,
-        typer.Option(metavar="PATTERN", help="Event types that it may post, such as 'Payment*'."),
+        typer.Option(metavar="PATTERN", help="Narrows the role service to these event types."),
     ] = None,
     as_json: AsJson = False,
 ) -> None:
     """Make a key and print it, this once."""
+    if publish:
+        if role != "service" or allow:
+            raise typer.BadParameter("is for --role service. Use --allow publish:PATTERN")
+        name, role, allow = name or role, None, service_publishing(publish)
     async with call.connect() as runtime:
-        made = await Keys(runtime.db, None).create(role, name, publish or None)
+        made = await Keys(runtime.db, roles=runtime.app.roles).create(role, name, allow or None)
     if as_json:
         print_json(made)
     else:
-        warn(f"Made the {made.role} key {made.id}. Only its hash is stored, so keep it now:")
+        warn(f"Made the key {made.id} ({made.name}). Only its hash is stored, so keep it now:")
         say(made.key)
 
 
@@ -39,14 +50,14 @@ async def create(
 async def list_keys(call: Invocation, as_json: AsJson = False) -> None:
     """List the keys, without their secrets."""
     async with call.connect() as runtime:
-        keys = await Keys(runtime.db, None).all()
+        keys = await Keys(runtime.db).all()
     print_list(
         keys,
         lambda key: {
             "Id": key.id,
             "Name": key.name,
             "Role": key.role,
-            "Publishes": " ".join(key.publish or ()),
+            "Grants": " ".join(key.allow or ()),
             "Created": key.created_at,
             "Revoked": key.revoked_at,
         },
@@ -62,6 +73,6 @@ async def revoke(
 ) -> None:
     """Revoke a key. When this returns, no server accepts it."""
     async with call.connect() as runtime:
-        revoked = await Keys(runtime.db, None).revoke(key_id)
+        revoked = await Keys(runtime.db).revoke(key_id)
     await asyncio.sleep(CACHE_SECONDS)
-    confirm(revoked, f"Revoked the {revoked.role} key {revoked.id}.", as_json)
+    confirm(revoked, f"Revoked the key {revoked.id} ({revoked.name}).", as_json)

@@ -7,26 +7,33 @@ from urllib.parse import parse_qsl
 from fastapi import Depends, HTTPException, Request
 
 from orderloom.codec import storable
-from orderloom.web.access import Connected, RequireKey, caller_of, keys_of
+from orderloom.web.access import Connected, admit, bearer_of, caller_of, keys_of, need_of
+from orderloom.web.callers import Caller
 from orderloom.web.console import sessions
 from orderloom.web.guard import read_body
-from orderloom.web.keys import Role
 
 COOKIE = "orderloom_session"
+NO_VISITOR = "The console is for those with a grant to read or to monitor. You have neither."
 
 _MOST_FIELDS = 20
-_require_key = RequireKey(open_to_services=False)
+
+
+def may_visit(caller: Caller) -> bool:
+    return caller.may("read") or caller.may("monitor")
 
 
 async def require_visitor(request: Request, runtime: Connected) -> None:
-    """A session, or a key in the header as the API takes it. Only an operator may post."""
+    """A session, or a key in the header as the API takes it, with the page's grant."""
     token = request.cookies.get(COOKIE)
     key = await sessions.find_session(runtime.db, token) if token else None
     caller = await (await keys_of(request)).identify(key) if key else None
-    if token and caller and caller.role is not Role.SERVICE:
-        request.state.caller, request.state.form_token = caller, sessions.form_token(token)
+    if token and caller:
+        request.state.form_token = sessions.form_token(token)
     else:
-        await _require_key(request)
+        caller = await bearer_of(request)
+    if not may_visit(caller):
+        raise HTTPException(403, NO_VISITOR)
+    await admit(request, caller, need_of(request.scope["route"].endpoint))
 
 
 async def read_form(request: Request) -> dict[str, str]:
@@ -48,11 +55,6 @@ async def require_own_form(request: Request, form: Form) -> None:
     expected = getattr(request.state, "form_token", None)
     if expected and not hmac.compare_digest(form.get("form_token", "").encode(), expected.encode()):
         raise HTTPException(403, "The form is not from this session. Reload the page.")
-
-
-async def require_operator(request: Request) -> None:
-    if caller_of(request).role is not Role.OPERATOR:
-        raise HTTPException(403, "A viewer can only look. Sign in with an operator's key.")
 
 
 async def _actor(request: Request) -> str:

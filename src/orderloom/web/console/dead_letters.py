@@ -5,13 +5,15 @@ from contextlib import suppress
 from fastapi import Request, Response
 
 from orderloom.errors import NotFound
-from orderloom.web.access import Connected
+from orderloom.web.access import Connected, caller_of, needs
 from orderloom.web.console.rendering import redirect, render
 from orderloom.web.console.routers import Console
+from orderloom.web.things import subscription_of_letter
 
 
 def add_pages(console: Console) -> None:
     @console.pages.get("/dead-letters")
+    @needs("monitor", "subscriptions")
     async def show_dead_letters(
         request: Request, runtime: Connected, view: str | None = None, cursor: str | None = None
     ) -> Response:
@@ -20,9 +22,11 @@ def add_pages(console: Console) -> None:
         return render(request, "dead_letters.html", page=page, names=names)
 
     @console.actions.post("/dead-letters/retry")
+    @needs("operate")
     async def retry_page(
         request: Request, runtime: Connected, view: str | None = None, cursor: str | None = None
     ) -> Response:
+        caller_of(request).require("operate", view or "*")
         letters, done = runtime.subscriptions.dead_letters, "all_mended"
         page = await letters.page(subscription=view, cursor=cursor)
         if not page.items:
@@ -35,6 +39,7 @@ def add_pages(console: Console) -> None:
         return redirect(request, "/dead-letters", done=done, view=view)
 
     @console.actions.post("/dead-letters/{id}/retry")
+    @needs("operate", subscription_of_letter)
     async def retry(
         request: Request, runtime: Connected, id: int, view: str | None = None
     ) -> Response:
@@ -43,6 +48,7 @@ def add_pages(console: Console) -> None:
         return redirect(request, "/dead-letters", done=done, view=view)
 
     @console.actions.post("/dead-letters/{id}/discard")
+    @needs("operate", subscription_of_letter)
     async def discard(
         request: Request, runtime: Connected, id: int, view: str | None = None
     ) -> Response:

@@ -1,5 +1,6 @@
 """One order's page, and what an operator can do there."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -16,11 +17,12 @@ from orderloom.orders.client.inspection import Inspection, earlier_details, insp
 from orderloom.orders.client.rerun import find_rerun
 from orderloom.orders.machine.state import OrderState, OrderStatus
 from orderloom.orders.reports import AuditEntry
-from orderloom.web.access import Connected
+from orderloom.web.access import Connected, caller_of, needs
 from orderloom.web.console.access import Actor, Form
 from orderloom.web.console.rendering import Links, render
 from orderloom.web.console.routers import Console
 from orderloom.web.console.timeline import draw_timeline
+from orderloom.web.things import flow_of_order
 
 RECENT_AMENDMENTS = 10
 CHILDREN_SHOWN = 20
@@ -37,14 +39,16 @@ class Offered:
     """Each that it can still use, with the step that would get it."""
 
     @classmethod
-    def of(cls, progress: OrderState, cancel_requested: bool) -> "Offered":
+    def of(
+        cls, progress: OrderState, cancel_requested: bool, may_signal: Callable[[str], bool]
+    ) -> "Offered":
         undoing = progress.status is OrderStatus.ROLLING_BACK
         going_on = not (progress.status.ended or undoing or cancel_requested)
         resolvable = progress.attention in ("held", "undo_failing")
         is_undoing_now = undoing and progress.in_flight and not progress.attention
         signals: dict[str, str] = {}
         for step in progress.steps[progress.position :] if going_on else []:
-            if step.signal:
+            if step.signal and may_signal(step.signal):
                 signals.setdefault(step.signal, step.name)
         return cls(
             cancel=going_on and progress.cancellable,
@@ -56,6 +60,7 @@ class Offered:
 
 def add_pages(console: Console) -> None:
     @console.pages.get("/orders/{order_id}")
+    @needs("read", flow_of_order)
     async def show_order(request: Request, runtime: Connected, order_id: str) -> Response:
         seen = await inspect_order(runtime.db, order_id)
         order, progress = seen.order, seen.progress
@@ -87,7 +92,11 @@ def add_pages(console: Console) -> None:
             children=children,
             cancel_requested=seen.cancel_requested,
             rerun_as=await find_rerun(runtime.db, order.flow, order_id),
-            offered=Offered.of(progress, seen.cancel_requested),
+            offered=Offered.of(
+                progress,
+                seen.cancel_requested,
+                lambda name: caller_of(request).may("signal", f"{order.flow}.{name}"),
+            ),
             timeline=draw_timeline(order, trail, seen.now, left_out),
             last_error=_last_error(trail, _steps_at_hand(progress)),
             failure_cause=_last_error(
@@ -98,6 +107,7 @@ def add_pages(console: Console) -> None:
         )
 
     @console.pages.get("/orders/{order_id}/audit")
+    @needs("read", flow_of_order)
     async def show_audit(
         request: Request, runtime: Connected, order_id: str, cursor: str | None = None
     ) -> Response:
@@ -105,16 +115,19 @@ def add_pages(console: Console) -> None:
         return render(request, "audit.html", order_id=order_id, page=page)
 
     @console.actions.post("/orders/{order_id}/cancel")
+    @needs("cancel", flow_of_order)
     async def cancel(request: Request, runtime: Connected, order_id: str, actor: Actor) -> Response:
         await runtime.orders.commands.cancel(order_id, actor=actor)
         return _back(request, order_id, "cancelled")
 
     @console.actions.post("/orders/{order_id}/signal")
+    @needs("signal")
     async def signal(
         request: Request, runtime: Connected, order_id: str, actor: Actor, form: Form
     ) -> Response:
         body = storable.parse(form.get("body", "").strip().encode() or b"null")
         name = form.get("name", "")
+        caller_of(request).require("signal", f"{await flow_of_order(request)}.{name}")
         # The form names the step too, so that a stale page cannot answer a later wait.
         step = form.get(f"step for {name}")
         await runtime.orders.commands.signal(
@@ -123,11 +136,13 @@ def add_pages(console: Console) -> None:
         return _back(request, order_id, "signalled")
 
     @console.actions.post("/orders/{order_id}/retry")
+    @needs("retry", flow_of_order)
     async def retry(request: Request, runtime: Connected, order_id: str, actor: Actor) -> Response:
         await runtime.orders.commands.retry(order_id, actor=actor)
         return _back(request, order_id, "retried")
 
     @console.actions.post("/orders/{order_id}/resolve")
+    @needs("resolve", flow_of_order)
     async def resolve(
         request: Request, runtime: Connected, order_id: str, actor: Actor, form: Form
     ) -> Response:
@@ -137,6 +152,7 @@ def add_pages(console: Console) -> None:
         return _back(request, order_id, "resolved")
 
     @console.actions.post("/orders/{order_id}/rerun")
+    @needs("rerun", flow_of_order)
     async def rerun(request: Request, runtime: Connected, order_id: str, actor: Actor) -> Response:
         return _back(request, (await runtime.orders.rerun(order_id, actor=actor)).order.id, "rerun")
 

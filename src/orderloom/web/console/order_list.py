@@ -8,7 +8,7 @@ from orderloom.db.pages import DEFAULT_LIMIT
 from orderloom.orders.client.census import take_census
 from orderloom.orders.client.filters import Conditions, OrderFilter
 from orderloom.orders.machine.state import OrderStatus
-from orderloom.web.access import Connected
+from orderloom.web.access import Connected, needs
 from orderloom.web.console.order_search import Search
 from orderloom.web.console.rendering import render
 from orderloom.web.console.routers import Console
@@ -25,6 +25,7 @@ def filter_of(request: Request) -> OrderFilter:
 
 def add_pages(console: Console) -> None:
     @console.pages.get("/orders")
+    @needs("read", "*")
     async def show_orders(
         request: Request,
         runtime: Connected,

@@ -9,7 +9,7 @@ from orderloom.errors import Unavailable
 from orderloom.orders.client.census import Census, list_troubles, take_census
 from orderloom.runtime import Runtime
 from orderloom.views.reports import ViewStatus
-from orderloom.web.access import Connected
+from orderloom.web.access import Connected, needs
 from orderloom.web.console.plots import WINDOWS, WindowName, ending_plots, lag_plot
 from orderloom.web.console.rendering import render
 from orderloom.web.console.routers import Console
@@ -28,6 +28,7 @@ class Stage:
 def add_pages(console: Console) -> None:
     @console.pages.get("")
     @console.pages.get("/")
+    @needs("monitor", "*")
     async def show_overview(
         request: Request, runtime: Connected, window: WindowName = "5m"
     ) -> Response:

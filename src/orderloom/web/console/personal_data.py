@@ -3,7 +3,7 @@
 from fastapi import Request, Response
 
 from orderloom.errors import Invalid
-from orderloom.web.access import Connected
+from orderloom.web.access import Connected, needs
 from orderloom.web.console.access import Actor, Form
 from orderloom.web.console.rendering import redirect, render
 from orderloom.web.console.routers import Console
@@ -11,6 +11,7 @@ from orderloom.web.console.routers import Console
 
 def add_pages(console: Console) -> None:
     @console.pages.get("/personal-data")
+    @needs("monitor", "erasures")
     async def show_personal_data(
         request: Request, runtime: Connected, cursor: str | None = None
     ) -> Response:
@@ -22,6 +23,7 @@ def add_pages(console: Console) -> None:
         )
 
     @console.actions.post("/erasures")
+    @needs("erase", "*")
     async def erase(request: Request, runtime: Connected, actor: Actor, form: Form) -> Response:
         # A paste may bring a space along.
         ids = {name: text.strip() for name, text in form.items()}

@@ -9,8 +9,8 @@ import jinja2
 from fastapi import Request, Response
 from fastapi.responses import HTMLResponse, RedirectResponse
 
+from orderloom.grants import Grants
 from orderloom.web.console import formats
-from orderloom.web.keys import Role
 
 _DONE = "__done"
 """Names the notice to show. No field of a view can be called this."""
@@ -70,7 +70,8 @@ def render(request: Request, template: str, status_code: int = 200, /, **values:
         link=Links(request),
         query=request.query_params,
         visitor=caller,
-        may_act=caller is not None and caller.role is Role.OPERATOR,
+        may=caller.may if caller else Grants().allows,
+        may_act=caller is not None and caller.may("operate", "*"),
         form_token=getattr(request.state, "form_token", None),
         **values,
     )

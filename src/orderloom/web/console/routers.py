@@ -1,4 +1,4 @@
-"""The console's routers, one for each degree of trust."""
+"""The console's routers, whose routes name their grants as the API's do."""
 
 from collections.abc import Callable, Coroutine
 from typing import Any
@@ -6,7 +6,7 @@ from typing import Any
 from fastapi import APIRouter, Depends, Request, Response
 from fastapi.routing import APIRoute
 
-from orderloom.web.console.access import require_operator, require_own_form, require_visitor
+from orderloom.web.console.access import require_own_form, require_visitor
 from orderloom.web.console.rendering import Links, redirect, render
 from orderloom.web.problems import problem_of, problem_response
 
@@ -56,7 +56,7 @@ class Console:
         signed_in = Depends(require_visitor)
         self.public = _router()
         self.pages = _router(signed_in)
-        self.actions = _router(signed_in, Depends(require_operator), Depends(require_own_form))
+        self.actions = _router(signed_in, Depends(require_own_form))
 
 
 def _router(*checks: Any) -> APIRouter:

@@ -11,13 +11,14 @@ from orderloom.views.client import ViewClient
 from orderloom.views.definition.columns import Column
 from orderloom.views.definition.shape import Shape
 from orderloom.views.reports import RowPage
-from orderloom.web.access import Connected
+from orderloom.web.access import Connected, needs
 from orderloom.web.console.rendering import render
 from orderloom.web.console.routers import Console
 
 
 def add_pages(console: Console) -> None:
     @console.pages.get("/views/{name}/rows")
+    @needs("query", "{name}")
     async def show_rows(request: Request, runtime: Connected, name: str) -> Response:
         shape = await runtime.views.shape(name)
         # A form sends its empty fields too.
@@ -41,6 +42,7 @@ def add_pages(console: Console) -> None:
         )
 
     @console.pages.get("/views/{name}/row")
+    @needs("query", "{name}")
     async def show_row(request: Request, runtime: Connected, name: str, key: str) -> Response:
         return render(
             request,

@@ -2,12 +2,12 @@
 
 from fastapi import Depends, Request, Response
 
-from orderloom.web.access import Connected, keys_of, runtime_of
+from orderloom.web.access import Connected, keys_of, needs, runtime_of
 from orderloom.web.console import sessions
-from orderloom.web.console.access import COOKIE, Form, require_own_form
+from orderloom.web.console.access import COOKIE, NO_VISITOR, Form, may_visit, require_own_form
 from orderloom.web.console.rendering import Links, page_in_console, redirect, render
 from orderloom.web.console.routers import Console
-from orderloom.web.keys import Role, digest_of
+from orderloom.web.keys import digest_of
 
 
 def add_pages(console: Console) -> None:
@@ -28,6 +28,7 @@ def add_pages(console: Console) -> None:
         return await _sign_in(request, digest_of(form.get("key", "").strip()))
 
     @console.pages.post("/sign-out", dependencies=[Depends(require_own_form)])
+    @needs(None)
     async def sign_out(request: Request, runtime: Connected) -> Response:
         await sessions.end_session(runtime.db, request.cookies.get(COOKIE, ""))
         response = redirect(request, "/sign-in")
@@ -39,9 +40,8 @@ async def _sign_in(request: Request, key_digest: bytes) -> Response:
     caller = await (await keys_of(request)).identify(key_digest)
     if caller is None:
         return render(request, "sign_in.html", 401, error="That key is unknown or was revoked.")
-    if caller.role is Role.SERVICE:
-        error = "That is a service's key. The console takes an operator's or a viewer's."
-        return render(request, "sign_in.html", 403, error=error)
+    if not may_visit(caller):
+        return render(request, "sign_in.html", 403, error=NO_VISITOR)
     response = redirect(request, page_in_console(request.query_params.get("next", "")))
     response.set_cookie(
         COOKIE,

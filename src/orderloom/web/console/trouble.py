@@ -3,13 +3,14 @@
 from fastapi import Request, Response
 
 from orderloom.orders.client.census import list_troubles
-from orderloom.web.access import Connected
+from orderloom.web.access import Connected, needs
 from orderloom.web.console.rendering import render
 from orderloom.web.console.routers import Console
 
 
 def add_pages(console: Console) -> None:
     @console.pages.get("/trouble")
+    @needs("read", "*")
     async def show_trouble(request: Request, runtime: Connected) -> Response:
         return render(
             request,

@@ -2,13 +2,14 @@
 
 from fastapi import Request, Response
 
-from orderloom.web.access import Connected
+from orderloom.web.access import Connected, needs
 from orderloom.web.console.rendering import render
 from orderloom.web.console.routers import Console
 
 
 def add_pages(console: Console) -> None:
     @console.pages.get("/signals")
+    @needs("read", "*")
     async def show_unclaimed(
         request: Request, runtime: Connected, cursor: str | None = None
     ) -> Response:

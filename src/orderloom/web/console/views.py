@@ -11,7 +11,7 @@ from orderloom.errors import Conflict, NotFound, Unavailable
 from orderloom.events.log.protocol import Log
 from orderloom.events.producers.relays import list_relays
 from orderloom.views.reports import ViewStatus
-from orderloom.web.access import Connected
+from orderloom.web.access import Connected, needs
 from orderloom.web.console.plots import WINDOWS, WindowName, lag_plot
 from orderloom.web.console.rendering import redirect, render
 from orderloom.web.console.routers import Console
@@ -29,10 +29,12 @@ async def relay_lag(log: Log, views: Sequence[ViewStatus]) -> float:
 
 def add_pages(console: Console) -> None:
     @console.pages.get("/views")
+    @needs("monitor", "subscriptions")
     async def show_views(request: Request, runtime: Connected) -> Response:
         return render(request, "views.html", views=await runtime.views.statuses())
 
     @console.pages.get("/views/{name}/difference")
+    @needs("query", "{name}")
     async def show_difference(
         request: Request, runtime: Connected, name: str, generation: int
     ) -> Response:
@@ -50,6 +52,7 @@ def add_pages(console: Console) -> None:
         raise NotFound(f"{name} has no generation {generation}")
 
     @console.pages.get("/views/{name}")
+    @needs("monitor", "subscriptions")
     async def show_view(
         request: Request, runtime: Connected, name: str, window: WindowName = "5m"
     ) -> Response:
@@ -65,16 +68,19 @@ def add_pages(console: Console) -> None:
         )
 
     @console.actions.post("/views/{name}/rebuild")
+    @needs("operate", "{name}")
     async def rebuild(request: Request, runtime: Connected, name: str) -> Response:
         await runtime.views.rebuilds.start(name)
         return redirect(request, f"/views/{name}", done="rebuilding")
 
     @console.actions.post("/views/{name}/promote")
+    @needs("operate", "{name}")
     async def promote(request: Request, runtime: Connected, name: str, generation: int) -> Response:
         await runtime.views.promote(name, generation)
         return redirect(request, f"/views/{name}", done="promoted")
 
     @console.actions.post("/views/{name}/rollback")
+    @needs("operate", "{name}")
     async def rollback(
         request: Request, runtime: Connected, name: str, generation: int
     ) -> Response:
@@ -85,11 +91,13 @@ def add_pages(console: Console) -> None:
         return redirect(request, f"/views/{name}", done="rolled_back")
 
     @console.actions.post("/views/{name}/drop")
+    @needs("operate", "{name}")
     async def drop(request: Request, runtime: Connected, name: str, generation: int) -> Response:
         await runtime.views.drop(name, generation)
         return redirect(request, f"/views/{name}", done="dropped")
 
     @console.actions.post("/views/{name}/reconcile")
+    @needs("operate", "{name}")
     async def reconcile(
         request: Request, runtime: Connected, name: str, repair: bool = False
     ) -> Response:

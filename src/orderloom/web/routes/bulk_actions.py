@@ -7,9 +7,10 @@ from orderloom.db.pages import DEFAULT_LIMIT, Page
 from orderloom.declarations import Declarations
 from orderloom.orders.client.bulk import Action, BulkAction
 from orderloom.orders.client.filters import OrderFilter
-from orderloom.web.access import Connected, caller_of
+from orderloom.web.access import Connected, caller_of, needs
 from orderloom.web.guard import Limit
 from orderloom.web.routers import Routers
+from orderloom.web.things import flow_of_bulk_action
 
 
 class BulkRequest(BaseModel):
@@ -22,37 +23,42 @@ class BulkRequest(BaseModel):
 
 
 def add_routes(routers: Routers, app: Declarations) -> None:
-    operator = routers.operator
-
-    @operator.post(
+    @routers.api.post(
         "/api/bulk-actions",
         status_code=202,
         responses={200: {"model": BulkAction, "description": "A dry run"}},
         tags=["operations"],
     )
+    @needs("read")
     async def start_bulk_action(
         request: Request, response: Response, runtime: Connected, body: BulkRequest
     ) -> BulkAction:
         """Count the orders that match now. A dispatcher then works through them."""
+        caller_of(request).require_in_bulk(body.action, body.filter.flow)
         bulk, actor = runtime.orders.bulk, caller_of(request).actor
         if body.dry_run:
             response.status_code = 200
             return await bulk.dry_run(body.action, body.filter, actor=actor)
         return await bulk.begin(body.action, body.filter, actor=actor, reason=body.reason)
 
-    @operator.get("/api/bulk-actions", tags=["operations"])
+    @routers.api.get("/api/bulk-actions", tags=["operations"])
+    @needs("read", "*")
     async def list_bulk_actions(
         runtime: Connected, limit: Limit = DEFAULT_LIMIT, cursor: str | None = None
     ) -> Page[BulkAction]:
         """Those of the last week, newest first."""
         return await runtime.orders.bulk.page(limit=limit, cursor=cursor)
 
-    @operator.get("/api/bulk-actions/{id}", tags=["operations"])
+    @routers.api.get("/api/bulk-actions/{id}", tags=["operations"])
+    @needs("read", flow_of_bulk_action)
     async def get_bulk_action(runtime: Connected, id: int) -> BulkAction:
         """How far it has come."""
         return await runtime.orders.bulk.get(id)
 
-    @operator.post("/api/bulk-actions/{id}/stop", tags=["operations"])
-    async def stop_bulk_action(runtime: Connected, id: int) -> BulkAction:
+    @routers.api.post("/api/bulk-actions/{id}/stop", tags=["operations"])
+    @needs("read", flow_of_bulk_action)
+    async def stop_bulk_action(request: Request, runtime: Connected, id: int) -> BulkAction:
         """Leave alone the orders that it has not reached."""
+        bulk = await runtime.orders.bulk.get(id)
+        caller_of(request).require_in_bulk(bulk.action, bulk.filter.flow)
         return await runtime.orders.bulk.stop(id)

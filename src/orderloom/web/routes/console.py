@@ -2,6 +2,7 @@
 
 from orderloom.declarations import Declarations
 from orderloom.errors import NotFound
+from orderloom.web.access import needs
 from orderloom.web.console import (
     assets,
     bulk,
@@ -57,6 +58,7 @@ def build_console() -> Console:
         module.add_pages(console)
 
     @console.pages.get("/{anything:path}")
+    @needs(None)
     async def refuse_unknown_page() -> None:
         raise NotFound("The console has no such page")
 

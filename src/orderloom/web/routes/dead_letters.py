@@ -3,20 +3,23 @@
 from orderloom.db.pages import DEFAULT_LIMIT, Page, page_of
 from orderloom.declarations import Declarations
 from orderloom.events.subscriptions.reports import DeadLetter, Retry, SubscriptionStatus
-from orderloom.web.access import Connected
+from orderloom.web.access import Connected, needs
 from orderloom.web.guard import Limit
 from orderloom.web.routers import Routers
+from orderloom.web.things import subscription_of_letter
 
 
 def add_routes(routers: Routers, app: Declarations) -> None:
-    @routers.operator.get("/api/subscriptions", tags=["subscriptions"])
+    @routers.api.get("/api/subscriptions", tags=["subscriptions"])
+    @needs("monitor", "subscriptions")
     async def list_subscriptions(
         runtime: Connected, limit: Limit = DEFAULT_LIMIT, cursor: str | None = None
     ) -> Page[SubscriptionStatus]:
         """Every view, reaction, sink and input, with its lag and its dead letters."""
         return page_of(await runtime.subscriptions.statuses(), limit, cursor)
 
-    @routers.operator.get("/api/dead-letters", tags=["subscriptions"])
+    @routers.api.get("/api/dead-letters", tags=["subscriptions"])
+    @needs("monitor", "subscriptions")
     async def list_dead_letters(
         runtime: Connected,
         subscription: str | None = None,
@@ -30,16 +33,19 @@ def add_routes(routers: Routers, app: Declarations) -> None:
             subscription=subscription, view=view, generation=generation, limit=limit, cursor=cursor
         )
 
-    @routers.operator.get("/api/dead-letters/{id}", tags=["subscriptions"])
+    @routers.api.get("/api/dead-letters/{id}", tags=["subscriptions"])
+    @needs("monitor", "subscriptions")
     async def get_dead_letter(id: int, runtime: Connected) -> DeadLetter:
         return await runtime.subscriptions.dead_letters.get(id)
 
-    @routers.operator.post("/api/dead-letters/{id}/retry", tags=["subscriptions"])
+    @routers.api.post("/api/dead-letters/{id}/retry", tags=["subscriptions"])
+    @needs("operate", subscription_of_letter)
     async def retry_dead_letter(id: int, runtime: Connected) -> Retry:
         """Try it again now, with the code of the process that answers."""
         return await runtime.subscriptions.dead_letters.retry(id)
 
-    @routers.operator.post("/api/dead-letters/{id}/discard", tags=["subscriptions"])
+    @routers.api.post("/api/dead-letters/{id}/discard", tags=["subscriptions"])
+    @needs("operate", subscription_of_letter)
     async def discard_dead_letter(id: int, runtime: Connected) -> DeadLetter:
         """Give up on it. Its subscription goes without it."""
         return await runtime.subscriptions.dead_letters.discard(id)

@@ -7,7 +7,7 @@ from orderloom.db.pages import DEFAULT_LIMIT, Page
 from orderloom.declarations import Declarations
 from orderloom.erasure.reports import ErasureReport
 from orderloom.events.envelope import MAX_KEY_LENGTH
-from orderloom.web.access import Connected, caller_of
+from orderloom.web.access import Connected, caller_of, needs
 from orderloom.web.guard import Limit
 from orderloom.web.routers import Routers
 
@@ -27,7 +27,8 @@ class ErasureRequest(BaseModel):
 
 
 def add_routes(routers: Routers, app: Declarations) -> None:
-    @routers.operator.post("/api/erasures", status_code=202, tags=["erasure"])
+    @routers.api.post("/api/erasures", status_code=202, tags=["erasure"])
+    @needs("erase", "*")
     async def erase(body: ErasureRequest, request: Request, runtime: Connected) -> ErasureReport:
         """Record the erasure for good. A projector carries it out; it cannot be undone."""
         return await runtime.erasures.request(
@@ -37,14 +38,16 @@ def add_routes(routers: Routers, app: Declarations) -> None:
             actor=caller_of(request).actor,
         )
 
-    @routers.operator.get("/api/erasures", tags=["erasure"])
+    @routers.api.get("/api/erasures", tags=["erasure"])
+    @needs("monitor", "erasures")
     async def list_erasures(
         runtime: Connected, limit: Limit = DEFAULT_LIMIT, cursor: str | None = None
     ) -> Page[ErasureReport]:
         """Who asked for which erasure and when, newest first."""
         return await runtime.erasures.page(limit=limit, cursor=cursor)
 
-    @routers.operator.get("/api/erasures/{id}", tags=["erasure"])
+    @routers.api.get("/api/erasures/{id}", tags=["erasure"])
+    @needs("monitor", "erasures")
     async def get_erasure(id: int, runtime: Connected) -> ErasureReport:
         """Its progress, per view and generation."""
         return await runtime.erasures.get(id)

@@ -2,7 +2,7 @@
 
 import asyncio
 
-from fastapi import HTTPException, Request
+from fastapi import Request
 from pydantic import BaseModel
 
 from orderloom.codec.storable import MAX_BATCH_BYTES, MAX_DOCUMENT_BYTES
@@ -13,7 +13,7 @@ from orderloom.events.producers import outbox, posted
 from orderloom.events.producers.reserved import refuse_reserved
 from orderloom.events.tokens import token_for
 from orderloom.runtime import Runtime
-from orderloom.web.access import Connected, caller_of
+from orderloom.web.access import Connected, caller_of, needs
 from orderloom.web.budget import Budget
 from orderloom.web.guard import check_query, read_body
 from orderloom.web.routers import Routers
@@ -38,12 +38,13 @@ def add_routes(routers: Routers, app: Declarations) -> None:
     # Reading a batch takes several times its size in memory.
     batches = Budget(MAX_BATCH_BYTES * 3 // 2, "large batches")
 
-    @routers.service.post(
+    @routers.any_query.post(
         "/api/events",
         status_code=202,
         tags=["events"],
         openapi_extra={"requestBody": {"content": content}},
     )
+    @needs("publish")
     async def publish_events(request: Request, runtime: Connected) -> Accepted:
         """Store one CloudEvent, or a whole batch.
 
@@ -67,8 +68,7 @@ def add_routes(routers: Routers, app: Declarations) -> None:
 
     async def store(request: Request, runtime: Runtime, events: list[Event]) -> Accepted:
         for event_type in {event.type for event in events}:
-            if not caller_of(request).may_publish(event_type):
-                raise HTTPException(403, f"This key may not publish {event_type}")
+            caller_of(request).require("publish", event_type)
         refuse_reserved(events, app.producers.captures)
         await posted.store(runtime.db, events)
         runtime.wakeups.send(outbox.WRITTEN)

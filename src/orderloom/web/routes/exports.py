@@ -13,7 +13,7 @@ from orderloom.declarations import Declarations
 from orderloom.errors import Invalid
 from orderloom.events.envelope import Name
 from orderloom.events.sources.snapshots import MEDIA_TYPE, write_snapshot
-from orderloom.web.access import Connected
+from orderloom.web.access import Connected, needs
 from orderloom.web.budget import Budget
 from orderloom.web.routers import Routers
 
@@ -44,7 +44,8 @@ def _keys_in(keys: str | None, sample: int | None) -> list[str] | None:
 def add_routes(routers: Routers, app: Declarations) -> None:
     downloads = Budget(_MOST_AT_ONCE, "exports")
 
-    @routers.operator.get("/api/sources/{source}/export", tags=["events"], response_class=Lines)
+    @routers.api.get("/api/sources/{source}/export", tags=["events"], response_class=Lines)
+    @needs("export", "{source}")
     async def export_source(
         source: str,
         runtime: Connected,

@@ -3,7 +3,7 @@
 from orderloom.cluster.nodes import NodeReport, list_nodes
 from orderloom.db.pages import MAX_LIMIT, Page, page_of
 from orderloom.declarations import Declarations
-from orderloom.web.access import Connected
+from orderloom.web.access import Connected, needs
 from orderloom.web.guard import Limit
 from orderloom.web.routers import Routers
 
@@ -20,7 +20,8 @@ def add_routes(routers: Routers, app: Declarations) -> None:
         await runtime.readiness.require()
         return {"status": "ok"}
 
-    @routers.operator.get("/api/nodes", tags=["health"])
+    @routers.api.get("/api/nodes", tags=["health"])
+    @needs("monitor", "nodes")
     async def get_nodes(
         runtime: Connected, limit: Limit = MAX_LIMIT, cursor: str | None = None
     ) -> Page[NodeReport]:

@@ -1,12 +1,12 @@
 """Metrics for Prometheus."""
 
-from fastapi import Depends, Response
+from fastapi import Response
 from fastapi.responses import PlainTextResponse
 from prometheus_client import REGISTRY, generate_latest
 
 from orderloom.declarations import Declarations
 from orderloom.orders import metrics
-from orderloom.web.access import Connected, RequireKey
+from orderloom.web.access import Connected, needs
 from orderloom.web.monitoring.gauges import read_gauges
 from orderloom.web.routers import Routers
 
@@ -22,12 +22,9 @@ def add_routes(routers: Routers, app: Declarations) -> None:
         for status in ("COMPLETE", "FAILED"):
             metrics.ended.labels(flow, status)
 
-    # Not among the operator's routes, because a scraper may add query parameters of its own.
-    key = Depends(RequireKey(open_to_services=False))
-
-    @routers.public.get(
-        "/metrics", dependencies=[key], tags=["health"], response_class=PlainTextResponse
-    )
+    # A scraper may add query parameters of its own.
+    @routers.any_query.get("/metrics", tags=["health"], response_class=PlainTextResponse)
+    @needs("monitor", "metrics")
     async def get_metrics(runtime: Connected) -> Response:
         """What this process has counted, and gauges of the whole system."""
         gauges = await read_gauges(runtime)

@@ -13,7 +13,7 @@ from orderloom.orders.definition.desk import Submission
 from orderloom.orders.definition.flow import Flow
 from orderloom.orders.definition.flows import Flows
 from orderloom.orders.reports import Order
-from orderloom.web.access import caller_of, runtime_of
+from orderloom.web.access import caller_of, needs, runtime_of
 from orderloom.web.flows import require_flow
 from orderloom.web.guard import check_query, read_body
 from orderloom.web.openapi import any_of, json_body
@@ -66,8 +66,9 @@ def add_routes(routers: Routers, app: Declarations) -> None:
     for name in app.flows.names:
         _add_for_flow(routers, app.flows, name)
 
-    @routers.service.post("/api/flows/{flow}/orders", include_in_schema=False)
-    @routers.service.put("/api/flows/{flow}/orders/{id}", include_in_schema=False)
+    @routers.any_query.post("/api/flows/{flow}/orders", include_in_schema=False)
+    @routers.any_query.put("/api/flows/{flow}/orders/{id}", include_in_schema=False)
+    @needs("submit", "{flow}")
     async def refuse_unknown_flow(flow: str) -> None:
         require_flow(app.flows, flow)
 
@@ -87,14 +88,18 @@ def _add_for_any_flow(routers: Routers, flows: Flows) -> None:
 
     def flow_of(request: Request) -> Flow[Any]:
         check_query(request, "flow", "start_at", "priority")
-        return flows.newest(request.query_params.get("flow"))
+        flow = flows.newest(request.query_params.get("flow"))
+        caller_of(request).require("submit", flow.name)
+        return flow
 
-    @routers.service.post("/api/orders", **described)
+    @routers.any_query.post("/api/orders", **described)
+    @needs("submit")
     async def submit_order(request: Request) -> Response:
         """Store an order as SCHEDULED. The body is its details."""
         return await _submit(request, flow_of(request), None)
 
-    @routers.service.put("/api/orders/{id}", **described)
+    @routers.any_query.put("/api/orders/{id}", **described)
+    @needs("submit")
     async def submit_order_with_id(request: Request, id: str) -> Response:
         """The same, under the caller's own id."""
         return await _submit(request, flow_of(request), id)
@@ -111,13 +116,15 @@ def _add_for_flow(routers: Routers, flows: Flows, name: str) -> None:
     }
     path = f"/api/flows/{name}/orders"
 
-    @routers.service.post(path, name=f"submit_order_of_{name}", **described)
+    @routers.any_query.post(path, name=f"submit_order_of_{name}", **described)
+    @needs("submit", name)
     async def submit(request: Request) -> Response:
         """Store an order as SCHEDULED. The body is its details."""
         check_query(request, "start_at", "priority")
         return await _submit(request, flows.newest(name), None)
 
-    @routers.service.put(path + "/{id}", name=f"submit_order_with_id_of_{name}", **described)
+    @routers.any_query.put(path + "/{id}", name=f"submit_order_with_id_of_{name}", **described)
+    @needs("submit", name)
     async def submit_with_id(request: Request, id: str) -> Response:
         """The same, under the caller's own id."""
         check_query(request, "start_at", "priority")

@@ -11,11 +11,12 @@ from orderloom.orders.client.commands import MAX_REASON_LENGTH
 from orderloom.orders.client.filters import Conditions
 from orderloom.orders.definition.flows import Flows
 from orderloom.orders.reports import AuditEntry, Order
-from orderloom.web.access import Connected, caller_of, runtime_of
+from orderloom.web.access import Connected, caller_of, needs, runtime_of
 from orderloom.web.flows import order_of_flow, require_flow
 from orderloom.web.guard import Limit, check_query
 from orderloom.web.order_schemas import order_answer
 from orderloom.web.routers import Routers
+from orderloom.web.things import flow_of_order
 
 MAX_WAIT = 300
 
@@ -52,17 +53,17 @@ class OptionalReason(BaseModel):
 
 
 def add_routes(routers: Routers, app: Declarations) -> None:
-    service, operator = routers.service, routers.operator
-
     async def check_filters(request: Request) -> None:
         check_query(request, *OrderQuery.model_fields)
 
-    @service.get("/api/orders", tags=["orders"], dependencies=[Depends(check_filters)])
+    @routers.any_query.get("/api/orders", tags=["orders"], dependencies=[Depends(check_filters)])
+    @needs("get", "*")
     async def list_orders(runtime: Connected, query: Annotated[OrderQuery, Query()]) -> Page[Order]:
         """Newest first. A page of very large orders ends early, with a `next_cursor`."""
         return await runtime.orders.page(**dict(query))
 
-    @service.get("/api/orders/{id}", tags=["orders"])
+    @routers.any_query.get("/api/orders/{id}", tags=["orders"])
+    @needs("get", flow_of_order)
     async def get_order(
         request: Request, id: str, wait: _Wait = 0, after_version: _After = None
     ) -> Order:
@@ -70,13 +71,15 @@ def add_routes(routers: Routers, app: Declarations) -> None:
         orders = (await runtime_of(request)).orders
         return await orders.get(id, wait=wait, after_version=after_version)
 
-    @service.post("/api/orders/{id}/cancel", status_code=202, tags=["orders"])
+    @routers.any_query.post("/api/orders/{id}/cancel", status_code=202, tags=["orders"])
+    @needs("cancel", flow_of_order)
     async def cancel_order(request: Request, runtime: Connected, id: str) -> Order:
         """After a 202 the order always ends FAILED."""
         check_query(request)
         return await runtime.orders.commands.cancel(id, actor=caller_of(request).actor)
 
-    @operator.post("/api/orders/{id}/retry", status_code=202, tags=["operations"])
+    @routers.api.post("/api/orders/{id}/retry", status_code=202, tags=["operations"])
+    @needs("retry", flow_of_order)
     async def retry_order(
         request: Request, runtime: Connected, id: str, body: OptionalReason | None = None
     ) -> Order:
@@ -84,18 +87,20 @@ def add_routes(routers: Routers, app: Declarations) -> None:
         actor, reason = caller_of(request).actor, body.reason if body else None
         return await runtime.orders.commands.retry(id, actor=actor, reason=reason)
 
-    @operator.post("/api/orders/{id}/resolve", status_code=202, tags=["operations"])
+    @routers.api.post("/api/orders/{id}/resolve", status_code=202, tags=["operations"])
+    @needs("resolve", flow_of_order)
     async def resolve_order(request: Request, runtime: Connected, id: str, body: Reason) -> Order:
         """Count the stuck step or undo as settled by hand, and go on."""
         actor = caller_of(request).actor
         return await runtime.orders.commands.resolve(id, actor=actor, reason=body.reason)
 
-    @operator.post(
+    @routers.api.post(
         "/api/orders/{id}/rerun",
         status_code=201,
         responses={200: {"model": Order, "description": "A repeat: the rerun as it stands"}},
         tags=["operations"],
     )
+    @needs("rerun", flow_of_order)
     async def rerun_order(
         request: Request,
         response: Response,
@@ -109,7 +114,8 @@ def add_routes(routers: Routers, app: Declarations) -> None:
         response.status_code = 201 if created else 200
         return order
 
-    @operator.get("/api/orders/{id}/audit", tags=["operations"])
+    @routers.api.get("/api/orders/{id}/audit", tags=["operations"])
+    @needs("read", flow_of_order)
     async def get_audit(
         runtime: Connected, id: str, limit: Limit = MAX_LIMIT, cursor: str | None = None
     ) -> Page[AuditEntry]:
@@ -119,9 +125,14 @@ def add_routes(routers: Routers, app: Declarations) -> None:
     for flow in app.flows.names:
         _add_for_flow(routers, app.flows, flow)
 
-    @service.get("/api/flows/{flow}/orders/{id}", include_in_schema=False)
-    @service.post("/api/flows/{flow}/orders/{id}/cancel", include_in_schema=False)
-    async def refuse_unknown_flow(flow: str) -> None:
+    @routers.any_query.get("/api/flows/{flow}/orders/{id}", include_in_schema=False)
+    @needs("get", "{flow}")
+    async def refuse_to_get(flow: str) -> None:
+        require_flow(app.flows, flow)
+
+    @routers.any_query.post("/api/flows/{flow}/orders/{id}/cancel", include_in_schema=False)
+    @needs("cancel", "{flow}")
+    async def refuse_to_cancel(flow: str) -> None:
         require_flow(app.flows, flow)
 
 
@@ -131,20 +142,22 @@ def _add_for_flow(routers: Routers, flows: Flows, flow: str) -> None:
     path = f"/api/flows/{flow}/orders/{{id}}"
     described: dict[str, Any] = {"response_model": None, "tags": [flow]}
 
-    @routers.service.get(path, name=f"get_order_of_{flow}", responses={200: answer}, **described)
+    @routers.any_query.get(path, name=f"get_order_of_{flow}", responses={200: answer}, **described)
+    @needs("get", flow)
     async def get(
         request: Request, runtime: Connected, id: str, wait: _Wait = 0, after_version: _After = None
     ) -> Order:
         check_query(request, "wait", "after_version")
         return await order_of_flow(runtime.orders, flow, id, wait=wait, after_version=after_version)
 
-    @routers.service.post(
+    @routers.any_query.post(
         f"{path}/cancel",
         name=f"cancel_order_of_{flow}",
         status_code=202,
         responses={202: answer},
         **described,
     )
+    @needs("cancel", flow)
     async def cancel(request: Request, runtime: Connected, id: str) -> Order:
         """After a 202 the order always ends FAILED."""
         check_query(request)

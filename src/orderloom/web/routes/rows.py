@@ -7,7 +7,7 @@ from functools import partial
 from typing import Annotated, Any
 from urllib.parse import quote
 
-from fastapi import Depends, HTTPException, Request, Response
+from fastapi import HTTPException, Request, Response
 from fastapi.responses import JSONResponse
 from fastapi.sse import format_sse_event
 from pydantic import BaseModel, ConfigDict, Field, StrictInt, TypeAdapter, ValidationError
@@ -19,10 +19,9 @@ from orderloom.views.query.records import row_json
 from orderloom.views.query.tokens import DEFAULT_TTL, LONGEST_TTL, ReaderToken
 from orderloom.views.sinks.channel import Place, Update
 from orderloom.web import view_schemas
-from orderloom.web.access import Connected, runtime_of
+from orderloom.web.access import Connected, RequireGrant, caller_of, needs, runtime_of
 from orderloom.web.budget import SharedBudget
 from orderloom.web.guard import check_query
-from orderloom.web.readers import RequireKeyOrToken, owner_for, reader_of
 from orderloom.web.routers import Routers
 from orderloom.web.streaming import Csv, Events
 
@@ -42,7 +41,8 @@ class TokenRequest(BaseModel):
 
 
 def add_routes(routers: Routers, app: Declarations) -> None:
-    @routers.service.post("/api/reader-tokens", tags=["views"])
+    @routers.any_query.post("/api/reader-tokens", tags=["views"])
+    @needs("issue", "*")
     async def create_reader_token(asked: TokenRequest, runtime: Connected) -> ReaderToken:
         """A bearer token for the query routes of views that have an owner, and that one's rows."""
         return await runtime.views.tokens.issue(asked.owner, asked.ttl)
@@ -55,7 +55,7 @@ def add_routes(routers: Routers, app: Declarations) -> None:
         ("rows.csv", "export_rows", queries.export_rows, view_schemas.csv_operation, Csv),
         ("changes", "follow_rows", queries.follow_rows, view_schemas.changes_operation, Events),
     ]
-    add = partial(routers.public.get, dependencies=[Depends(queries.require)], tags=["views"])
+    add = partial(routers.any_query.get, tags=["views"])
     # Routes of its own for each view, so that the description has its row model and filters.
     for view in app.views.names:
         versions = [each for each in app.views if each.name == view]
@@ -74,6 +74,7 @@ def add_routes(routers: Routers, app: Declarations) -> None:
 
 
 def _endpoint(handler: _Handler, view: str | None) -> Callable[[Request], Awaitable[Response]]:
+    @needs("query", view or "{view}")
     async def endpoint(request: Request) -> Response:
         return await handler(request, view or request.path_params["view"])
 
@@ -82,31 +83,30 @@ def _endpoint(handler: _Handler, view: str | None) -> Callable[[Request], Awaita
 
 class _Queries:
     def __init__(self) -> None:
-        self.require = RequireKeyOrToken()
         self._streams = SharedBudget(_MOST_STREAMS, _STREAMS_OF_AN_OWNER, "streams")
         self._downloads = SharedBudget(_MOST_DOWNLOADS, _DOWNLOADS_OF_AN_OWNER, "downloads")
         self._looking_up_a_key = asyncio.Lock()
 
     async def list_rows(self, request: Request, view: str) -> Response:
         """Filter, search, sort and page. Null values sort last."""
-        reader, owner = (await runtime_of(request)).views.reader, await owner_for(request, view)
+        reader, owner = (await runtime_of(request)).views.reader, _owner(request)
         return _answer(await reader.page(view, _parameters(request), owner))
 
     async def get_row(self, request: Request, view: str) -> Response:
         """The row that has this key."""
-        reader, owner = (await runtime_of(request)).views.reader, await owner_for(request, view)
+        reader, owner = (await runtime_of(request)).views.reader, _owner(request)
         check_query(request, "read_token")
         key, token = request.path_params["key"], request.query_params.get("read_token")
         return _answer(await reader.row(view, key, token, owner))
 
     async def count_rows(self, request: Request, view: str) -> Response:
         """How many rows match, in all and for each value of a field."""
-        reader, owner = (await runtime_of(request)).views.reader, await owner_for(request, view)
+        reader, owner = (await runtime_of(request)).views.reader, _owner(request)
         return _answer(await reader.count(view, _parameters(request), owner))
 
     async def export_rows(self, request: Request, view: str) -> Response:
         """Every match, as CSV. Text that a spreadsheet would run gets an apostrophe first."""
-        reader, owner = (await runtime_of(request)).views.reader, await owner_for(request, view)
+        reader, owner = (await runtime_of(request)).views.reader, _owner(request)
 
         async def chunks() -> AsyncGenerator[bytes]:
             with self._downloads.holding(owner):
@@ -114,11 +114,11 @@ class _Queries:
                     yield chunk
 
         saved_as = f'attachment; filename="{quote(view)}.csv"'
-        return await Csv.of(chunks(), reader_of(request), Content_Disposition=saved_as)
+        return await Csv.of(chunks(), caller_of(request).reader, Content_Disposition=saved_as)
 
     async def follow_rows(self, request: Request, view: str) -> Response:
         """Server-sent events: each row that changes, with null for one that is gone."""
-        live, owner = (await runtime_of(request)).views.live, await owner_for(request, view)
+        live, owner = (await runtime_of(request)).views.live, _owner(request)
         check_query(request, "key", "freshness")
         key, with_freshness = request.query_params.get("key"), _flag(request, "freshness")
         updates = live.updates(
@@ -133,16 +133,22 @@ class _Queries:
                             return
                         yield _events(update, key, with_freshness)
 
-        return await Events.of(chunks(), reader_of(request), X_Accel_Buffering="no")
+        return await Events.of(chunks(), caller_of(request).reader, X_Accel_Buffering="no")
 
     async def _is_still_valid(self, request: Request) -> bool:
         """One at a time, so that the streams of one key share a look-up."""
         async with self._looking_up_a_key:
             try:
-                await self.require(request)
+                await RequireGrant()(request)
             except HTTPException:
                 return False
         return True
+
+
+def _owner(request: Request) -> str | None:
+    """Whose rows the request may see. None for everybody's."""
+    reader = caller_of(request).reader
+    return reader.owner if reader else None
 
 
 def _events(update: Update, key: str | None, with_freshness: bool) -> bytes:

@@ -5,30 +5,35 @@ from fastapi import Request
 from orderloom.db.pages import Page
 from orderloom.declarations import Declarations
 from orderloom.orders.schedules.control import ScheduleReport
-from orderloom.web.access import Connected, caller_of
+from orderloom.web.access import Connected, caller_of, needs
 from orderloom.web.routers import Routers
 
 
 def add_routes(routers: Routers, app: Declarations) -> None:
-    @routers.operator.get("/api/schedules", tags=["schedules"])
+    @routers.api.get("/api/schedules", tags=["schedules"])
+    @needs("monitor", "schedules")
     async def list_schedules(runtime: Connected) -> Page[ScheduleReport]:
         return Page(items=await runtime.schedules.list())
 
-    @routers.operator.get("/api/schedules/{name}", tags=["schedules"])
+    @routers.api.get("/api/schedules/{name}", tags=["schedules"])
+    @needs("monitor", "schedules")
     async def get_schedule(name: str, runtime: Connected) -> ScheduleReport:
         return await runtime.schedules.get(name)
 
-    @routers.operator.post("/api/schedules/{name}/pause", tags=["schedules"])
+    @routers.api.post("/api/schedules/{name}/pause", tags=["schedules"])
+    @needs("pause", "{name}")
     async def pause_schedule(name: str, request: Request, runtime: Connected) -> ScheduleReport:
         """Make no orders until it is resumed. A tick that is under way still finishes."""
         return await runtime.schedules.pause(name, actor=caller_of(request).actor)
 
-    @routers.operator.post("/api/schedules/{name}/resume", tags=["schedules"])
+    @routers.api.post("/api/schedules/{name}/resume", tags=["schedules"])
+    @needs("pause", "{name}")
     async def resume_schedule(name: str, request: Request, runtime: Connected) -> ScheduleReport:
         """Go on with the first tick after now. Those that fell in the pause make no orders."""
         return await runtime.schedules.resume(name, actor=caller_of(request).actor)
 
-    @routers.operator.post("/api/schedules/{name}/give-up", tags=["schedules"])
+    @routers.api.post("/api/schedules/{name}/give-up", tags=["schedules"])
+    @needs("operate", "{name}")
     async def give_up_ticks(name: str, request: Request, runtime: Connected) -> ScheduleReport:
         """Stop trying its failed ticks. The orders that they have not made are never made."""
         return await runtime.schedules.give_up(name, actor=caller_of(request).actor)

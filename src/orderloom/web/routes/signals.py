@@ -13,12 +13,13 @@ from orderloom.orders.definition.desk import Sending
 from orderloom.orders.definition.flows import Flows
 from orderloom.orders.definition.signals import MAX_SIGNAL_KEY_LENGTH
 from orderloom.orders.reports import Order, UnclaimedSignal
-from orderloom.web.access import Connected, caller_of, runtime_of
+from orderloom.web.access import Connected, caller_of, needs, runtime_of
 from orderloom.web.flows import order_of_flow, require_flow
 from orderloom.web.guard import Limit, check_query, read_body
 from orderloom.web.openapi import any_of, json_body, schema_ref
 from orderloom.web.order_schemas import order_answer
 from orderloom.web.routers import Routers
+from orderloom.web.things import signal_of_order
 
 _Once = Annotated[str | None, Header(alias="Idempotency-Key")]
 _Key = Annotated[str, Query(min_length=1, max_length=MAX_SIGNAL_KEY_LENGTH)]
@@ -38,19 +39,21 @@ def add_routes(routers: Routers, app: Declarations) -> None:
         for name in sorted(filter(re.compile(r"[\w.-]+", re.ASCII).fullmatch, awaited)):
             _add_for_signal(routers, app.flows, flow, name)
 
-    @routers.service.post(
+    @routers.any_query.post(
         "/api/orders/{id}/signals/{name}",
         status_code=202,
         tags=["orders"],
         openapi_extra={"requestBody": json_body({}, required=False)},
     )
+    @needs("signal", signal_of_order)
     async def signal_order(request: Request, id: str, name: str, once: _Once = None) -> Order:
         """The body must fit the signal's model. Without a model it is any JSON, or none."""
         return await _send_to_order(request, id, name, once)
 
     unlisted: dict[str, Any] = {"status_code": 202, "include_in_schema": False}
 
-    @routers.service.post("/api/flows/{flow}/orders/{id}/signals/{name}", **unlisted)
+    @routers.any_query.post("/api/flows/{flow}/orders/{id}/signals/{name}", **unlisted)
+    @needs("signal", "{flow}.{name}")
     async def send_to_order(
         request: Request, runtime: Connected, flow: str, id: str, name: str, once: _Once = None
     ) -> Order:
@@ -58,14 +61,16 @@ def add_routes(routers: Routers, app: Declarations) -> None:
         await order_of_flow(runtime.orders, flow, id)
         return await _send_to_order(request, id, name, once)
 
-    @routers.service.post("/api/flows/{flow}/signals/{name}", **unlisted)
+    @routers.any_query.post("/api/flows/{flow}/signals/{name}", **unlisted)
+    @needs("signal", "{flow}.{name}")
     async def send_to_key(
         request: Request, flow: str, name: str, key: _Key, once: _Once = None
     ) -> Order | Kept:
         require_flow(app.flows, flow)
         return await _send_to_key(request, flow, name, key, once)
 
-    @routers.operator.get("/api/signals/unclaimed", tags=["operations"])
+    @routers.api.get("/api/signals/unclaimed", tags=["operations"])
+    @needs("read", "*")
     async def list_unclaimed_signals(
         runtime: Connected, limit: Limit = DEFAULT_LIMIT, cursor: str | None = None
     ) -> Page[UnclaimedSignal]:
@@ -89,13 +94,14 @@ def _add_for_signal(routers: Routers, flows: Flows, flow: str, name: str) -> Non
         "openapi_extra": {"requestBody": body},
     }
 
-    @routers.service.post(
+    @routers.any_query.post(
         f"/api/flows/{flow}/orders/{{id}}/signals/{name}",
         name=f"send_{name}_to_order_of_{flow}",
         response_model=None,
         responses={202: order_answer(flows, flow, routers.schemas)},
         **described,
     )
+    @needs("signal", f"{flow}.{name}")
     async def send_to_order(
         request: Request, runtime: Connected, id: str, once: _Once = None
     ) -> Order:
@@ -105,9 +111,10 @@ def _add_for_signal(routers: Routers, flows: Flows, flow: str, name: str) -> Non
 
     if any(signal.key for _, signal in declared):
 
-        @routers.service.post(
+        @routers.any_query.post(
             f"/api/flows/{flow}/signals/{name}", name=f"send_{name}_to_key_of_{flow}", **described
         )
+        @needs("signal", f"{flow}.{name}")
         async def send_to_key(request: Request, key: _Key, once: _Once = None) -> Order | Kept:
             """For the order that has this key, or that will have it within seven days."""
             return await _send_to_key(request, flow, name, key, once)
