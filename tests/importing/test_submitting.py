@@ -89,7 +89,7 @@ async def test_a_file_saved_again_or_sorted_adds_nothing(import_into):
     assert await import_into(shop.app, "a.csv", HEADER + rows) == (2, 0, 0)
     assert import_into.tally.totals == {"GBP": Decimal("85.00")}
 
-    resaved = "Order;SKU;Qty;Price\r\n2;A;1;2,50\r\n1;B;2;40\r\n1;A;1;2,50\r\n3;C;1;1\r\n"
+    resaved = "Order;SKU;Qty;Unit Price\r\n2;A;1;2,50\r\n1;B;2;40\r\n1;A;1;2,50\r\n3;C;1;1\r\n"
     assert await import_into(shop.app, "b.csv", resaved) == (1, 2, 0)
     assert import_into.tally.totals == {"GBP": Decimal("1.00")}
 

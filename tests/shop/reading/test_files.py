@@ -70,7 +70,7 @@ def test_rows_are_grouped_by_reference_wherever_they_stand(read):
         'Sales, "March\n,,,\n\n' + CLEAN.replace("\n", "\n\n,,,,,,,\n"),
         CLEAN.replace("\n", ",,\n"),
         CLEAN.replace("InvoiceNo", " INVOICE_NO ").replace("UnitPrice", "unit price (£)"),
-        CLEAN.replace("InvoiceNo", "Invoice").replace("UnitP", "P").replace("rID", "r ID"),
+        CLEAN.replace("InvoiceNo", "Invoice").replace("UnitP", "Unit P").replace("rID", "r ID"),
         CLEAN.replace("Thé", "The\u0301").replace("Mug, ", "Mug,\xa0"),
         CLEAN.replace("00123", '"=""00123"""').replace(",,France", ",NULL,France"),
         CLEAN + CLEAN.splitlines()[0] + "\nTotal,9,,1213,,1239.56,,\nExported on Monday\n",

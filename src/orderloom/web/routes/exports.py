@@ -16,6 +16,7 @@ from orderloom.events.sources.snapshots import MEDIA_TYPE, write_snapshot
 from orderloom.web.access import Connected, needs
 from orderloom.web.budget import Budget
 from orderloom.web.routers import Routers
+from orderloom.web.streaming import unbroken
 
 _KEYS = TypeAdapter(list[Name])
 _LARGEST_SAMPLE = 10_000
@@ -65,8 +66,8 @@ def add_routes(routers: Routers, app: Declarations) -> None:
         first = await anext(chunks)
 
         async def body() -> AsyncIterator[bytes]:
-            yield first
+            yield unbroken(first)
             async for chunk in chunks:
-                yield chunk
+                yield unbroken(chunk)
 
         return Lines(body())

@@ -23,7 +23,7 @@ from orderloom.web.access import Connected, RequireGrant, caller_of, needs, runt
 from orderloom.web.budget import SharedBudget
 from orderloom.web.guard import check_query
 from orderloom.web.routers import Routers
-from orderloom.web.streaming import Csv, Events
+from orderloom.web.streaming import Csv, Events, unbroken
 
 _MOST_STREAMS, _MOST_DOWNLOADS = 5000, 16
 _STREAMS_OF_AN_OWNER, _DOWNLOADS_OF_AN_OWNER = 20, 2
@@ -153,10 +153,10 @@ def _owner(request: Request) -> str | None:
 
 def _events(update: Update, key: str | None, with_freshness: bool) -> bytes:
     place = str(update.place)
-    events = [format_sse_event(event="reset", data_str="{}", id=place)] * update.reset
+    events = [format_sse_event(event="reset", data_str="{}", id=place)] if update.reset else []
     for each in update.entries:
         if key in (None, each.key):
-            change = row_json({"key": each.key, "row": each.row}).decode()
+            change = unbroken(row_json({"key": each.key, "row": each.row})).decode()
             own = Place(update.place.generation, each.position)
             events.append(format_sse_event(data_str=change, id=str(own)))
     if with_freshness and update.fresh is not None:
