@@ -5,7 +5,7 @@ BIN := $(VENV)/bin
 # The tests start hundreds of processes, which must not each compile the package.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: run test test-slow lint docs chaos bench clean
+.PHONY: run test test-slow typescript lint docs chaos bench clean
 
 run: $(VENV)/.has-run
 	$(BIN)/orderloom demo
@@ -22,6 +22,13 @@ lint: $(VENV)/.has-test $(VENV)/.has-lint
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+typescript: typescript/node_modules
+	cd typescript && npm run --silent lint && npm test --silent
+
+typescript/node_modules: typescript/package.json
+	cd typescript && npm install --no-audit --no-fund --ignore-scripts --loglevel=error
+	touch $@
 
 docs: $(VENV)/.has-docs
 	NO_MKDOCS_2_WARNING=1 PATH="$(BIN):$$PATH" mkdocs build

@@ -1,8 +1,10 @@
 """Two flows whose models share their class names."""
 
+from typing import Annotated
+
 from pydantic import BaseModel, create_model
 
-from orderloom import App
+from orderloom import App, One, OrderProgress
 
 APP = "tests.web.bakery:app"
 
@@ -26,6 +28,15 @@ paid = cake.signal("paid", Paid, key=lambda ctx: ctx.details.reference)
 @cake.step(signal=paid, expose=True)
 async def bake(ctx) -> int:
     return ctx.received(paid).cents
+
+
+class Cake(BaseModel):
+    status: str
+
+
+@app.view()
+def cakes(progress: Annotated[OrderProgress | None, One(cake.Progress)]) -> Cake | None:
+    return progress and Cake(status=progress.status)
 
 
 bread = app.flow("rye-bread", details=create_model("Details", grams=int))

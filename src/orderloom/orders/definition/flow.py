@@ -17,6 +17,7 @@ from orderloom.orders.definition.code import check_answers_at_once
 from orderloom.orders.definition.context import Context, StepReturning
 from orderloom.orders.definition.desk import Desk, Submission
 from orderloom.orders.definition.options import ChildrenOptions, D, StepOptions
+from orderloom.orders.definition.remote import RemoteStep
 from orderloom.orders.definition.signals import B, Signal
 from orderloom.orders.definition.steps import Step
 from orderloom.orders.machine.rules import Plan
@@ -96,6 +97,33 @@ class Flow(Generic[D]):
             return self._add(step, before, self._open_group)
 
         return register if function is None else register(function)
+
+    def remote(
+        self,
+        name: str,
+        /,
+        *,
+        url: str,
+        secret: str,
+        input: Callable[[Context[D]], object] | None = None,
+        result: type[R] = Any,  # type: ignore[assignment]
+        undo: bool = False,
+        before: StepReturning[Any] | str | None = None,
+        **options: Unpack[StepOptions[D]],
+    ) -> Step[D, R]:
+        """Add a step that another service runs. Each attempt is one signed `POST` to `url`.
+
+        The service gets what `input` returns, or else the details, and its answer is read as
+        `result`. With `undo`, it is also called to reverse the step. The other options are those of
+        `step`, except `transactional`.
+        """
+        if options.get("transactional"):
+            raise Misconfigured(f"Step {name} runs in another service, so it is not transactional")
+        remote = RemoteStep(self.name, name, url, secret, input)
+        step: Step[D, R] = Step(remote.returning(result), {**options, "name": name})
+        if undo:
+            step.undo(timeout=step.forward.timeout)(remote.undo)
+        return self._add(step, before, self._open_group)
 
     def children(
         self,

@@ -1,10 +1,8 @@
-import createClient from "openapi-fetch";
+import { createClient, followView } from "orderloom";
 import type { paths } from "./orderloom.js";
 
-declare const process: { argv: string[] };
-
 const [baseUrl, key] = process.argv.slice(2);
-const api = createClient<paths>({ baseUrl, headers: { Authorization: `Bearer ${key}` } });
+const api = createClient<paths>({ baseUrl, key });
 const path = { id: "cake-1" };
 
 const placed = await api.PUT("/api/flows/cake/orders/{id}", {
@@ -16,9 +14,9 @@ const paid = await api.POST("/api/flows/cake/orders/{id}/signals/paid", {
   body: { cents: 1200 },
 });
 
-let order = paid.data!;
-while (order.status !== "COMPLETE" && order.status !== "FAILED") {
-  const query = { after_version: order.version, wait: 30 };
-  order = (await api.GET("/api/flows/cake/orders/{id}", { params: { path, query } })).data!;
+const following = { baseUrl, token: key, view: "cakes", key: path.id };
+for await (const { rows, fresh } of followView<{ status: string }>(following)) {
+  if (fresh && rows.get(path.id)?.status === "COMPLETE") break;
 }
+const order = (await api.GET("/api/flows/cake/orders/{id}", { params: { path } })).data!;
 console.log(placed.response.status, paid.response.status, order.status, order.details.flavour);
