@@ -40,7 +40,7 @@ async def debezium(lab: Lab) -> list[Figure]:
 
 async def _copy(lab: Lab, broker: str, count: int) -> float:
     """From the start of its subscription until the last events reach the log."""
-    done = "SELECT applied >= $1 FROM orderloom.view_progress"
+    done = "SELECT applied >= $1 FROM orderloom.subscriptions"
     async with lab.database() as url, connected(url) as db:
         async with serving(
             "benchmarks.apps.lines:app", url, "relay", test_input_url=broker
@@ -49,7 +49,7 @@ async def _copy(lab: Lab, broker: str, count: int) -> float:
         totals = await db.fetchrow(
             """SELECT count(*), sum((payload::jsonb->>'unit_price')::numeric),
                       extract(epoch FROM max(appended_at) - min(created_at))
-               FROM orderloom.log, orderloom.subscription_names"""
+               FROM orderloom.log, orderloom.subscriptions"""
         )
     assert totals
     expect("Events and their prices", tuple(totals)[:2], (count, _total(count)))

@@ -10,7 +10,8 @@ OWNERS = {
     "cluster": "nodes readiness",
     "privacy": "erased",
     "events/log/postgres": "log log_*",
-    "events/subscriptions": "view_progress dead_letters lag_samples seen_types subscription_*",
+    "events/subscriptions": "subscriptions subscription_* lag_samples seen_types",
+    "db/migrations": "view_progress dead_letters subscription_names",  # For release 0.2.0 alone.
     "events/producers": "outbox producer cdc_* inputs debezium_rows",
     "orders": "orders order_* audit endings fences signals signal_keys kept_signals limit_clocks "
     "schedules bulk_* pruned_*",

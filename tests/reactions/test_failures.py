@@ -69,7 +69,7 @@ async def test_a_slow_key_holds_back_its_as_of_and_no_other_key(postgres):
             await publish(app, key, version)
         published = await engine.db.now()
         await eventually(lambda: seen)
-        read = "SELECT as_of > $1 FROM orderloom.view_progress WHERE queued_since IS NOT NULL"
+        read = "SELECT as_of > $1 FROM orderloom.subscriptions WHERE queued_since IS NOT NULL"
         await eventually(lambda: engine.db.fetchval(read, published))
         assert not await as_of_is_past(published)
         gate.set()
@@ -184,7 +184,7 @@ async def test_a_key_waits_for_its_call_from_before_the_lease_was_lost(postgres)
             await publish(app, "slow", 1)
             await publish(app, "slow", 2)
             await eventually(lambda: seen)
-            await engine.db.execute("UPDATE orderloom.view_progress SET fence = fence + 1")
+            await engine.db.execute("UPDATE orderloom.subscriptions SET fence = fence + 1")
             await publish(app, "other", 1)
             await publish(app, "other", 2)
             await eventually(lambda: "other 2" in seen)

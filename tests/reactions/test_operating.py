@@ -16,7 +16,7 @@ from tests.support.waiting import eventually
 
 EVERYTHING = """SELECT concat(
     (SELECT json_agg(q) FROM orderloom.reaction_queue AS q),
-    (SELECT json_agg(d) FROM orderloom.dead_letters AS d)
+    (SELECT json_agg(d) FROM orderloom.subscription_dead_letters AS d)
 )"""
 
 

@@ -1,12 +1,20 @@
+from functools import cache
+
 import pytest
 
 from tests.support.processes import ORDERLOOM
-from tests.upgrade.release import Release, unpack_release
+from tests.upgrade.release import COMMITS, PREVIOUS, Release, unpack_release
 
 
 @pytest.fixture(scope="session")
-def released_program(tmp_path_factory):
-    return unpack_release(tmp_path_factory.mktemp("release"))
+def program_of(tmp_path_factory):
+    return cache(lambda release: unpack_release(COMMITS[release], tmp_path_factory.mktemp("old")))
+
+
+@pytest.fixture
+def release():
+    """Which release `old` is. A test picks others by making this a parameter."""
+    return PREVIOUS
 
 
 @pytest.fixture
@@ -15,9 +23,9 @@ async def database_url(new_database):
 
 
 @pytest.fixture
-def old(processes, released_program):
+def old(processes, program_of, release):
     processes.settings.update(app="tests.upgrade.app:app", node_timeout=4)
-    return Release(processes, released_program)
+    return Release(processes, program_of(release))
 
 
 @pytest.fixture

@@ -1,4 +1,4 @@
-"""The previous release, taken from this repository's history. It runs on today's dependencies."""
+"""Earlier releases, taken from this repository's history. They run on today's dependencies."""
 
 import os
 import subprocess
@@ -8,15 +8,20 @@ from tests.support import needs
 from tests.support.processes import ROOT, Processes
 from tests.support.waiting import eventually
 
-COMMIT = "beb9ed79d6a1303648410d346dc5c15c432b1799"
+COMMITS = {
+    "0.1.0": "beb9ed79d6a1303648410d346dc5c15c432b1799",
+    "0.2.0": "ed059244dff7da8d6986e35bdca328f7edc3c56a",
+}
+PREVIOUS = list(COMMITS)[-1]
+"""The only one that runs beside today's code. What any of them stored must open."""
 
 
-def unpack_release(folder):
+def unpack_release(commit, folder):
     """Return the command line that runs it."""
     git = [needs.program("git"), "-C", ROOT]
-    archive = subprocess.run([*git, "archive", COMMIT, "src"], capture_output=True)
+    archive = subprocess.run([*git, "archive", commit, "src"], capture_output=True)
     if archive.returncode:
-        needs.missing(f"needs a clone whose history has the commit {COMMIT}")
+        needs.missing(f"needs a clone whose history has the commit {commit}")
     subprocess.run(["tar", "-x", "-C", folder], input=archive.stdout, check=True)
     python = ["env", f"PYTHONPATH={folder / 'src'}{os.pathsep}{ROOT}", sys.executable]
     imported = subprocess.check_output([*python, "-c", "import orderloom; print(orderloom)"])

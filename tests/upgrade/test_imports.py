@@ -5,6 +5,7 @@ import pytest
 pytestmark = [pytest.mark.slow, pytest.mark.timeout(400)]
 
 
+@pytest.mark.parametrize("release", ["0.1.0"])
 async def test_references_that_a_spreadsheet_had_grouped(processes, old, new):
     processes.settings["app"] = "orderloom.shop:app"
     rows = "Order;SKU;Qty;Unit Price\n700 123;A;2;2,50\n700.124;B;1;4,00\n"

@@ -1,4 +1,4 @@
-"""Today's code takes over whatever the previous release stored, and each thing goes on."""
+"""Today's code takes over whatever an earlier release stored, and each thing goes on."""
 
 import json
 from contextlib import asynccontextmanager
@@ -23,6 +23,7 @@ from tests.upgrade.outside import (
     pay,
     view_agrees,
 )
+from tests.upgrade.release import COMMITS
 
 pytestmark = [pytest.mark.slow, pytest.mark.timeout(400)]
 
@@ -48,6 +49,7 @@ def details(**changes):
     return {"buyer_id": "ann", "total": "12.50", "address": "1 Mill Lane"} | changes
 
 
+@pytest.mark.parametrize("release", COMMITS)
 @pytest.mark.parametrize(("database", "log"), [("server", "postgres"), ("embedded", "nats")])
 async def test_everything_goes_on_as_it_would_have(processes, old, new, database, log):
     async with broker_settings(log, processes.folder) as broker:
@@ -152,7 +154,7 @@ class Story:
             self.documents = await every_item(self.http, "orders")
             self.old_slots = await self.slots()
             assert len(self.old_slots) == self.with_cdc
-            assert await self.db.fetchval("SELECT to_regclass('orderloom.oldest_release')") is None
+            assert await self.db.fetchval("SELECT to_regclass('orderloom.subscriptions')") is None
 
     async def go_on(self, new):
         self.deploy("upcaster")

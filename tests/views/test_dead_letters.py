@@ -172,7 +172,8 @@ async def test_a_message_that_is_no_event_is_a_dead_letter_without_its_body(data
             await writer.apply(arrivals)
         [letter] = await books.letters()
         assert letter.cause == "Position 7 of partition 2: type is missing"
-        assert await books.db.fetchval("SELECT payload FROM orderloom.dead_letters") is None
+        payloads = "SELECT payload FROM orderloom.subscription_dead_letters"
+        assert await books.db.fetchval(payloads) is None
         assert "discard" in (await books.dead_letters.retry(letter.id)).cause
 
 
@@ -202,7 +203,7 @@ async def test_dead_letters_on_the_command_line(database_url, processes):
         await books.send(invoice("i3"))
         mended = invoice("i3", total=5).data
         await books.db.execute(
-            "UPDATE orderloom.dead_letters SET payload = $1 "
+            "UPDATE orderloom.subscription_dead_letters SET payload = $1 "
             "WHERE kind = 'event' AND entity_key = 'i3'",
             mended,
         )

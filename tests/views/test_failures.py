@@ -55,13 +55,13 @@ async def test_a_projector_that_has_lost_its_fence_writes_nothing(database_url, 
     async with serving(make_app(), database_url) as books:
         await books.send(invoice("i1"))
         await books.db.execute(
-            "UPDATE orderloom.view_progress "
-            "SET fence = fence + 1, owner = 'other', lease_until = now() + interval '1 hour'"
+            "UPDATE orderloom.subscriptions "
+            "SET fence = fence + 1, holder = 'other', lease_until = now() + interval '1 hour'"
         )
         await books.runtime.log.append([invoice("i2")])
         await eventually(lambda: "no longer the holder" in caplog.text)
         assert list(await books.rows()) == ["i1"]
-        await books.db.execute("UPDATE orderloom.view_progress SET lease_until = now()")
+        await books.db.execute("UPDATE orderloom.subscriptions SET lease_until = now()")
         await books.settle()
         assert list(await books.rows()) == ["i1", "i2"]
 
@@ -69,7 +69,7 @@ async def test_a_projector_that_has_lost_its_fence_writes_nothing(database_url, 
 async def test_a_writer_that_froze_inside_a_statement_is_evicted(database_url):
     async with serving(make_app(), database_url, node_timeout=0.5) as books:
         frozen = await books.db.connect()
-        await frozen.execute("BEGIN; SELECT FROM orderloom.view_progress FOR NO KEY UPDATE")
+        await frozen.execute("BEGIN; SELECT FROM orderloom.subscriptions FOR NO KEY UPDATE")
         # Parsed and never bound: the server counts the session as active, and no timeout runs.
         await frozen.prepare("SELECT $1::integer")
         await books.send(invoice("i1"))

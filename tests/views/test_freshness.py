@@ -118,7 +118,7 @@ async def test_queued_rows_hold_as_of_back(database_url):
         arrivals.take("customer", customer("ada", "Ada"))
         async with books.views.writers.open(generation) as writer:
             await writer.apply(arrivals)
-            await writer.connection.execute("UPDATE orderloom.view_progress SET as_of = now()")
+            await writer.connection.execute("UPDATE orderloom.subscriptions SET as_of = now()")
         assert await as_of() == before and not await books.views.caught_up()
         assert (await books.status()).generations[0].queued_rows > 0
         async with books.running("projector"):

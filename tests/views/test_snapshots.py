@@ -178,7 +178,7 @@ async def test_a_view_stays_stopped_when_a_shortened_log_grows_again(database_ur
             await books.views.promote("balances")
 
             await books.send(*(invoice(f"new{n}") for n in range(5)))
-            fence = "SELECT fence FROM orderloom.view_progress WHERE generation = 1"
+            fence = "SELECT fence FROM orderloom.subscriptions WHERE generation = 1"
             turns = await books.db.fetchval(fence)
             await eventually(lambda: books.db.fetchval(f"{fence} AND fence > $1", turns + 2))
             previous = (await books.status()).generations[0]

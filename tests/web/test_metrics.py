@@ -155,7 +155,7 @@ async def test_lag_is_on_record_for_the_time_that_nothing_ran(runtime):
     began = await db.fetchval("SELECT now()")
     for as_of in (began - 10 * minute, began):
         await db.execute("DELETE FROM orderloom.lag_samples")
-        await db.execute("UPDATE orderloom.view_progress SET as_of = $1", as_of)
+        await db.execute("UPDATE orderloom.subscriptions SET as_of = $1", as_of)
     views = await runtime.views.statuses()
     recovered = await db.fetchval("SELECT span FROM orderloom.lag_samples")
     starts = [recovered - back * 5 * minute for back in (3, 2, 1, 0)]

@@ -118,7 +118,7 @@ class _Migrator:
         return applied
 
     async def record_checksums(self) -> None:
-        """A file that release 0.1.0 applied has no checksum, and is taken as it stands now."""
+        """A file that has none yet, or whose checksum was cleared, is taken as it stands now."""
         recorded = await self._recorded()
         if files := [each for each in self._migrations if not recorded[each.number]]:
             numbers, checksums = [each.number for each in files], [each.checksum for each in files]
@@ -153,7 +153,7 @@ class _Migrator:
     async def _try_together(self, migrations: Sequence[Migration], lock_wait: str) -> list[str]:
         connection = self._connection
         async with connection.transaction(isolation="read_committed"):
-            await connection.execute(_sql.lock_and_prepare)
+            await connection.execute(_sql.prepare)
             await connection.execute(_sql.limit_lock_wait, lock_wait)
             pending = [each for each in await self._pending() if each in migrations]
             for migration in pending:

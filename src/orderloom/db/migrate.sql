@@ -14,9 +14,7 @@ SELECT release FROM orderloom.oldest_release;
 SET LOCAL idle_in_transaction_session_timeout = 0;
 SELECT WHERE pg_try_advisory_xact_lock(hashtextextended('orderloom.migrations.turn', 0));
 
--- name: lock_and_prepare
--- Release 0.1.0 knows only this lock.
-SELECT pg_advisory_xact_lock(hashtextextended('orderloom.migrations', 0));
+-- name: prepare
 CREATE SCHEMA IF NOT EXISTS orderloom;
 CREATE TABLE IF NOT EXISTS orderloom.migrations (
     scope      text        NOT NULL,

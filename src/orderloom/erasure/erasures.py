@@ -129,8 +129,9 @@ class Erasures:
 
     def _report(self, row: asyncpg.Record) -> ErasureReport:
         waiting_for, sinks_left = row["waiting_for"] or [], row["sinks_left"]
-        # The sinks' step is added here and never stored, because release 0.1 could not read it.
-        steps = [*from_json(row["steps"]), *[{"place": "sinks"}] * bool(sinks_left)]
+        steps = from_json(row["steps"])
+        if sinks_left:
+            steps.append({"place": "sinks"})
         if steps and row["uid"] and not row["heard"]:
             steps.append({"place": "other services", "done": row["told"] is not None})
         finished_at = None if row["repeat_at"] else row["finished_at"]

@@ -95,7 +95,9 @@ async def test_a_message_that_cannot_be_read_is_a_dead_letter_that_new_code_mend
         assert (letter.subscription, (await states(runtime)).keys()) == ("payments", {"b"})
         assert "raised KeyError at test_inputs.py" in letter.cause
         assert not (await runtime.subscriptions.dead_letters.retry(letter.id)).mended
-        stored = await runtime.db.fetchval("SELECT d::text FROM orderloom.dead_letters AS d")
+        stored = await runtime.db.fetchval(
+            "SELECT d::text FROM orderloom.subscription_dead_letters AS d"
+        )
         assert "ann@" not in stored, "an erasure could not tell whose it is"
 
     def mended(message):

@@ -361,8 +361,8 @@ async def test_a_late_view_blames_the_relay_only_if_that_is_late(idle_stall):
         await idle_stall.projected()
     # As a projector leaves it that was killed with nothing to read, until its lease runs out.
     await idle_stall.db.execute(
-        """UPDATE orderloom.view_progress
-        SET as_of = now() - interval '1 hour', owner = 'p-1/x', lease_until = now() + '1 hour'"""
+        """UPDATE orderloom.subscriptions
+        SET as_of = now() - interval '1 hour', holder = 'p-1/x', lease_until = now() + '1 hour'"""
     )
     client = await idle_stall.client()
     pages = ("/console", "/console/views/history")

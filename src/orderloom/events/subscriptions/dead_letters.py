@@ -99,7 +99,9 @@ class DeadLetters:
             shift = 0 if subscriber.db is self._read_db else _BEYOND_READ_DB
             arguments = list(chosen), lowest - shift, highest - shift, limit
             for row in await subscriber.db.fetch(_sql.page, *arguments) if chosen else ():
-                found.append(_Found(row["id"] + shift, subscriber, chosen[row["generation"]], row))
+                found.append(
+                    _Found(row["id"] + shift, subscriber, chosen[row["subscription"]], row)
+                )
         return sorted(found, key=lambda each: each.id, reverse=True)
 
 

@@ -109,7 +109,9 @@ async def erase_causes(
 
 def stored(db: Database) -> StoredEvents:
     """For an erasure. The cause goes too, because a validator's may quote what it refused."""
-    return StoredEvents(db, "orderloom.dead_letters", place="id", also=f"cause = '{ERASED_CAUSE}'")
+    return StoredEvents(
+        db, "orderloom.subscription_dead_letters", place="id", also=f"cause = '{ERASED_CAUSE}'"
+    )
 
 
 def _columns(letter: Letter) -> tuple[object, ...]:

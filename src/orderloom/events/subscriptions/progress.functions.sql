@@ -1,18 +1,18 @@
 -- How far each subscription has come, for a subscriber to read in one snapshot with its own tables.
 CREATE VIEW orderloom.subscription_progress AS
-SELECT generation AS subscription, log, offsets, stopped, caught_up_at,
+SELECT id AS subscription, log, offsets, stopped, caught_up_at,
        applied, skipped, gaps, conflicts, apply_delay,
        as_of AS read_as_of,
        -- What has been read but still waits in the subscriber's queue holds this back.
        CASE WHEN as_of IS NOT NULL THEN nullif(least(as_of, queued_since), '-infinity') END AS as_of,
        queued_since IS NOT NULL AS queued,
-       CASE WHEN lease_until > now() THEN regexp_replace(owner, '/\w+$', '') END AS holder
-FROM orderloom.view_progress;
+       CASE WHEN lease_until > now() THEN regexp_replace(holder, '/\w+$', '') END AS holder
+FROM orderloom.subscriptions;
 
 -- Takes the `as_of` of the oldest work in a subscriber's queue, and says whether there is any.
 CREATE FUNCTION orderloom.note_queue(subscription integer, since timestamptz) RETURNS boolean
 LANGUAGE plpgsql AS $$
 BEGIN
-    UPDATE orderloom.view_progress SET queued_since = since WHERE generation = subscription;
+    UPDATE orderloom.subscriptions SET queued_since = since WHERE id = subscription;
     RETURN since IS NOT NULL;
 END $$;

@@ -52,7 +52,7 @@ class Locked(NamedTuple):
 async def subscribe(db: Connection | Database, kind: Kind, name: str) -> Subscription:
     """The subscription of that kind and name, which is made if it is new."""
     while (found := await db.fetchval(_sql.find, kind, name)) is None:
-        await db.execute(_sql.add_named, kind, name)
+        await db.execute(_sql.add, kind, name)
     return Subscription(found, kind, name)
 
 
@@ -62,8 +62,8 @@ async def subscriptions_of(db: Connection | Database, kind: Kind) -> list[Subscr
 
 
 async def add(connection: Connection, subscription: Subscription) -> None:
-    """For a subscriber that gives its subscriptions their ids itself, as views do."""
-    await connection.execute(_sql.add, subscription.id)
+    """For a view's generation, whose number is its subscription's id."""
+    await connection.execute(_sql.add_generation, subscription.id, subscription.name)
 
 
 async def remove(db: Connection | Database, subscription: Subscription) -> None:
@@ -92,5 +92,6 @@ async def lock(connection: Connection, subscription: Subscription) -> Locked:
 
 
 def _gone(subscription: Subscription) -> NotFound:
-    generation = f"generation {subscription.id} of the " * (subscription.kind == "view")
-    return NotFound(f"There is no {generation}{subscription} any more")
+    if subscription.kind == "view":
+        return NotFound(f"There is no generation {subscription.id} of the {subscription} any more")
+    return NotFound(f"There is no {subscription} any more")

@@ -36,14 +36,10 @@ SELECT order_number, details::text FROM orderloom.order_revisions WHERE order_nu
 WITH due AS MATERIALIZED (
     SELECT id, number FROM orderloom.orders WHERE id = ANY ($3::text[]) FOR UPDATE SKIP LOCKED
 ), details AS (
-    -- Release 0.1's erasure locks these first. Its orders wait for the next round, to avoid a deadlock.
-    DELETE FROM orderloom.order_details WHERE order_number = ANY (ARRAY(
-        SELECT order_number FROM orderloom.order_details
-        WHERE order_number = ANY (ARRAY(SELECT number FROM due)) FOR UPDATE SKIP LOCKED
-    ))
+    DELETE FROM orderloom.order_details WHERE order_number = ANY (ARRAY(SELECT number FROM due))
     RETURNING order_number AS number, revision
 ), pruned AS (
-    DELETE FROM orderloom.orders WHERE id = ANY (ARRAY(SELECT id FROM due JOIN details USING (number)))
+    DELETE FROM orderloom.orders WHERE id = ANY (ARRAY(SELECT id FROM due))
     RETURNING id, number, status, version, idempotency_key, parent, rerun_of
 ), audit AS (
     DELETE FROM orderloom.audit WHERE order_number = ANY (ARRAY(SELECT number FROM pruned))

@@ -2,13 +2,15 @@
 
 from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
-from typing import Annotated, Any, Literal
+from typing import Any, Literal
 
-from pydantic import Field, TypeAdapter
+from pydantic import TypeAdapter
 
 from orderloom.privacy.erased import Privacy
 from orderloom.privacy.personal import PersonalField
 from orderloom.views.definition.columns import KEY, Column
+
+JoinName = Literal["One", "Many", "Lookup", "History", "Sum", "Count", "Origin"]
 
 Role = Literal["entity", "event", "origin", "derived", "regrouped", "total"]
 """What a parameter's parts are. A `Many` with a computed `by` has regrouped copies of origins."""
@@ -21,10 +23,9 @@ class PartShape:
     number: int
     """Its parts have this in their column `slot`."""
     name: str
-    join: Literal["One", "Many", "Lookup"]
-    """How a part finds its row: by its key, by its `row_key`, or through a link if at all."""
+    join: JoinName
     on: str | None
-    """A Many's `by`, a Lookup's `via`, or what a total adds up."""
+    """A Lookup's `via`, or the `by` of a Many or of a total."""
     source: str
     versioned: bool
     types: tuple[str, ...]
@@ -34,6 +35,13 @@ class PartShape:
     role: Role = "entity"
     impersonal: tuple[tuple[str, tuple[PersonalField, ...]], ...] = ()
     """Per event type of a history, the fields that are personal only in its other types."""
+    field: str | None = None
+    """What a Sum adds up."""
+
+    @property
+    def has_the_rows_key(self) -> bool:
+        """Any other part finds its row by its `row_key`, or through a link if at all."""
+        return self.join in ("One", "Sum", "Count")
 
     def privacy_of(self, data: Any) -> Privacy:
         """For one part, as parsed JSON."""
@@ -52,7 +60,7 @@ class Shape:
     indexes: tuple[tuple[str, ...], ...]
     search: tuple[str, ...]
     max_lag: float
-    parameters: Annotated[tuple[PartShape, ...], Field(alias="slots")]
+    parameters: tuple[PartShape, ...]
 
     @cached_property
     def by_name(self) -> dict[str, Column]:
@@ -75,6 +83,7 @@ class Shape:
             *(f"index ({', '.join(index)})" for index in self.indexes),
             *(f"search in {name}" for name in self.search),
             *(f"part {s.name}, {s.join}({s.on or ''}) of {s.source}," for s in self.parameters),
+            *(f"sum {s.name} of {s.field}" for s in self.parameters if s.field),
             *(f"{s.role} part {s.name}" for s in self.parameters if s.role != "entity"),
             *(f"unversioned source {s.source}" for s in self.parameters if not s.versioned),
             *(f"event type {name}" for stored in self.parameters for name in stored.types),
@@ -91,4 +100,4 @@ def read_shape(stored: str) -> Shape:
 
 
 def write_shape(shape: Shape) -> str:
-    return _SHAPES.dump_json(shape, by_alias=True).decode()
+    return _SHAPES.dump_json(shape).decode()

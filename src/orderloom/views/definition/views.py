@@ -2,7 +2,8 @@
 
 import sys
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, Literal, TypeVar, overload
+from dataclasses import replace
+from typing import Any, TypeVar, overload
 
 from pydantic import BaseModel
 
@@ -23,7 +24,7 @@ from orderloom.views.definition.joins import (
     names_in,
 )
 from orderloom.views.definition.parameters import Parameter
-from orderloom.views.definition.shape import PartShape, Role, Shape
+from orderloom.views.definition.shape import JoinName, PartShape, Role, Shape
 from orderloom.views.definition.view import View, define
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -173,9 +174,11 @@ class Views:
             # Under a name of its own, since neither events nor erasures reach it directly.
             name = f"{source.name} from {', '.join(each.name for each in derivation.origins)}"
             nothing = Privacy((), False, ())
-            return PartShape(
+            part = PartShape(
                 parameter.number, parameter.name, join, on, name, True, (), fields, nothing, role
             )
+            summed = parameter.join.field if isinstance(parameter.join, Sum) else None
+            return replace(part, field=summed)
         privacy = self.privacy(source.name)
         impersonal = tuple(
             (each.types[0], tuple(field for field in privacy.fields if field not in each.personal))
@@ -197,8 +200,7 @@ class Views:
         )
 
 
-def _placing(parameter: Parameter) -> tuple[Literal["One", "Many", "Lookup"], str | None, Role]:
-    """Release 0.1 reads the shapes of all views, and knows no joins but those three."""
+def _placing(parameter: Parameter) -> tuple[JoinName, str | None, Role]:
     derivation, join = parameter.derivation, parameter.join
     role: Role = "entity" if not derivation else "derived" if derivation.function else "regrouped"
     match join:
@@ -209,10 +211,10 @@ def _placing(parameter: Parameter) -> tuple[Literal["One", "Many", "Lookup"], st
         case Lookup():
             return "Lookup", join.via, role
         case History():
-            return "Many", None, "event"
+            return "History", None, "event"
         case Origin():
-            return "Lookup", None, "origin"
+            return "Origin", None, "origin"
         case Sum():
-            return "One", f"sum of {join.field} by {', '.join(names_in(join.by))}", "total"
+            return "Sum", ", ".join(names_in(join.by)), "total"
         case Count():
-            return "One", f"count by {', '.join(names_in(join.by))}", "total"
+            return "Count", ", ".join(names_in(join.by)), "total"

@@ -30,7 +30,7 @@ class Generation:
     @classmethod
     def of(cls, row: asyncpg.Record) -> Self:
         snapshots = _SNAPSHOTS.validate_json(row["snapshots"])
-        shape = read_shape(row["shape"])
+        shape = read_shape(row["definition"])
         return cls(row["id"], row["view"], row["version"], row["state"], shape, snapshots)
 
     def __str__(self) -> str:

@@ -1,5 +1,5 @@
 -- name: all
-SELECT id, view, version, state, shape, snapshots
+SELECT id, view, version, state, definition, snapshots
 FROM orderloom.view_generations
 ORDER BY view, switched_at DESC, id DESC;
 
@@ -16,7 +16,7 @@ SELECT set_config('idle_in_transaction_session_timeout', $1, true);
 SET LOCAL lock_timeout = '100ms';
 
 -- name: create
-INSERT INTO orderloom.view_generations (view, version, state, shape) VALUES ($1, $2, $3, $4)
+INSERT INTO orderloom.view_generations (view, version, state, definition) VALUES ($1, $2, $3, $4)
 RETURNING *;
 
 -- name: create_tables
@@ -96,7 +96,7 @@ CREATE VIEW {sql_view} AS SELECT {shown} FROM {rows};
 DROP VIEW IF EXISTS {sql_view};
 
 -- name: restate
-UPDATE orderloom.view_generations SET shape = $2 WHERE id = $1;
+UPDATE orderloom.view_generations SET definition = $2 WHERE id = $1;
 
 -- name: forget
 DELETE FROM orderloom.view_generations WHERE id = $1 RETURNING state;

@@ -95,7 +95,7 @@ class Builder:
         return describe(error, personal_values(self._generation.shape, parts))
 
     async def _load_own_parts(self, keys: Sequence[str]) -> Sequence[str]:
-        ones = [each.number for each in self._generation.shape.parameters if each.join == "One"]
+        ones = [each.number for each in self._generation.shape.parameters if each.has_the_rows_key]
         statement = self._generation.sql(_sql.own_parts)
         parts = await self._connection.fetch(statement, keys, ones, _CHUNK_BYTES)
         self._stored = {}

@@ -202,14 +202,14 @@ class Writer:
         """Each changed part comes with the `row_key` that it had before."""
         parameters, targets = self.generation.shape.parameters, []
         for part, former_row in changed:
-            join = parameters[part.parameter].join
+            parameter = parameters[part.parameter]
             if part.state is None:
                 self._states.pop((part.parameter, part.key), None)
             else:
                 self._states[part.parameter, part.key] = part.state
-            if join == "Lookup":
+            if parameter.join == "Lookup":
                 targets.append(link_to(part.parameter, part.key))
-            elif join == "One":
+            elif parameter.has_the_rows_key:
                 self._dirty[part.key] = part
             else:
                 for row_key in (part.row_key, former_row):

@@ -42,7 +42,7 @@ async def _keys(
     writers: Writers, generation: Generation, sample: int | None, known: list[str]
 ) -> AsyncIterator[list[str]]:
     """Of rows that there are, and of rows that parts call for."""
-    ones = [each.number for each in generation.shape.parameters if each.join == "One"]
+    ones = [each.number for each in generation.shape.parameters if each.has_the_rows_key]
     if sample is None:
         fetch = partial(writers.db.fetchval, generation.sql(_sql.next_keys), ones)
         async for page in key_pages(fetch, _AT_ONCE):
