@@ -13,7 +13,7 @@ from benchmarks.processes import serving
 from benchmarks.release import running_release, submit_in_a_process
 from orderloom import Connection, Flow, Statements
 from orderloom.orders.client.submission import Submission
-from orderloom.roles.node import DEFAULT_CONCURRENCY
+from orderloom.settings import DEFAULT_CONCURRENCY
 
 APP = "benchmarks.apps.saga:app"
 ORDERS = 20_000

@@ -37,7 +37,10 @@ class Process:
 
     @property
     def cpu_seconds(self) -> float:
-        return sum(self._usage.cpu_times()[:2])
+        return sum(sum(each.cpu_times()[:2]) for each in self._family())
+
+    def _family(self) -> list[psutil.Process]:
+        return [self._usage, *self._usage.children()]
 
     async def until(self, done: Callable[[], Awaitable[object]], every: float = 0.1) -> None:
         """Wait for this process to bring something about."""
@@ -58,10 +61,12 @@ class Process:
             raise WrongResult(f"A process failed:\n{self.output[-3000:]}")
 
     async def watch_memory(self) -> None:
-        with suppress(psutil.NoSuchProcess):
-            while True:
-                self.peak_mb = max(self.peak_mb, self._usage.memory_info().rss / 1e6)
-                await asyncio.sleep(0.05)
+        """Of the process and its children together."""
+        while True:
+            with suppress(psutil.NoSuchProcess):
+                used = sum(each.memory_info().rss for each in self._family())
+                self.peak_mb = max(self.peak_mb, used / 1e6)
+            await asyncio.sleep(0.25)
 
 
 @asynccontextmanager

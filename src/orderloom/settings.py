@@ -2,6 +2,7 @@
 
 import os
 import re
+import sys
 from pathlib import Path
 from typing import Any, Literal, Self
 
@@ -9,6 +10,10 @@ from pydantic import Field, SecretStr, ValidationError, field_validator
 from pydantic_settings import BaseSettings, SettingsConfigDict
 
 from orderloom.errors import Invalid, Misconfigured
+
+WORKERS = ("dispatcher", "processor", "relay", "projector")
+ROLES = ("web", *WORKERS)
+DEFAULT_CONCURRENCY = 50
 
 ROOTS_OLD_FOLDER = Path("/var/lib/orderloom")
 
@@ -118,6 +123,11 @@ class Settings(BaseSettings):
         if not all(re.fullmatch(r"\*|[a-z][\w+.-]*://[\w.:\[\]-]+", each) for each in origins):
             raise ValueError("must be origins such as https://shop.example, separated by commas")
         return ",".join(origins)
+
+    def logs_as_text(self, *, dev: bool) -> bool:
+        if self.log_format == "auto":
+            return dev or sys.stderr.isatty()
+        return self.log_format == "text"
 
     @property
     def embedded_folder(self) -> Path:

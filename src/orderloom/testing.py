@@ -25,8 +25,9 @@ from orderloom.orders.definition.steps import Step
 from orderloom.orders.machine.rules import DEFAULT_RETRY
 from orderloom.orders.reports import AuditEntry, Order
 from orderloom.orders.store.clock import Clock
-from orderloom.roles.node import DEFAULT_CONCURRENCY, running_node
+from orderloom.roles.node import running_node
 from orderloom.runtime import Runtime
+from orderloom.settings import DEFAULT_CONCURRENCY
 from orderloom.views.sinks.store import Server
 
 if TYPE_CHECKING:

@@ -7,7 +7,8 @@ from pydantic import BaseModel
 from orderloom import App, Entity, Invalid
 from orderloom.events.sources.exports import Export
 from orderloom.events.sources.snapshots import Snapshot, write_snapshot
-from orderloom.web.server import listen, serving, url_of
+from orderloom.web.listening import listen, url_of
+from orderloom.web.server import serving
 from tests.events.helpers import NOON, event, keys
 from tests.support.api import api_client
 from tests.support.waiting import eventually

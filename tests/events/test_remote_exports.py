@@ -10,7 +10,8 @@ from orderloom import App, Entity, Invalid, Misconfigured
 from orderloom.events.sources.remote import ExportFailed
 from orderloom.events.sources.snapshots import Snapshot, write_snapshot
 from orderloom.settings import Settings
-from orderloom.web.server import listen, serving, url_of
+from orderloom.web.listening import listen, url_of
+from orderloom.web.server import serving
 
 KEYS = [f'{number}, é&"' for number in range(400)]
 HEADER = b'{"snapshot":1,"source":"item","log":"a","offsets":{},"taken_at":"2024-01-01T00:00Z"}\n'

@@ -7,7 +7,8 @@ import pytest
 from examples.checkout.app import Basket, app, checkout
 from examples.checkout.standins import Gateway, Warehouse, create_services
 from orderloom.testing import harness
-from orderloom.web.server import listen, serving, url_of
+from orderloom.web.listening import listen, url_of
+from orderloom.web.server import serving
 from tests.support.waiting import eventually
 
 

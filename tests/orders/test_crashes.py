@@ -182,4 +182,4 @@ async def test_a_rolling_restart_under_one_name_drains_and_hands_back(cluster):
     await eventually(lambda: not old.running)
     assert old.popen.returncode == 0
     later = await cluster.db.fetch("SELECT DISTINCT pid FROM effects WHERE step IN ('c', 'd')")
-    assert [row["pid"] for row in later] == [new.popen.pid]
+    assert [row["pid"] for row in later] == [new.pid_of("processor")]

@@ -1,3 +1,5 @@
+import signal
+
 import psutil
 import pytest
 
@@ -20,11 +22,14 @@ async def test_an_effect_lands_once_wherever_its_processor_is_stopped(
             patch.setenv("STOP_AT", point)
             patch.setenv("STOP_WITH", stop_with)
             doomed = await processes.serve("dispatcher,processor")
+        (child,) = doomed.children()
+        # A parent that is frozen replaces no child.
+        doomed.popen.send_signal(signal.SIGSTOP)
         for flow in FLOWS:
             await flow.submit({"fail": "ship"}, id=flow.name)
 
         def is_stopped():
-            return not doomed.running or psutil.Process(doomed.popen.pid).status() == "stopped"
+            return child.status() in (psutil.STATUS_ZOMBIE, psutil.STATUS_STOPPED)
 
         await eventually(is_stopped)
         await processes.serve("dispatcher,processor")

@@ -6,7 +6,8 @@ from playwright.async_api import async_playwright, expect
 from orderloom.roles.node import running_node
 from orderloom.shop import app, checkout
 from orderloom.shop.my_orders import my_orders_link
-from orderloom.web.server import listen, serving, url_of
+from orderloom.web.listening import listen, url_of
+from orderloom.web.server import serving
 from tests.support import needs
 from tests.web.console.test_browser import MARKUP, OFFLINE_FLAGS
 

@@ -12,7 +12,8 @@ from pydantic import BaseModel
 from pydantic_core import to_jsonable_python
 
 from orderloom import App, Lookup, One, Personal
-from orderloom.web.server import listen, serving, url_of
+from orderloom.web.listening import listen, url_of
+from orderloom.web.server import serving
 from tests.support.processes import API_KEY
 from tests.support.waiting import eventually
 from tests.views.books import event

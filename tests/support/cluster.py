@@ -1,6 +1,5 @@
 """Several real processes on the scripted app, and what their steps say that they did."""
 
-import asyncio
 from contextlib import asynccontextmanager
 
 from tests.support import scripted
@@ -62,17 +61,9 @@ class Cluster:
 
     @asynccontextmanager
     async def supervised(self, count, **settings):
-        """Keep this many processors running, as a process manager would."""
-
-        async def supervise():
-            while True:
-                process = self.processes.start("serve", "--only", "processor", **settings)
-                while process.running:
-                    await asyncio.sleep(0.02)
-
-        tasks = [asyncio.create_task(supervise()) for _ in range(count)]
+        """Keep this many processors running."""
+        server = self.processes.start("serve", "--only=processor", "--processes", count, **settings)
         try:
             yield
         finally:
-            for task in tasks:
-                task.cancel()
+            server.kill()

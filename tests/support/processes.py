@@ -6,9 +6,11 @@ import re
 import signal
 import subprocess
 import sys
+from contextlib import suppress
 from pathlib import Path
 
 import httpx
+import psutil
 
 from tests.support.waiting import eventually
 
@@ -56,15 +58,43 @@ class Process:
         headers = {"Authorization": f"Bearer {key}"}
         return httpx.AsyncClient(base_url=self.url, headers=headers, timeout=60, trust_env=False)
 
+    def children(self, role=""):
+        """Those processes of a `serve` that have the role, or any role."""
+        found = []
+        with suppress(psutil.NoSuchProcess):
+            for child in psutil.Process(self.popen.pid).children():
+                with suppress(psutil.NoSuchProcess):
+                    words = child.cmdline()
+                    if "orderloom.cli.serving.child" in words and role in words[-2]:
+                        found.append(child)
+        return found
+
+    def pid_of(self, role):
+        """The process that has the role. An earlier release has no children."""
+        return next((child.pid for child in self.children(role)), self.popen.pid)
+
     def freeze(self):
+        """All its processes, as when a machine is paused. Nothing is replaced."""
         self.popen.send_signal(signal.SIGSTOP)
+        self._signal(self.children(), signal.SIGSTOP)
 
     def thaw(self):
+        self._signal(self.children(), signal.SIGCONT)
         self.popen.send_signal(signal.SIGCONT)
 
     def kill(self):
+        """All its processes, as when a machine is lost."""
+        if self.running:
+            self.popen.send_signal(signal.SIGSTOP)
+            self._signal(self.children(), signal.SIGKILL)
         self.popen.kill()
         self.popen.wait()
+
+    @staticmethod
+    def _signal(processes, number):
+        for process in processes:
+            with suppress(psutil.NoSuchProcess):
+                process.send_signal(number)
 
     async def terminate(self):
         self.popen.terminate()

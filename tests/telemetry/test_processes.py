@@ -16,6 +16,7 @@ async def test_an_order_is_followed_across_nodes_and_no_personal_value_is(proces
     web, first = await asyncio.gather(
         processes.serve("web,dispatcher"), processes.serve("processor", "--node", "first")
     )
+    pids = {web: web.pid_of("web"), first: first.pid_of("processor")}
     async with web.client() as client:
         details = {"product": SECRET, "waits": True, "rejection": SECRET}
         parent = {"traceparent": f"00-{TRACE}-00f067aa0ba902b7-01"}
@@ -23,6 +24,7 @@ async def test_an_order_is_followed_across_nodes_and_no_personal_value_is(proces
         assert (await client.get("/api/orders/o-1?wait=60")).json()["waiting_for"] == "paid"
         await first.terminate()
         second = await processes.serve("processor", "--node", "second", "--port", 0)
+        pids[second] = second.pid_of("processor")
         await client.post("/api/orders/o-1/signals/paid")
         assert (await client.get("/api/orders/o-1?wait=60")).json()["needs_attention"]
         for path in (f"rows?q={SECRET}", f"rows/{SECRET}", f"rows?{SECRET}=1"):
@@ -37,7 +39,7 @@ async def test_an_order_is_followed_across_nodes_and_no_personal_value_is(proces
     assert 'orderloom_orders_needing_attention{flow="checkout"} 1' in metrics
 
     def spans_of(process):
-        lines = (tmp_path / f"spans-{process.popen.pid}.jsonl").read_text().splitlines()
+        lines = (tmp_path / f"spans-{pids[process]}.jsonl").read_text().splitlines()
         return [json.loads(line) for line in lines]
 
     (request,) = (each for each in spans_of(web) if each["name"] == "PUT /api/orders/{id}")

@@ -88,7 +88,7 @@ class Fleet:
 
             async def works(process=process, http=http):
                 ran = "SELECT count(*) FROM effects WHERE id > $1 AND process = $2"
-                assert await self.db.fetchval(ran, since, process.popen.pid) >= 20
+                assert await self.db.fetchval(ran, since, process.pid_of("processor")) >= 20
                 page = await call(http, "GET", "views/sales/rows", params={"q": name, "limit": 1})
                 return page["fresh"] and page["items"]
 

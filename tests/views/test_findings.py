@@ -5,7 +5,7 @@ from typing import Annotated
 from pydantic import BaseModel
 
 from orderloom import App, One
-from orderloom.web.server import listen, url_of
+from orderloom.web.listening import listen, url_of
 from orderloom.web.server import serving as serving_http
 from tests.views.books import APP, Customer, Invoice, Producer, customer, invoice, make_app, serving
 

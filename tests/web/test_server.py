@@ -17,7 +17,8 @@ from fastapi.responses import StreamingResponse
 from pydantic import BaseModel
 
 from orderloom import App, Entity
-from orderloom.web.server import listen, serving, url_of
+from orderloom.web.listening import listen, url_of
+from orderloom.web.server import serving
 from tests.support.processes import API_KEY, ORDERLOOM
 from tests.support.waiting import eventually
 
@@ -291,7 +292,7 @@ async def test_the_largest_requests_at_once_stay_within_bounds(processes):
         assert any(await asyncio.gather(*(post("/api/orders", order) for _ in range(200))))
         assert await post("/api/events", batch, BATCH)
         (await api.get("/api/orders?limit=500")).raise_for_status()
-    status = Path(f"/proc/{server.popen.pid}/status").read_text()
+    status = Path(f"/proc/{server.pid_of('web')}/status").read_text()
     peak = int(status.partition("VmHWM:")[2].split()[0])
     print(f"The peak was {peak // 1024} MiB")
     assert peak < 400 * 1024

@@ -1,14 +1,13 @@
-"""What every command shares: a flag per setting, the app, and errors without a trace."""
+"""What every command shares: the app, its connection, and the way to stop."""
 
 import asyncio
 import gc
 import getpass
 import importlib
-import inspect
 import signal
 import sys
 import traceback
-from collections.abc import Callable, Container, Coroutine
+from collections.abc import Awaitable, Callable, Coroutine
 from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass
 from functools import cached_property, wraps
@@ -20,7 +19,7 @@ import typer
 import uvloop
 
 from orderloom.app import App
-from orderloom.cli.output import warn
+from orderloom.cli.flags import errors_in_one_line, take_settings, with_setting_flags
 from orderloom.errors import Misconfigured, OrderloomError
 from orderloom.runtime import Runtime
 from orderloom.settings import Settings
@@ -65,52 +64,21 @@ def command(function: Callable[..., Coroutine[Any, Any, None]]) -> Callable[...,
 
     @wraps(function)
     def run(context: typer.Context, **arguments: Any) -> None:
-        call = Invocation({**(context.obj or {}), **take_settings(arguments)})
-        # Batches make many short-lived objects, which the default would collect in mid-batch.
-        gc.set_threshold(20_000)
-        try:
-            configure_logs(Settings.load(**call.flags))
-            uvloop.run(function(call, **arguments))
-        except OrderloomError as error:
-            warn(f"Error: {error}")
-            raise typer.Exit(1) from None
-        except asyncpg.PostgresError as error:
-            warn(f"Error: the database refused: {error.args[0]}")
-            raise typer.Exit(1) from None
+        call = Invocation(take_settings(context, arguments))
+        with errors_in_one_line():
+            uvloop.run(run_command(call.flags, lambda: function(call, **arguments)))
 
-    own = list(inspect.signature(function).parameters.values())[1:]
-    shown = Settings.model_fields if function.__name__ == "serve" else _COMMON_SETTINGS
-    return with_setting_flags(run, own, shown)
+    return with_setting_flags(run, function, _COMMON_SETTINGS)
 
 
-def with_setting_flags(
-    function: Callable[..., None], own: list[inspect.Parameter], shown: Container[str]
-) -> Callable[..., None]:
-    """Give `function` the signature (context, *own, a flag per setting). Help lists `shown`."""
-    keyword = inspect.Parameter.KEYWORD_ONLY
-    parameters = [inspect.Parameter("context", keyword, annotation=typer.Context)]
-    parameters += [parameter.replace(kind=keyword) for parameter in own]
-    for name, field in Settings.model_fields.items():
-        option = typer.Option(
-            f"--{name.replace('_', '-')}",
-            help=field.description,
-            metavar="",
-            hidden=name not in shown,
-            rich_help_panel="Settings (also ORDERLOOM_* variables; `serve --help` has them all)",
-            show_default=False if field.default is None else str(field.default),
-        )
-        annotation = Annotated[str | None, option]
-        parameters.append(
-            inspect.Parameter(f"setting_{name}", keyword, default=None, annotation=annotation)
-        )
-    function.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
-    function.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
-    return function
-
-
-def take_settings(arguments: dict[str, Any]) -> dict[str, str]:
-    values = {name: arguments.pop(f"setting_{name}") for name in Settings.model_fields}
-    return {name: value for name, value in values.items() if value is not None}
+async def run_command(flags: dict[str, str], work: Callable[[], Awaitable[None]]) -> None:
+    # Batches make many short-lived objects, which the default would collect in mid-batch.
+    gc.set_threshold(20_000)
+    configure_logs(Settings.load(**flags))
+    try:
+        await work()
+    except asyncpg.PostgresError as error:
+        raise OrderloomError(f"the database refused: {error.args[0]}") from None
 
 
 def stop_on_signal() -> asyncio.Event:

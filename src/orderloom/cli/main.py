@@ -9,7 +9,7 @@ from typing import Any
 import typer
 
 from orderloom.cli import commands
-from orderloom.cli.command import take_settings, with_setting_flags
+from orderloom.cli.flags import take_settings, with_setting_flags
 
 
 def main() -> None:
@@ -21,9 +21,11 @@ def main() -> None:
 
     def orderloom(context: typer.Context, **arguments: Any) -> None:
         """Orders that finish or are undone, and views across services, on PostgreSQL."""
-        context.obj = take_settings(arguments)
+        context.obj = take_settings(context, arguments)
 
-    cli.callback()(with_setting_flags(orderloom, [], shown=()))
-    for module in pkgutil.iter_modules(commands.__path__):
-        cli.add_typer(importlib.import_module(f"{commands.__name__}.{module.name}").commands)
+    cli.callback()(with_setting_flags(orderloom, lambda: None, shown=()))
+    names = [module.name for module in pkgutil.iter_modules(commands.__path__)]
+    # The other commands load the whole package, and the children of `serve` would wait for that.
+    for name in ["serve"] if sys.argv[1:2] == ["serve"] else names:
+        cli.add_typer(importlib.import_module(f"{commands.__name__}.{name}").commands)
     cli(prog_name="orderloom")

@@ -91,10 +91,14 @@ def progress_bar() -> Progress:
     )
 
 
+def printable(text: str) -> str:
+    return _CONTROL.sub(lambda found: ascii(found[0])[1:-1], text)
+
+
 def _text(value: object) -> Text:
     if isinstance(value, datetime):
         value = f"{value.astimezone():%Y-%m-%d %H:%M:%S}"
     elif isinstance(value, bool):
         value = "yes" if value else ""
     text = "" if value is None else str(value)
-    return Text(_CONTROL.sub(lambda found: ascii(found[0])[1:-1], text), _STYLES.get(text, ""))
+    return Text(printable(text), _STYLES.get(text, ""))

@@ -19,9 +19,6 @@ from orderloom.db.sql import Statements
 from orderloom.errors import Unavailable
 from orderloom.telemetry.logs import log
 
-WORKERS = ("dispatcher", "processor", "relay", "projector")
-ROLES = ("web", *WORKERS)
-
 _sql = Statements(__file__)
 
 

@@ -8,13 +8,12 @@ from typing import Any
 
 import structlog
 
-from orderloom.cluster.nodes import WORKERS, Node
+from orderloom.cluster.nodes import Node
 from orderloom.db.lending.lender import check_adapter
 from orderloom.db.pool import Database
 from orderloom.orders.schedules.scheduler import declare
 from orderloom.runtime import Runtime
-
-DEFAULT_CONCURRENCY = 50
+from orderloom.settings import DEFAULT_CONCURRENCY, WORKERS
 
 
 @asynccontextmanager
@@ -50,7 +49,7 @@ async def running_node(
     await runtime.reactions.deploy()
     async with (
         # Entered here so that steps, reactions and retries of dead letters share one `deps`.
-        runtime.app.dependencies() if reacts else nullcontext(),
+        runtime.app.dependencies() if processes or reacts else nullcontext(),
         Database.open(runtime.db.url, size=1) as heartbeats,
     ):
         node = Node(

@@ -61,9 +61,7 @@ def configure_logs(settings: Settings, *, dev: bool = False) -> None:
     """
     global _whole_tracebacks
     _whole_tracebacks = dev
-    as_text = settings.log_format == "text" or (
-        settings.log_format == "auto" and (dev or sys.stderr.isatty())
-    )
+    as_text = settings.logs_as_text(dev=dev)
     renderer: Processor = (
         structlog.dev.ConsoleRenderer(colors=sys.stderr.isatty(), repr_native_str=True)
         if as_text

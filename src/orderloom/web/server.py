@@ -1,7 +1,6 @@
 """Serving the API from inside a running event loop."""
 
 import asyncio
-import os
 import socket
 from collections.abc import AsyncIterator, Iterator
 from contextlib import asynccontextmanager, contextmanager
@@ -12,25 +11,7 @@ import uvicorn
 from starlette.types import ASGIApp
 
 from orderloom.cluster.loops import in_background
-from orderloom.errors import Misconfigured
 from orderloom.web.clients import Client, Clients, most_connections
-
-
-def listen(host: str, port: int) -> socket.socket:
-    """Take the port first, so that a clash is reported before anything else has started."""
-    family = socket.AF_INET6 if ":" in host else socket.AF_INET
-    try:
-        return socket.create_server((host, port), family=family, backlog=2048)
-    except OSError as error:
-        cause = os.strerror(error.errno) if error.errno and error.errno > 0 else "unknown host"
-        raise Misconfigured(
-            f"Cannot listen on {host} port {port}: {cause}. Choose another --port or --host."
-        ) from None
-
-
-def url_of(listener: socket.socket) -> str:
-    host, port, *_ = listener.getsockname()
-    return f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
 
 
 class _Server(uvicorn.Server):

@@ -9,7 +9,8 @@ import httpx
 import uvicorn
 from fastapi import FastAPI, Request, Response
 
-from orderloom.web.server import listen, serving, url_of
+from orderloom.web.listening import listen, url_of
+from orderloom.web.server import serving
 from tests.events.test_broker_access import certificate
 
 PREFIX = "/back-office"

@@ -8,7 +8,8 @@ import pytest
 from playwright.async_api import async_playwright, expect
 
 from orderloom.web.console.sessions import sign_in_link
-from orderloom.web.server import listen, serving, url_of
+from orderloom.web.listening import listen, url_of
+from orderloom.web.server import serving
 from tests.support import needs
 from tests.support.processes import API_KEY
 from tests.support.waiting import eventually

@@ -15,7 +15,6 @@ import typer
 from orderloom.cli.command import AsJson, Invocation, command, stop_on_signal
 from orderloom.cli.output import say, warn
 from orderloom.cli.summary import await_ends, report
-from orderloom.cluster.nodes import ROLES
 from orderloom.db.embedded import throwaway_server
 from orderloom.errors import Misconfigured
 from orderloom.importing.files import ImportedOrder
@@ -26,7 +25,9 @@ from orderloom.orders.definition.flow import Flow
 from orderloom.orders.machine.state import StepStatus
 from orderloom.roles.node import running_node
 from orderloom.runtime import Runtime
+from orderloom.settings import ROLES
 from orderloom.views.query.tokens import LONGEST_TTL
+from orderloom.web.listening import listen, url_of
 
 commands = typer.Typer()
 
@@ -57,7 +58,7 @@ async def demo(
     from orderloom.shop.my_orders import my_orders_link
     from orderloom.web.console.sessions import sign_in_link
     from orderloom.web.keys import Keys
-    from orderloom.web.server import serving, url_of
+    from orderloom.web.server import serving
 
     # Made-up orders must never reach a real database or broker that the shell is set up for.
     for name in _ELSEWHERE:
@@ -135,8 +136,6 @@ def _slow_down(flow: Flow[Any]) -> None:
 
 
 def _listen(port: int | None) -> socket.socket:
-    from orderloom.web.server import listen
-
     if port is None:
         with suppress(Misconfigured):
             return listen("127.0.0.1", 8000)

@@ -1,34 +1,39 @@
-"""`orderloom serve`."""
+"""`orderloom serve`. It checks its flags, takes the port, and then becomes the parent process."""
 
-import gc
+import importlib.util
 import ipaddress
+import json
 import os
-import traceback
-from contextlib import AsyncExitStack
-from typing import Annotated
+import sys
+from pathlib import Path
+from typing import Annotated, Any, NoReturn
 
 import typer
 
-from orderloom.cli.command import Invocation, command, stop_on_signal
+from orderloom.cli.flags import errors_in_one_line, take_settings, with_setting_flags
 from orderloom.cli.output import say
-from orderloom.cluster.nodes import ROLES
-from orderloom.errors import Misconfigured
-from orderloom.reactions import calls
-from orderloom.roles.node import DEFAULT_CONCURRENCY, running_node
-from orderloom.settings import Settings
-from orderloom.telemetry.logs import configure_logs
+from orderloom.cli.serving.plan import PLAN_VARIABLE, Assignment, Plan
+from orderloom.settings import DEFAULT_CONCURRENCY, ROLES, Settings
+from orderloom.web.listening import listen, url_of
 
 commands = typer.Typer()
 
+# What follows the log has processes of its own, so that it can stop no order and no HTTP answer.
+_KINDS = (("web", "dispatcher", "processor"), ("relay", "projector"))
 
-@commands.command()
-@command
-async def serve(
-    call: Invocation,
+
+def serve(
+    flags: dict[str, str],
     only: Annotated[
         str | None,
         typer.Option(metavar="ROLES", envvar="ORDERLOOM_ONLY", help=f"Some of {','.join(ROLES)}."),
     ] = None,
+    processes: Annotated[
+        int,
+        typer.Option(
+            min=1, max=256, envvar="ORDERLOOM_PROCESSES", help="How many children of each kind."
+        ),
+    ] = 1,
     host: Annotated[
         str, typer.Option(envvar="ORDERLOOM_LISTEN_HOST", help="The address to listen on.")
     ] = "127.0.0.1",
@@ -47,7 +52,7 @@ async def serve(
     concurrency: Annotated[
         int,
         typer.Option(
-            min=1, max=10_000, envvar="ORDERLOOM_CONCURRENCY", help="Orders to process at once."
+            min=1, max=10_000, envvar="ORDERLOOM_CONCURRENCY", help="Orders at once, per child."
         ),
     ] = DEFAULT_CONCURRENCY,
     dev: Annotated[
@@ -57,57 +62,88 @@ async def serve(
 ) -> None:
     """Run the web server and the workers, or only some roles."""
     roles = _parse_roles(only)
-    if dev and reload:
-        from orderloom.cli.reloading import serve_and_reload
-
-        await serve_and_reload(Settings.load(**call.flags).app, stop_on_signal())
+    settings = Settings.load(**flags)
+    if dev and processes > 1:
+        raise typer.BadParameter("--dev runs one process", param_hint="--processes")
+    listener = None
+    if "web" in roles or port is not None:
+        listener = listen(host, 8000 if port is None else port)
+        listener.set_inheritable(True)
+    url = url_of(listener) if listener else None
+    whole = Assignment(
+        roles=roles,
+        flags=flags,
+        node=node,
+        concurrency=concurrency,
+        dev=dev,
+        deployed=bool(only) or not _is_loopback(host),
+        listener=listener.detach() if listener else None,
+    )
+    if dev and not reload:
+        _serve_in_this_process(whole, url)
         return
-    settings = _load_for_development(call) if dev else call.settings
-    if not (settings.database_url or settings.data_dir) and (only or not _is_loopback(host)):
-        raise Misconfigured(
-            "With --only or a --host beyond loopback the embedded database is refused: in a "
-            "container it would vanish with the orders. Set ORDERLOOM_DATABASE_URL, or set "
-            "ORDERLOOM_DATA_DIR to a folder that lasts."
+    _become_parent(
+        Plan(
+            kinds=[[part] * processes for part in ([whole] if dev else _divide(whole))],
+            url=url,
+            watched=[str(folder) for folder in _folders_of(settings.app)] if dev else [],
+            logs_as_text=settings.logs_as_text(dev=dev),
         )
-    listens = "web" in roles or port is not None
-    async with AsyncExitStack() as stack:
-        if listens:
-            # Imported here because a worker that does not listen is smaller without them.
-            from orderloom.web.api import create_api
-            from orderloom.web.keys import Keys
-            from orderloom.web.server import listen, serving, url_of
-
-            listener = stack.enter_context(listen(host, 8000 if port is None else port))
-        runtime = await stack.enter_async_context(call.connect())
-        stop = stop_on_signal()
-        member = await stack.enter_async_context(
-            running_node(runtime, roles, name=node, concurrency=concurrency)
-        )
-        if listens:
-            groups = None if "web" in roles else ("health", "metrics")
-            api = create_api(call.app, call.app.runtime, groups)
-            if "web" in roles and (key := await Keys(runtime.db, settings.api_key).create_first()):
-                say(f"The operator's API key, shown only this once: {key}")
-            await stack.enter_async_context(serving(api, listener))
-            say(f"Listening on {url_of(listener)}")
-        say(f"Node {member.name} is running: {', '.join(roles)}")
-        # What is loaded by now stays, and the collector need not walk it again and again.
-        gc.freeze()
-        await stop.wait()
-        member.stopping.set()
-        runtime.orders.waiters.release_all()
-    if member.load() or calls.in_threads:
-        # Python would wait for ever on the thread of a step or a reaction that is stuck.
-        os._exit(0)
+    )
 
 
-def _load_for_development(call: Invocation) -> Settings:
-    try:
-        configure_logs(call.settings, dev=True)
-    except Misconfigured as error:
-        traceback.print_exception(error.__cause__ or error)
-        raise
-    return call.settings
+def _run(context: typer.Context, **arguments: Any) -> None:
+    with errors_in_one_line():
+        serve(take_settings(context, arguments), **arguments)
+
+
+commands.command("serve", help=serve.__doc__)(
+    with_setting_flags(_run, serve, Settings.model_fields)
+)
+
+
+def _divide(whole: Assignment) -> list[Assignment]:
+    """An assignment for each kind of child that has a role. The first answers on the port."""
+    parts: list[Assignment] = []
+    for kind in _KINDS:
+        if roles := [role for role in kind if role in whole["roles"]]:
+            parts.append(
+                {**whole, "roles": roles, "listener": None if parts else whole["listener"]}
+            )
+    return parts
+
+
+def _become_parent(plan: Plan) -> NoReturn:
+    """A fresh interpreter in this same process, without what reading the flags has loaded."""
+    # The arguments are passed on only for people who list the processes.
+    command = [sys.executable, "-P", "-m", "orderloom.cli.serving.parent", *sys.argv[1:]]
+    os.execve(sys.executable, command, os.environ | {PLAN_VARIABLE: json.dumps(plan)})
+
+
+def _serve_in_this_process(assignment: Assignment, url: str | None) -> None:
+    """For a debugger, which follows no child."""
+    import uvloop
+
+    from orderloom.cli.command import run_command, stop_on_signal
+    from orderloom.cli.serving.child import run_roles
+    from orderloom.cluster.nodes import Node
+
+    def announce(node: Node) -> None:
+        if url:
+            say(f"Listening on {url}")
+        say(f"Node {node.name} is running: {', '.join(node.roles)}")
+
+    flags = assignment["flags"]
+    uvloop.run(run_command(flags, lambda: run_roles(assignment, stop_on_signal(), announce)))
+
+
+def _folders_of(app: str) -> list[Path]:
+    """The working folder, and the app's package or module if that is somewhere else."""
+    top = app.partition(":")[0].partition(".")[0]
+    spec = importlib.util.find_spec(top) if top.isidentifier() else None
+    places = [spec.origin, *(spec.submodule_search_locations or ())] if spec else []
+    paths = [Path(place).resolve() for place in places if place and Path(place).exists()]
+    return [Path.cwd(), *(path for path in paths if not path.is_relative_to(Path.cwd()))]
 
 
 def _parse_roles(only: str | None) -> list[str]:

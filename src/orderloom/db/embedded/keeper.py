@@ -1,10 +1,9 @@
 """The process that keeps an embedded server running for exactly as long as someone uses it.
 
 Users hold a shared lock on `users.lock`, which the kernel drops however they end. This runs as a
-script on the standard library alone, to stay small.
+script that imports next to nothing, to stay small.
 """
 
-import ctypes
 import fcntl
 import json
 import os
@@ -16,7 +15,7 @@ import time
 from pathlib import Path
 from typing import IO, Any
 
-_PR_SET_PDEATHSIG = 1
+from orderloom.tether import Tether
 
 
 def try_lock(file: IO[Any]) -> bool:
@@ -27,26 +26,26 @@ def try_lock(file: IO[Any]) -> bool:
     return True
 
 
-def end_with_parent() -> None:
-    if sys.platform == "linux":
-        ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGINT)
-
-
 def _keep(folder: Path, command: list[str], options: dict[str, Any], remove: list[str]) -> None:
-    def start() -> "subprocess.Popen[bytes]":
-        return subprocess.Popen(command, preexec_fn=end_with_parent, **options)
+    def start() -> tuple["subprocess.Popen[bytes]", Tether]:
+        tether = Tether()
+        descriptors = [*options["pass_fds"], tether.childs_end]
+        server = subprocess.Popen(command, **options | {"pass_fds": descriptors})
+        tether.tie(server.pid, signal.SIGINT)
+        return server, tether
 
     stop_requests: list[int] = []
     signal.signal(signal.SIGTERM, lambda number, _: stop_requests.append(number))
     users = (folder / "users.lock").open("a")
-    server, started_at, false_starts = start(), time.monotonic(), 0
+    (server, tether), started_at, false_starts = start(), time.monotonic(), 0
     while not stop_requests and false_starts < 10 and not try_lock(users):
         time.sleep(0.1)
         if server.poll() is not None:
             # After a crash the old backends hold the shared memory for a moment.
             false_starts = false_starts + 1 if time.monotonic() - started_at < 1 else 0
             time.sleep(0.2)
-            server, started_at = start(), time.monotonic()
+            tether.close()
+            (server, tether), started_at = start(), time.monotonic()
     # A signal that lands before the server has its handlers can be lost.
     while server.poll() is None:
         server.send_signal(signal.SIGINT)

@@ -128,7 +128,8 @@ def _start(
             "remove": [str(scratch), *([str(folder)] if discard else [])],
         }
         process = subprocess.Popen(
-            [sys.executable, "-I", "-S", keeper.__file__, folder, json.dumps(duties)],
+            [sys.executable, "-P", "-S", keeper.__file__, folder, json.dumps(duties)],
+            env=os.environ | {"PYTHONPATH": str(Path(__file__).parents[3])},
             pass_fds=[kept.fileno(), *options["pass_fds"]],
             stdin=subprocess.DEVNULL,
             stdout=log,

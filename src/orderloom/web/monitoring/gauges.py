@@ -10,7 +10,7 @@ from typing import Any
 
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 
-from orderloom.cluster.nodes import ROLES, list_nodes
+from orderloom.cluster.nodes import list_nodes
 from orderloom.errors import Unavailable
 from orderloom.events.producers.cdc.slot import list_slots
 from orderloom.events.producers.outbox import backlog
@@ -20,6 +20,7 @@ from orderloom.orders.client.census import list_troubles, take_census
 from orderloom.orders.dispatch.usage import list_limits
 from orderloom.orders.machine.state import OrderStatus
 from orderloom.runtime import Runtime
+from orderloom.settings import ROLES
 
 PATIENCE = 5
 """Seconds: half of Prometheus's own timeout, so that the rest of a scrape still arrives."""
@@ -27,7 +28,7 @@ PATIENCE = 5
 _BROKER_PATIENCE = 2
 
 
-class SystemGauges:
+class Families:
     """A Prometheus collector of what was read."""
 
     def __init__(self, families: list[Metric]) -> None:
@@ -37,7 +38,7 @@ class SystemGauges:
         return self._families
 
 
-async def read_gauges(runtime: Runtime) -> SystemGauges:
+async def read_gauges(runtime: Runtime) -> Families:
     """What cannot be read is left out, never reported as zero, and `orderloom_readable` says so."""
     readers = {
         "orders": _orders,
@@ -60,7 +61,7 @@ async def read_gauges(runtime: Runtime) -> SystemGauges:
 
     parts = dict(zip(readers, await asyncio.gather(*map(read, readers)), strict=True))
     readable = {part: families is not None for part, families in parts.items()}
-    return SystemGauges(
+    return Families(
         [
             _family("readable", "Whether this part's gauges could be read.", ["part"], readable),
             *(family for families in parts.values() for family in families or ()),

@@ -1,5 +1,6 @@
 """Liveness, readiness and the list of nodes."""
 
+from orderloom.cluster import process
 from orderloom.cluster.nodes import NodeReport, list_nodes
 from orderloom.db.pages import MAX_LIMIT, Page, page_of
 from orderloom.declarations import Declarations
@@ -11,7 +12,12 @@ from orderloom.web.routers import Routers
 def add_routes(routers: Routers, app: Declarations) -> None:
     @routers.public.get("/healthz", tags=["health"])
     async def is_alive() -> dict[str, str]:
-        """The process answers, whatever the state of the database."""
+        """The server answers, whatever the state of the database.
+
+        It is `degraded` while it replaces one of its processes, and `down` names their roles.
+        """
+        if down := process.current.down:
+            return {"status": "degraded", "down": " ".join(down)}
         return {"status": "ok"}
 
     @routers.public.get("/readyz", tags=["health"])

@@ -1,13 +1,16 @@
 """Metrics for Prometheus."""
 
+import asyncio
+
 from fastapi import Response
 from fastapi.responses import PlainTextResponse
-from prometheus_client import REGISTRY, generate_latest
+from prometheus_client import generate_latest
 
+from orderloom.cluster import process
 from orderloom.declarations import Declarations
 from orderloom.orders import metrics
 from orderloom.web.access import Connected, needs
-from orderloom.web.monitoring.gauges import read_gauges
+from orderloom.web.monitoring.gauges import Families, read_gauges
 from orderloom.web.routers import Routers
 
 
@@ -26,6 +29,6 @@ def add_routes(routers: Routers, app: Declarations) -> None:
     @routers.any_query.get("/metrics", tags=["health"], response_class=PlainTextResponse)
     @needs("monitor", "metrics")
     async def get_metrics(runtime: Connected) -> Response:
-        """What this process has counted, and gauges of the whole system."""
-        gauges = await read_gauges(runtime)
-        return _Exposition(generate_latest(REGISTRY) + generate_latest(gauges))
+        """What this server's processes have counted, and gauges of the whole system."""
+        counts, gauges = await asyncio.gather(process.current.metrics(), read_gauges(runtime))
+        return _Exposition(generate_latest(Families(counts)) + generate_latest(gauges))

@@ -1,0 +1,1 @@
+"""The processes of `orderloom serve`: a small parent, and children that have the roles."""
