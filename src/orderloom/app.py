@@ -186,9 +186,14 @@ class App(Declarations):
         """Count a view's rows. `query` takes the filters, the search and `group__by`."""
         return await (await self.runtime()).views.count(view, **query)
 
-    async def reader_token(self, owner: str | int | UUID, *, ttl: Duration = DEFAULT_TTL) -> str:
-        """Return a bearer token that opens one owner's rows, in every view with `owner=`."""
-        return (await (await self.runtime()).views.tokens.issue(owner, ttl)).token
+    async def reader_token(
+        self, owner: str | int | UUID, *, field: str | None = None, ttl: Duration = DEFAULT_TTL
+    ) -> str:
+        """Return a bearer token that opens the rows whose owner field `field` holds `owner`.
+
+        `field` may be left out while the owner fields of all views have one name.
+        """
+        return (await (await self.runtime()).views.tokens.issue(owner, ttl, field)).token
 
     @overload
     def publish(

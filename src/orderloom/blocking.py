@@ -101,9 +101,11 @@ class BlockingApp:
         """Do what `app.count` does, and block until it is done."""
         return self._wait_for(self._app.count(view, **query))
 
-    def reader_token(self, owner: str | int | UUID, *, ttl: Duration = DEFAULT_TTL) -> str:
+    def reader_token(
+        self, owner: str | int | UUID, *, field: str | None = None, ttl: Duration = DEFAULT_TTL
+    ) -> str:
         """Do what `app.reader_token` does, and block until it is done."""
-        return self._wait_for(self._app.reader_token(owner, ttl=ttl))
+        return self._wait_for(self._app.reader_token(owner, field=field, ttl=ttl))
 
     def close(self) -> None:
         """Close its connections. The next call connects again."""

@@ -72,6 +72,7 @@ class Declarations:
         self.view = self.views.view
         self.sink = self.sinks.sink
         self.on = self.reactions.on
+        self.role = self.roles.role
 
     def migrations(self, folder: str | Path, *, name: str = "app") -> None:
         """Apply a folder's files, such as `0001_stock.sql`, once each and in order of number.

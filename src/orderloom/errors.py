@@ -51,6 +51,10 @@ class NotFound(OrderloomError, LookupError):
     """There is no such order, view or row."""
 
 
+class Forbidden(OrderloomError):
+    """The caller lacks a grant."""
+
+
 class Conflict(OrderloomError):
     """The request is well formed, but the present state does not allow it."""
 

@@ -7,6 +7,7 @@ import pytest
 from orderloom import Unavailable
 from orderloom.settings import Settings
 from orderloom.sinks import OpenSearch, Redis
+from orderloom.views.generations.sight import Owner, Sight
 from tests.sinks.app import (
     bearer,
     erase,
@@ -170,7 +171,9 @@ async def test_a_cursor_names_no_other_owners_row_while_the_index_lacks_the_owne
     async with connected(books.runtime.app, database_url) as books:
         # As just after the promotion of a version that adds the field.
         await books.db.execute("UPDATE orderloom.sink_copies SET columns = columns - 'customer_id'")
-        page = await books.views.reader.page("notes", {"q": "lantern", "limit": 1}, "ada")
+        page = await books.views.reader.page(
+            "notes", {"q": "lantern", "limit": 1}, Sight(Owner("customer_id", "ada"))
+        )
     assert ([row["key"] for row in page.items], page.next_cursor) == (["own"], None)
 
 

@@ -17,6 +17,7 @@ EACH = "*"
 
 _Spellings = tuple[tuple[str, ...], ...]
 """Per step of a path, the names under which JSON may have it: the field's own, then its aliases."""
+_Enclosing = tuple[tuple[type, _Spellings], ...]
 
 
 @dataclass(frozen=True)
@@ -60,7 +61,13 @@ EVERYONE: Container[Any] = _Everyone()
 @cache
 def personal_fields(model: type[BaseModel]) -> tuple[PersonalField, ...]:
     """At any depth. `Personal(of=...)` names a field of the nearest model that has it."""
-    return tuple(dict.fromkeys(_find(model, (), ())))
+    return tuple(dict.fromkeys(_marked(*mark) for mark in _find(model, (), ())))
+
+
+@cache
+def marked_fields(model: type[BaseModel]) -> tuple[PersonalField, ...]:
+    """The same places, for hiding them. That needs no person, so a model may lack the `of`."""
+    return tuple(dict.fromkeys(PersonalField(path, None) for _, path, *_ in _find(model, (), ())))
 
 
 def persons(fields: Sequence[PersonalField], data: Any, key: str | None) -> set[str]:
@@ -120,13 +127,14 @@ def _places(node: Any, names: tuple[str, ...]) -> list[Any]:
 def _find(
     annotation: Any,
     path: _Spellings,
-    enclosing: tuple[tuple[type, _Spellings], ...],
+    enclosing: _Enclosing,
     nullable: bool = False,
-) -> Iterator[PersonalField]:
+) -> Iterator[tuple[Personal, _Spellings, _Enclosing, bool]]:
+    """Each mark with its place, the models around it, and whether it may be None."""
     origin, arguments = get_origin(annotation), get_args(annotation)
     if origin is Annotated:
         if marker := next((each for each in arguments if isinstance(each, Personal)), None):
-            yield _marked(marker, path, enclosing, nullable or _takes_none(arguments[0]))
+            yield marker, path, enclosing, nullable or takes_none(arguments[0])
         else:
             yield from _find(arguments[0], path, enclosing, nullable)
     elif origin in (Union, UnionType):
@@ -150,7 +158,7 @@ def _find(
 def _marked(
     marker: Personal,
     path: _Spellings,
-    enclosing: tuple[tuple[type, _Spellings], ...],
+    enclosing: _Enclosing,
     nullable: bool,
 ) -> PersonalField:
     name = f"{enclosing[0][0].__name__}.{PersonalField(path, None)}"
@@ -164,9 +172,9 @@ def _marked(
     raise Misconfigured(f"{name} is Personal(of={marker.of!r}), but there is no such field")
 
 
-def _takes_none(annotation: Any) -> bool:
+def takes_none(annotation: Any) -> bool:
     if get_origin(annotation) in (Union, UnionType, Annotated):
-        return any(map(_takes_none, get_args(annotation)))
+        return any(map(takes_none, get_args(annotation)))
     return annotation in (NoneType, Any)
 
 

@@ -6,7 +6,7 @@ from typing import Annotated, Literal
 
 from pydantic import BaseModel, Field
 
-from orderloom import Lookup, One, OrderProgress, OrderStatus
+from orderloom import Lookup, One, OrderProgress, OrderStatus, Personal
 from orderloom.shop.cart import Cart, Line, ShipTo
 from orderloom.shop.customers import Customer
 from orderloom.shop.flow import checkout
@@ -17,13 +17,14 @@ from orderloom.shop.shipping import Shipment
 Details = Annotated[Cart | None, One(checkout.Details)]
 Progress = Annotated[OrderProgress | None, One(checkout.Progress)]
 ItsCustomer = Annotated[Customer | None, Lookup(via="cart.customer_id")]
+PersonalText = Annotated[str | None, Personal(of="customer_id")]
 
 
 class OrderHistory(BaseModel):
     reference: str | None
     customer_id: str | None
-    customer_name: str | None
-    customer_address: str | None
+    customer_name: PersonalText
+    customer_address: PersonalText
     lines: list[Line]
     total: Decimal
     currency: str
@@ -31,7 +32,7 @@ class OrderHistory(BaseModel):
     status: OrderStatus | None
     payment_status: Literal["captured", "refunded", "declined"] | None
     shipment_status: str | None
-    shipment_location: str | None
+    shipment_location: PersonalText
     complete: bool = Field(description="The order has ended, and all its facts have arrived.")
 
 
@@ -70,9 +71,9 @@ def order_history(
 class OrderSearch(BaseModel):
     reference: str | None
     customer_id: str | None
-    customer_name: str | None
-    customer_email: str | None
-    recipient: str | None
+    customer_name: PersonalText
+    customer_email: PersonalText
+    recipient: PersonalText
     products: str = Field(description="Each product's SKU and name, one product to a line.")
     total: Decimal
     currency: str

@@ -14,6 +14,7 @@ from orderloom.views.generations import status
 from orderloom.views.generations.position import Positions
 from orderloom.views.generations.reading import RowReader
 from orderloom.views.generations.registry import Registry
+from orderloom.views.generations.sight import Sight
 from orderloom.views.generations.switching import Switch
 from orderloom.views.projection.dead_letters import ViewSubscriber
 from orderloom.views.projection.erasing import GenerationEraser
@@ -64,7 +65,7 @@ class ViewClient:
         self._switch = Switch(registry, positions, log, repeat)
         self.reader = RowReader(registry, self.sinks, read_db, db, wakeups, settings.poll_interval)
         self.live = LiveViews(read_db, registry, wakeups)
-        self.tokens = ReaderTokens(db)
+        self.tokens = ReaderTokens(db, views)
 
     async def close(self) -> None:
         await self.live.close()
@@ -108,6 +109,10 @@ class ViewClient:
     async def shape(self, view: str) -> Shape:
         """The columns, indexes and search fields of the live generation."""
         return (await self.registry.live(view)).shape
+
+    async def hides(self, view: str, sight: Sight) -> bool:
+        """Whether some of its fields are kept from a caller with this sight."""
+        return sight.hidden(self._views, await self.registry.live(view)) is not None
 
     async def statuses(self) -> list[ViewStatus]:
         statuses = await status.view_statuses(self._db, self._log)

@@ -109,7 +109,7 @@ async def _reader_with(runtime: Runtime, token: str) -> Caller | None:
         return None
     if reader.seconds_left <= 0:
         raise _unknown("The token has expired")
-    views = [view.name for view in runtime.app.views if view.owner]
+    views = [view.name for view in runtime.app.views if reader.field in view.owners]
     grants = Grants(f"{verb}:{view}" for view in views for verb in ("query", "personal"))
     return Caller("reader", "reader", grants, reader=reader)
 

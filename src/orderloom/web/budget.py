@@ -1,7 +1,7 @@
 """Bounds on what requests may hold at once. Past one, the answer is a quick 503."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 from contextlib import contextmanager
 
 from starlette.exceptions import HTTPException
@@ -36,10 +36,10 @@ class SharedBudget:
         self._total = Budget(total, what)
         self._share = share
         self._what = what
-        self._held = Counter[str | None]()
+        self._held = Counter[Hashable]()
 
     @contextmanager
-    def holding(self, owner: str | None) -> Iterator[None]:
+    def holding(self, owner: Hashable) -> Iterator[None]:
         """None stands for an API key, which may serve many people."""
         if owner is not None and self._held[owner] >= self._share:
             raise HTTPException(503, f"You have too many {self._what} under way. End one first.")

@@ -2,10 +2,11 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 
-from starlette.exceptions import HTTPException
-
+from orderloom.errors import Forbidden
 from orderloom.grants import Grants
+from orderloom.views.generations.sight import Owner, Sight
 from orderloom.views.query.tokens import Reader
 
 
@@ -19,6 +20,12 @@ class Caller:
     reader: Reader | None = None
     """Set if its grants hold only for one owner's rows."""
 
+    @property
+    def sight(self) -> Sight:
+        reader = self.reader
+        owner = Owner(reader.field or "", reader.owner) if reader else None
+        return Sight(owner, partial(self.may, "personal"))
+
     def may(self, verb: str, thing: str | None = None) -> bool:
         return self.grants.allows(verb, thing)
 
@@ -26,9 +33,9 @@ class Caller:
         if self.may(verb, thing):
             return
         if self.reader:
-            raise HTTPException(403, "A reader's token opens only the views with its owner field")
+            raise Forbidden("A reader's token opens only the views with its owner field")
         needed = f"the grant {verb}:{thing[:200]}" if thing else f"a grant to {verb}"
-        raise HTTPException(403, f"This needs {needed}, which {self.name} does not have")
+        raise Forbidden(f"This needs {needed}, which {self.name} does not have")
 
     def may_in_bulk(self, action: str, flow: str | None) -> bool:
         return self.may("read", flow or "*") and self.may(action, flow or "*")

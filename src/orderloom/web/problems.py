@@ -12,12 +12,27 @@ from starlette.requests import ClientDisconnect
 
 from orderloom.codec.storable import printable
 from orderloom.db.errors import is_collision
-from orderloom.errors import Conflict, Invalid, NotFound, OrderloomError, TooLarge, Unavailable
+from orderloom.errors import (
+    Conflict,
+    Forbidden,
+    Invalid,
+    NotFound,
+    OrderloomError,
+    TooLarge,
+    Unavailable,
+)
 from orderloom.telemetry.logs import log
 
 MEDIA_TYPE = "application/problem+json"
 
-_STATUSES = {TooLarge: 413, Conflict: 409, Invalid: 422, NotFound: 404, Unavailable: 503}
+_STATUSES = {
+    Forbidden: 403,
+    TooLarge: 413,
+    Conflict: 409,
+    Invalid: 422,
+    NotFound: 404,
+    Unavailable: 503,
+}
 
 
 class FieldProblem(BaseModel):

@@ -10,9 +10,10 @@ from typing import Any, get_type_hints
 
 from pydantic import BaseModel
 
-from orderloom.codec.annotations import alternatives, is_model
+from orderloom.codec.annotations import alternatives, annotations_of, is_model
 from orderloom.errors import Misconfigured
 from orderloom.events.sources.source import Source
+from orderloom.privacy.personal import takes_none
 from orderloom.views.definition.columns import Column, columns_of
 from orderloom.views.definition.derivations import Derivations
 from orderloom.views.definition.parameters import Parameter, key_reader, origins_of, parameters_of
@@ -38,8 +39,11 @@ class View:
     indexes: tuple[tuple[str, ...], ...]
     search: tuple[str, ...]
     max_lag: float
-    owner: str | None
-    """The field that says whose a row is."""
+    owners: tuple[str, ...]
+    """The fields that say whose a row is."""
+
+    def may_be_none(self, field: str) -> bool:
+        return takes_none(annotations_of(self.row_model).get(field, Any))
 
     @cached_property
     def takers(self) -> tuple[Parameter, ...]:
@@ -61,7 +65,7 @@ def define(
     indexes: Sequence[str | Sequence[str]],
     search: Sequence[str],
     max_lag: float,
-    owner: str | None,
+    owner: str | Sequence[str] | None,
 ) -> View:
     """`namespace` holds the local names that the function's annotations may use."""
     if not re.fullmatch(r"[A-Za-z][\w-]{0,62}", name, re.ASCII):
@@ -97,7 +101,7 @@ def define(
         tuple((index,) if isinstance(index, str) else tuple(index) for index in indexes),
         (search,) if isinstance(search, str) else tuple(search),
         max_lag,
-        owner,
+        (owner,) if isinstance(owner, str) else tuple(dict.fromkeys(owner or ())),
     )
     _check_columns(view)
     return view
@@ -118,7 +122,7 @@ def _check_columns(view: View) -> None:
             if name not in columns or not columns[name].comparable:
                 raise Misconfigured(f"an index names {name!r}, which is no plain field of its row")
     ids = ["key", *(name for name, column in columns.items() if column.type in OWNER_TYPES)]
-    if view.owner not in (None, *ids):
+    if any(name not in ids or "," in name for name in view.owners):
         raise Misconfigured(f"its owner must be a field that holds an id: one of {', '.join(ids)}")
     if unknown := set(view.search) - columns.keys():
         raise Misconfigured(f"search names {min(unknown)!r}, which is no field of its row")

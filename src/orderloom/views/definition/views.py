@@ -55,7 +55,7 @@ class Views:
         indexes: Sequence[str | Sequence[str]] = ...,
         search: Sequence[str] = ...,
         max_lag: float = ...,
-        owner: str | None = ...,
+        owner: str | Sequence[str] | None = ...,
     ) -> Callable[[F], F]: ...
     def view(
         self,
@@ -67,7 +67,7 @@ class Views:
         indexes: Sequence[str | Sequence[str]] = (),
         search: Sequence[str] = (),
         max_lag: float = 5,
-        owner: str | None = None,
+        owner: str | Sequence[str] | None = None,
     ) -> F | Callable[[F], F]:
         """Define a view. The decorated function builds one row from the entities that belong to it.
 
@@ -76,7 +76,7 @@ class Views:
 
         Each of the `indexes` is a field or a tuple of fields, with `-` for descending. `search`
         lists the fields that `q=` looks in. From a lag of `max_lag`, answers are not `fresh`.
-        `owner` is the field that says whose a row is, for readers' tokens.
+        `owner` is the field that says whose a row is, for readers' tokens, or several such fields.
         """
         namespace = sys._getframe(1).f_locals
 

@@ -20,6 +20,7 @@ from orderloom.db.sql import Statements
 from orderloom.errors import Unavailable
 from orderloom.views.definition.columns import Column
 from orderloom.views.generations.generation import Generation
+from orderloom.views.generations.sight import Owner
 from orderloom.views.query.records import bulk_columns, structs_of
 from orderloom.views.query.selection import MOST_BYTES, row_size
 
@@ -71,8 +72,9 @@ class Page:
     """The key that the next page follows. None if there is nothing more."""
 
 
-def owner_digest(owner: str) -> bytes:
-    return sha256(owner.encode()).digest()
+def owner_digest(owner: Owner, *, alone: bool) -> bytes:
+    """What the trigger notes this owner's changes under. `alone`: it is the only owner field."""
+    return sha256((owner.id if alone else "=".join(owner)).encode()).digest()
 
 
 class Feed:
@@ -101,9 +103,9 @@ class Feed:
         row = await self._db.fetchrow(_sql.head, self.generation.id)
         return Head(*row) if row else None
 
-    async def changes(self, after: int, limit: int, owner: str | None = None) -> Changes:
-        mine = [] if owner is None else [owner_digest(owner)]
-        statement = self._sized(_sql.changes, mine="AND owner = $4" * len(mine))
+    async def changes(self, after: int, limit: int, digest: bytes | None = None) -> Changes:
+        mine = [] if digest is None else [digest]
+        statement = self._sized(_sql.changes, mine="AND owner = $4" if mine else "")
         records = await self._db.fetch(statement, after, limit, MOST_BYTES, *mine)
         entries = [
             Entry(each["_key"], row if each["key"] else None, each["_position"], each["_owner"])

@@ -12,16 +12,15 @@ from orderloom.cluster.wakeups import Wakeups
 from orderloom.codec.storable import printable
 from orderloom.db.pool import Database
 from orderloom.db.sql import Statements
-from orderloom.errors import Invalid, NotFound, Unavailable
+from orderloom.errors import Forbidden, Invalid, NotFound, Unavailable
 from orderloom.events.sources.source import family_of
 from orderloom.events.tokens import Write, writes_of
 from orderloom.views.definition.shape import PartShape
-from orderloom.views.definition.view import OWNER_TYPES
-from orderloom.views.definition.views import Views
 from orderloom.views.generations.generation import Generation
 from orderloom.views.generations.parts import link_to
 from orderloom.views.generations.position import PROJECTED
 from orderloom.views.generations.registry import Registry
+from orderloom.views.generations.sight import EVERYTHING, Owner, Sight, owner_fields
 from orderloom.views.query.filters import PAGING, Filter, Query, owned_by, parse
 from orderloom.views.query.finding import Finder, NotLive, is_for_store
 from orderloom.views.query.ranking import Ranker
@@ -58,27 +57,26 @@ class RowReader:
         self._last_live: dict[str, Generation] = {}
 
     async def page(
-        self, view: str, parameters: Mapping[str, Any], owner: str | None = None
+        self, view: str, parameters: Mapping[str, Any], sight: Sight = EVERYTHING
     ) -> RowPage:
-        """With `owner`, here and below, the view is as if it had only that owner's rows."""
-        return await self._answer(view, parameters, owner, PAGING, Finder.page)
+        return await self._answer(view, parameters, sight, PAGING, Finder.page)
 
     async def row(
-        self, view: str, key: str, read_token: str | None, owner: str | None = None
+        self, view: str, key: str, read_token: str | None, sight: Sight = EVERYTHING
     ) -> RowAnswer:
-        page = await self.page(view, {"key": key, "read_token": read_token}, owner)
+        page = await self.page(view, {"key": key, "read_token": read_token}, sight)
         if page.items:
             return RowAnswer(row=page.items[0], as_of=page.as_of, fresh=page.fresh)
         missing = f"The view {view} has no row {printable(key, 200)}"
         raise NotFound(missing if page.fresh else f"{missing}, but it is behind: try again shortly")
 
     async def count(
-        self, view: str, parameters: Mapping[str, Any], owner: str | None = None
+        self, view: str, parameters: Mapping[str, Any], sight: Sight = EVERYTHING
     ) -> RowCount:
-        return await self._answer(view, parameters, owner, ["group__by"], Finder.count)
+        return await self._answer(view, parameters, sight, ["group__by"], Finder.count)
 
     async def csv(
-        self, view: str, parameters: Mapping[str, Any], owner: str | None = None
+        self, view: str, parameters: Mapping[str, Any], sight: Sight = EVERYTHING
     ) -> AsyncIterator[bytes]:
         """Page by page, so that a slow download holds no connection and no snapshot."""
         limit, names = 50, list[str]()
@@ -90,7 +88,7 @@ class RowReader:
             names[:] = finder.shape.by_name
             return page
 
-        page = await self._answer(view, parameters, owner, ["sort"], next_page)
+        page = await self._answer(view, parameters, sight, ["sort"], next_page)
         # Without the mark, Excel reads the file in the computer's own code page.
         yield BOM_UTF8 + csv_lines([names])
         while True:
@@ -100,13 +98,13 @@ class RowReader:
             fitting = len(page.items) * _CHUNK_BYTES // max(len(lines), 1)
             limit = max(min(fitting, 4 * limit, _CHUNK_ROWS), 1)
             following = {**parameters, "cursor": page.next_cursor, "read_token": None}
-            page = await self._answer(view, following, owner, ["sort", "cursor"], next_page)
+            page = await self._answer(view, following, sight, ["sort", "cursor"], next_page)
 
     async def _answer(
         self,
         view: str,
         parameters: Mapping[str, Any],
-        owner: str | None,
+        sight: Sight,
         takes: Collection[str],
         ask: Callable[[Finder, Query], Awaitable[A]],
     ) -> A:
@@ -122,29 +120,32 @@ class RowReader:
             remembered = self._last_live.get(view)
             generation = self._last_live[view] = remembered or await self._registry.live(view)
             try:
-                query = parse(generation.shape, parameters, takes)
-                if owner is not None:
-                    query.filters.append(self._owned(generation, owner))
+                hidden = sight.hidden(self._registry.views, generation)
+                query = (hidden.query if hidden else parse)(generation.shape, parameters, takes)
+                if sight.owner:
+                    query.filters.append(self._owned(generation, sight.owner))
                 arrived = await self._await_writes(generation, writes, deadline)
                 copied = not (writes and is_for_store(query)) or await self._ranker.catch_up(
                     view, deadline
                 )
                 answer = await ask(Finder(self._db, view, generation, self._ranker), query)
-            except (Invalid, NotFound):
+            except (Forbidden, Invalid, NotFound):
                 if not remembered:
                     raise
             except (NotLive, asyncpg.UndefinedTableError):
                 pass
             else:
                 answer.fresh &= arrived and (copied or answer.searched_in == "postgresql")
+                if hidden and isinstance(answer, RowPage):
+                    answer.items = list(map(hidden.blanked, answer.items))
                 return answer
             self._last_live.pop(view, None)
         raise Unavailable(f"The live generation of {view} keeps changing")
 
-    def _owned(self, generation: Generation, owner: str) -> Filter:
-        if name := owner_of(self._registry.views, generation):
-            return owned_by(generation.shape.by_name[name], owner)
-        raise NotFound(f"The live version of {generation.view} has no owner")
+    def _owned(self, generation: Generation, owner: Owner) -> Filter:
+        if owner.field in owner_fields(self._registry.views, generation):
+            return owned_by(generation.shape.by_name[owner.field], owner.id)
+        raise NotFound(f"The live version of {generation.view} has no owner {owner.field}")
 
     async def _await_writes(
         self, generation: Generation, writes: list[Write], deadline: float
@@ -184,12 +185,3 @@ class RowReader:
         if not sources:
             return family_of(write.type) in stored.types
         return any(source.claims(write.type) for source in sources)
-
-
-def owner_of(views: Views, generation: Generation) -> str | None:
-    """The field that says whose a row is. It comes from the code, so it needs no rebuild."""
-    if generation.view not in views.names:
-        return None
-    view = views.get(generation.view, generation.version) or views.newest(generation.view)
-    column = generation.shape.by_name.get(view.owner or "")
-    return column.name if column and column.type in OWNER_TYPES else None

@@ -161,10 +161,11 @@ class Finder:
         fetched = await self._fetch(statement)
         records = [each for each in fetched if each["key"]]
         rows = rows_of(self.shape, (each[4:] for each in records))
+        searched = (query.search and query.search.within) or self.shape.search
         found = [
             (row, record)
             for row, record in zip(rows, records, strict=True)
-            if not to_check or has_all((row[name] for name in self.shape.search), to_check)
+            if not to_check or has_all((row[name] for name in searched), to_check)
         ]
         if not statement.may_go_on(fetched):
             return found, None
@@ -193,7 +194,8 @@ def is_fresh(as_of: datetime | None, now: datetime, max_lag: float) -> bool:
 
 
 def is_for_store(query: Query) -> bool:
-    return bool(query.search and query.search.typed and not query.search.by_prefix)
+    search = query.search
+    return bool(search and search.typed and not (search.by_prefix or search.within))
 
 
 def _only(query: Query, ranks: list[Rank]) -> Query:

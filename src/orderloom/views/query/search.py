@@ -54,6 +54,8 @@ class Search:
     """The term that the rows are found by, which should be the rarest."""
     common: bool = False
     """Whether even that one has many rows."""
+    within: tuple[str, ...] | None = None
+    """The only fields that count, where the index has the words of others too."""
 
     def and_for(self, text: str, *, prefix: bool) -> "Search":
         if len(text) > MAX_LENGTH:
@@ -79,7 +81,7 @@ class Search:
         return [
             each.exact
             for each in self.typed
-            if not each.settled_by_index and not (forgiving and each.typos)
+            if self.within or not (each.settled_by_index or (forgiving and each.typos))
         ]
 
 

@@ -10,10 +10,11 @@ from uuid import UUID
 
 from pydantic import BaseModel
 
-from orderloom.codec.storable import check_storable
+from orderloom.codec.storable import check_name, check_storable
 from orderloom.db.pool import Database
 from orderloom.db.sql import Statements
 from orderloom.errors import Invalid
+from orderloom.views.definition.views import Views
 
 DEFAULT_TTL, LONGEST_TTL = 900, 86_400
 
@@ -31,6 +32,8 @@ class ReaderToken(BaseModel):
 @dataclass(frozen=True)
 class Reader:
     owner: str
+    field: str | None
+    """The owner field. None opens nothing: the token names none, and the app has several."""
     expires_at: float
 
     @property
@@ -41,13 +44,17 @@ class Reader:
 class ReaderTokens:
     """They are signed with a secret that stays in the database, so checking one needs no query."""
 
-    def __init__(self, db: Database) -> None:
+    def __init__(self, db: Database, views: Views) -> None:
         self._db = db
+        self._views = views
         self._secret: bytes | None = None
         self._loading = asyncio.Lock()
 
     async def issue(
-        self, owner: str | int | UUID, ttl: float | timedelta = DEFAULT_TTL
+        self,
+        owner: str | int | UUID,
+        ttl: float | timedelta = DEFAULT_TTL,
+        field: str | None = None,
     ) -> ReaderToken:
         import jwt
 
@@ -60,7 +67,7 @@ class ReaderTokens:
             raise Invalid.of({"owner": f"must be an id of 1 to {_LONGEST_OWNER} characters"})
         check_storable(str(owner))
         expires = ceil(time.time() + seconds)
-        claims = {"sub": str(owner), "exp": expires, "aud": _AUDIENCE}
+        claims = {"sub": str(owner), "exp": expires, "aud": _AUDIENCE, "field": self.field(field)}
         token = jwt.encode(claims, await self._load_secret(), "HS256")
         return ReaderToken(token=token, expires_at=datetime.fromtimestamp(expires, UTC))
 
@@ -80,7 +87,25 @@ class ReaderTokens:
             )
         except jwt.InvalidTokenError:
             return None
-        return Reader(claims["sub"], claims["exp"])
+        return Reader(claims["sub"], claims.get("field") or self._only_field, claims["exp"])
+
+    def field(self, named: str | None) -> str | None:
+        """The owner field that a new token is for. An app without any takes every name."""
+        if named is not None:
+            check_name(named, "field", 63)
+        field = named or self._only_field
+        if self._fields and field not in self._fields:
+            choices = ", ".join(self._fields)
+            raise Invalid.of({"field": f"must say which owner field the id is for: {choices}"})
+        return field
+
+    @property
+    def _fields(self) -> list[str]:
+        return sorted({name for view in self._views for name in view.owners})
+
+    @property
+    def _only_field(self) -> str | None:
+        return self._fields[0] if len(self._fields) == 1 else None
 
     async def _load_secret(self) -> bytes:
         async with self._loading:

@@ -12,6 +12,7 @@ from time import monotonic
 from typing import NamedTuple
 
 from asyncpg import UndefinedTableError
+from msgspec import Struct
 from msgspec.structs import replace
 
 from orderloom.cluster.loops import keep_running
@@ -20,8 +21,8 @@ from orderloom.db.pool import Database
 from orderloom.errors import Invalid, Unavailable
 from orderloom.views.generations.feed import Changes, Entry, Feed, Head, owner_digest
 from orderloom.views.generations.position import PROJECTED
-from orderloom.views.generations.reading import owner_of
 from orderloom.views.generations.registry import Registry
+from orderloom.views.generations.sight import Hidden, Owner, Sight, owner_fields, owner_of
 from orderloom.views.query.filters import Query, owned_by
 from orderloom.views.query.paging import PageStatement
 from orderloom.views.query.records import as_row, structs_of
@@ -86,7 +87,7 @@ class Channel:
         self._reading: asyncio.Task[None] | None = None
         self._is_open = asyncio.Event()
         self._feed: Feed
-        self._owner: str | None = None
+        self._owner_fields: tuple[str, ...] = ()
         self._as_of: datetime | None = None
         self._fresh_until = 0.0
         self._told_fresh = False
@@ -97,20 +98,26 @@ class Channel:
         return self._as_of, monotonic() < self._fresh_until
 
     @contextmanager
-    def listening(self, owner: str | None) -> Iterator[_Listener]:
-        listener, digest = _Listener(), None if owner is None else owner_digest(owner)
+    def listening(self, owner: Owner | None) -> Iterator[_Listener]:
+        # Which digest counts depends on the live generation, so the listener stands under both.
+        listener = _Listener()
+        digests: list[bytes | None] = (
+            [owner_digest(owner, alone=each) for each in (True, False)] if owner else [None]
+        )
         if not self._listeners:
             self._is_open, self.place = asyncio.Event(), Place(0, 0)
             # Not in the context of the request that happens to come first.
             reading = keep_running(f"live updates of {self._view}", self._read)
             self._reading = asyncio.create_task(reading, context=Context())
-        self._listeners[digest].add(listener)
+        for digest in digests:
+            self._listeners[digest].add(listener)
         try:
             yield listener
         finally:
-            self._listeners[digest].discard(listener)
-            if not self._listeners[digest]:
-                del self._listeners[digest]
+            for digest in digests:
+                self._listeners[digest].discard(listener)
+                if not self._listeners[digest]:
+                    del self._listeners[digest]
             if not self._listeners and self._reading:
                 self._reading.cancel()
 
@@ -126,16 +133,21 @@ class Channel:
             self._reading.cancel()
             await asyncio.wait([self._reading])
 
-    def for_owner(self, entries: Sequence[Entry], owner: str | None) -> list[Entry]:
+    def in_sight(
+        self, entries: Sequence[Entry], sight: Sight, feed: Feed | None = None
+    ) -> list[Entry]:
         """Each row once. One that is now another owner's is gone for this one."""
-        newest = sorted({each.key: each for each in entries}.values(), key=lambda e: e.position)
-        if owner is None:
-            return newest
-        return [e if self._owns(owner, e) else replace(e, row=None) for e in newest]
+        shown = sorted({each.key: each for each in entries}.values(), key=lambda e: e.position)
+        if owner := sight.owner:
+            shown = [e if self._owns(owner, e) else replace(e, row=None) for e in shown]
+        if hidden := sight.hidden(self._registry.views, (feed or self._feed).generation):
+            shown = [replace(e, row=_blanked(e.row, hidden)) if e.row else e for e in shown]
+        return shown
 
-    async def catch_up(self, place: Place, owner: str | None) -> AsyncIterator[Update]:
+    async def catch_up(self, place: Place, sight: Sight) -> AsyncIterator[Update]:
         """With queries of its own. Where the feed does not reach back, all rows come anew."""
-        feed = self._feed
+        feed, owner = self._feed, sight.owner
+        digest = owner_digest(owner, alone=len(self._owner_fields) < 2) if owner else None
         generation = feed.generation.id
         while True:
             head = await feed.head()
@@ -144,21 +156,21 @@ class Channel:
             if place.generation != generation or not head.continues(place.position):
                 yield Update([], Place(0, 0), reset=True)
                 async for entries in self._all_rows(feed, owner):
-                    yield Update(entries, Place(0, 0))
+                    yield Update(self.in_sight(entries, sight, feed), Place(0, 0))
                 place = Place(generation, head.position)
                 continue
-            batch = await feed.changes(place.position, _BATCH, owner)
+            batch = await feed.changes(place.position, _BATCH, digest)
             place = _beyond(place, batch, head)
-            yield Update(self.for_owner(batch.entries, owner), place)
+            yield Update(self.in_sight(batch.entries, sight, feed), place)
             if batch.last:
                 return
 
-    async def _all_rows(self, feed: Feed, owner: str | None) -> AsyncIterator[list[Entry]]:
+    async def _all_rows(self, feed: Feed, owner: Owner | None) -> AsyncIterator[list[Entry]]:
         shape, query = feed.generation.shape, Query(limit=100)
         if owner is not None:
-            if self._owner is None:
+            if owner.field not in self._owner_fields:
                 return
-            query.filters.append(owned_by(shape.by_name[self._owner], owner))
+            query.filters.append(owned_by(shape.by_name[owner.field], owner.id))
         while True:
             page = PageStatement(feed.generation, query)
             fetched = await self._db.fetch(page.text, *page.arguments)
@@ -169,9 +181,9 @@ class Channel:
                 return
             query = query.following(records[-1])
 
-    def _owns(self, owner: str, entry: Entry) -> bool:
-        value = as_row(entry.row).get(self._owner or "") if entry.row else None
-        return value is not None and str(value) == owner
+    def _owns(self, owner: Owner, entry: Entry) -> bool:
+        value = as_row(entry.row).get(owner.field) if entry.row else None
+        return owner.field in self._owner_fields and value is not None and str(value) == owner.id
 
     async def _read(self) -> None:
         """Until the feed must be opened again, to keep it or because another is the live one."""
@@ -184,7 +196,8 @@ class Channel:
                 if owner not in (None, head.owner):
                     await asyncio.sleep(1)
                     return
-                self._feed, self._owner = feed, owner
+                self._feed = feed
+                self._owner_fields = owner_fields(self._registry.views, generation)
                 if self.place.generation != generation.id or not head.continues(self.place[1]):
                     self.place = Place(generation.id, max(position, head.position))
                     for listener in self._everyone():
@@ -221,6 +234,10 @@ class Channel:
 
     def _everyone(self) -> Iterator[_Listener]:
         return (listener for listeners in self._listeners.values() for listener in listeners)
+
+
+def _blanked(row: Struct, hidden: Hidden) -> Struct:
+    return type(row)(*hidden.blanked(as_row(row)).values())
 
 
 def _beyond(place: Place, batch: Changes, head: Head) -> Place:

@@ -18,8 +18,8 @@ from orderloom.settings import Settings
 from orderloom.views.generations.feed import Feed
 from orderloom.views.generations.generation import Generation
 from orderloom.views.generations.position import PROJECTED
-from orderloom.views.generations.reading import owner_of
 from orderloom.views.generations.registry import Registry
+from orderloom.views.generations.sight import owner_of
 from orderloom.views.sinks.copies import Copy
 from orderloom.views.sinks.feeding import Feeding
 from orderloom.views.sinks.function import Function, FunctionStore

@@ -9,6 +9,7 @@ from orderloom.cluster.wakeups import Wakeups
 from orderloom.db.pool import Database
 from orderloom.errors import Unavailable
 from orderloom.views.generations.registry import Registry
+from orderloom.views.generations.sight import EVERYTHING, Sight
 from orderloom.views.sinks.channel import Channel, Place, Update
 
 HEARTBEAT = 5.0
@@ -23,11 +24,11 @@ class LiveViews:
         self._channels: dict[str, Channel] = {}
 
     async def updates(
-        self, view: str, *, owner: str | None = None, after: str | None = None
+        self, view: str, *, sight: Sight = EVERYTHING, after: str | None = None
     ) -> AsyncGenerator[Update]:
         """For ever. The first comes at once, and no change after it is missed.
 
-        With `owner` they are of that owner's rows alone. `after` is the `place` of an earlier one.
+        `after` is the `place` of an earlier one.
         """
         place = None if after is None else Place.of(after)
         if view not in self._channels:
@@ -35,7 +36,7 @@ class LiveViews:
                 await self._registry.live(view)
             self._channels.setdefault(view, Channel(view, self._db, self._registry, self._wakeups))
         channel = self._channels[view]
-        with channel.listening(owner) as listener:
+        with channel.listening(sight.owner) as listener:
             await channel.opened()
             place = place or channel.place
             listener.behind = place != channel.place
@@ -43,7 +44,7 @@ class LiveViews:
                 if listener.behind:
                     listener.waiting, listener.behind = [], False
                     try:
-                        async for update in channel.catch_up(place, owner):
+                        async for update in channel.catch_up(place, sight):
                             place = update.place
                             yield update
                     except (Unavailable, UndefinedTableError):
@@ -53,7 +54,7 @@ class LiveViews:
                     continue
                 entries = [each for each in listener.waiting if each.position > place.position]
                 listener.waiting, place = [], max(place, channel.place)
-                yield Update(channel.for_owner(entries, owner), place, False, *channel.freshness)
+                yield Update(channel.in_sight(entries, sight), place, False, *channel.freshness)
                 await listener.alarm.wait(HEARTBEAT)
 
     async def close(self) -> None:

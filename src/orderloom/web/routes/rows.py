@@ -14,7 +14,7 @@ from pydantic import BaseModel, ConfigDict, Field, StrictInt, TypeAdapter, Valid
 from pydantic_core import to_json
 
 from orderloom.declarations import Declarations
-from orderloom.errors import Invalid
+from orderloom.errors import Forbidden, Invalid
 from orderloom.views.query.records import row_json
 from orderloom.views.query.tokens import DEFAULT_TTL, LONGEST_TTL, ReaderToken
 from orderloom.views.sinks.channel import Place, Update
@@ -37,15 +37,28 @@ class TokenRequest(BaseModel):
     model_config = ConfigDict(extra="forbid")
 
     owner: str | StrictInt = Field(description="The value of the owner field in the rows.")
+    field: str | None = Field(
+        default=None, description="The owner field. Needed if the views have several."
+    )
     ttl: Annotated[float, Field(gt=0, le=LONGEST_TTL, description="Seconds.")] = DEFAULT_TTL
 
 
 def add_routes(routers: Routers, app: Declarations) -> None:
     @routers.any_query.post("/api/reader-tokens", tags=["views"])
-    @needs("issue", "*")
-    async def create_reader_token(asked: TokenRequest, runtime: Connected) -> ReaderToken:
-        """A bearer token for the query routes of views that have an owner, and that one's rows."""
-        return await runtime.views.tokens.issue(asked.owner, asked.ttl)
+    @needs("issue")
+    async def create_reader_token(
+        request: Request, asked: TokenRequest, runtime: Connected
+    ) -> ReaderToken:
+        """A bearer token for the query routes of views with this owner field, and one's rows."""
+        caller, views = caller_of(request), runtime.views
+        field = views.tokens.field(asked.field)
+        caller.require("issue", field or "*")
+        # A token must not show its maker more than the maker's own key does.
+        for view in {each.name for each in app.views if field in each.owners}:
+            caller.require("query", view)
+            if not caller.may("personal", view) and await views.hides(view, caller.sight):
+                caller.require("personal", view)
+        return await views.tokens.issue(asked.owner, asked.ttl, field)
 
     queries = _Queries()
     routes: list[tuple[str, str, _Handler, view_schemas.Operation, type[Response]]] = [
@@ -89,28 +102,28 @@ class _Queries:
 
     async def list_rows(self, request: Request, view: str) -> Response:
         """Filter, search, sort and page. Null values sort last."""
-        reader, owner = (await runtime_of(request)).views.reader, _owner(request)
-        return _answer(await reader.page(view, _parameters(request), owner))
+        reader, sight = (await runtime_of(request)).views.reader, caller_of(request).sight
+        return _answer(await reader.page(view, _parameters(request), sight))
 
     async def get_row(self, request: Request, view: str) -> Response:
         """The row that has this key."""
-        reader, owner = (await runtime_of(request)).views.reader, _owner(request)
+        reader, sight = (await runtime_of(request)).views.reader, caller_of(request).sight
         check_query(request, "read_token")
         key, token = request.path_params["key"], request.query_params.get("read_token")
-        return _answer(await reader.row(view, key, token, owner))
+        return _answer(await reader.row(view, key, token, sight))
 
     async def count_rows(self, request: Request, view: str) -> Response:
         """How many rows match, in all and for each value of a field."""
-        reader, owner = (await runtime_of(request)).views.reader, _owner(request)
-        return _answer(await reader.count(view, _parameters(request), owner))
+        reader, sight = (await runtime_of(request)).views.reader, caller_of(request).sight
+        return _answer(await reader.count(view, _parameters(request), sight))
 
     async def export_rows(self, request: Request, view: str) -> Response:
         """Every match, as CSV. Text that a spreadsheet would run gets an apostrophe first."""
-        reader, owner = (await runtime_of(request)).views.reader, _owner(request)
+        reader, sight = (await runtime_of(request)).views.reader, caller_of(request).sight
 
         async def chunks() -> AsyncGenerator[bytes]:
-            with self._downloads.holding(owner):
-                async for chunk in reader.csv(view, _parameters(request), owner):
+            with self._downloads.holding(sight.owner):
+                async for chunk in reader.csv(view, _parameters(request), sight):
                     yield chunk
 
         saved_as = f'attachment; filename="{quote(view)}.csv"'
@@ -118,18 +131,18 @@ class _Queries:
 
     async def follow_rows(self, request: Request, view: str) -> Response:
         """Server-sent events: each row that changes, with null for one that is gone."""
-        live, owner = (await runtime_of(request)).views.live, _owner(request)
+        live, sight = (await runtime_of(request)).views.live, caller_of(request).sight
         check_query(request, "key", "freshness")
         key, with_freshness = request.query_params.get("key"), _flag(request, "freshness")
         updates = live.updates(
-            view, owner=owner, after=request.headers.get("last-event-id") or None
+            view, sight=sight, after=request.headers.get("last-event-id") or None
         )
 
         async def chunks() -> AsyncGenerator[bytes]:
-            with self._streams.holding(owner):
+            with self._streams.holding(sight.owner):
                 async with aclosing(updates):
                     async for update in updates:
-                        if owner is None and not await self._is_still_valid(request):
+                        if sight.owner is None and not await self._is_still_valid(request):
                             return
                         yield _events(update, key, with_freshness)
 
@@ -140,15 +153,9 @@ class _Queries:
         async with self._looking_up_a_key:
             try:
                 await RequireGrant()(request)
-            except HTTPException:
+            except (HTTPException, Forbidden):
                 return False
         return True
-
-
-def _owner(request: Request) -> str | None:
-    """Whose rows the request may see. None for everybody's."""
-    reader = caller_of(request).reader
-    return reader.owner if reader else None
 
 
 def _events(update: Update, key: str | None, with_freshness: bool) -> bytes:
