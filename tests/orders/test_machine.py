@@ -84,7 +84,7 @@ class World:
 
     def happen(self, outcome, position=None, **situation):
         before = copy.deepcopy(self.order)
-        permitted = before.permit is not None
+        permitted = before.wait.permit is not None
         situation = Situation(
             self.now, self.inbox, revision=self.revision, permitted=permitted, **situation
         )
@@ -108,14 +108,14 @@ class World:
         self.reached_at.setdefault(order.position, self.now)
         for each in order.lanes or [order.position]:
             if (work := order.lane(each).in_flight) and each not in self.running:
-                self.begin(each, work, isinstance(outcome, Resumed) and before.permit)
+                self.begin(each, work, isinstance(outcome, Resumed) and before.wait.permit)
         assert bool(order.in_flight) == bool(self.running)
         self.on_a_node = not decision.released
         if decision.released:
             assert not self.running
         if decision.released and decision.due_in is None:
             assert (
-                order.status.ended or order.attention or order.waiting_for or self.open_children
+                order.status.ended or order.attention or order.wait.signal or self.open_children
             ), "forgotten"
         if order.status.ended:
             assert not self.open_children, "a child outlives its parent"
@@ -170,7 +170,7 @@ class World:
     def ask(self, request):
         order, inbox = self.order, self.inbox
         stuck = order.attention in ("held", "undo_failing")
-        bound = order.bound_by_children and "COMPLETE" in self.children.get(order.position, ())
+        bound = order.wait.bound_by_children and "COMPLETE" in self.children.get(order.position, ())
         resolving = inbox.resolved == order.task
         if request == "cancel" and order.cancellable and not (bound or resolving):
             self.inbox = replace(inbox, cancel_requested=True)
@@ -232,7 +232,9 @@ class World:
             for request in ("signal", "time", "COMPLETE"):
                 self.ask(request)
             self.ask(
-                "resolve" if self.order.cause in ("child_failed", "child_complete") else "retry"
+                "resolve"
+                if self.order.trouble.cause in ("child_failed", "child_complete")
+                else "retry"
             )
             self.happen(*self.outcomes()[0])
         raise AssertionError("the order does not end though everything succeeds")
@@ -259,7 +261,7 @@ def test_whatever_happens_an_order_ends_on_a_legal_path(plan, random, turns):
     order_path, step_paths = paths_of((entry[1], entry[2]) for entry in world.entries)
     assert order_path in ORDER_PATHS
     assert order_path[-1] == order.status
-    assert not (order.attention or order.permit or order.waiting_until or order.cause)
+    assert not (order.attention or order.wait.permit or order.waiting_until or order.trouble.cause)
     assert not any(step.limit_key for step in order.steps)
     for step in order.steps:
         path = step_paths.get(step.name, ["SCHEDULED"])
@@ -346,7 +348,7 @@ def test_lost_attempts_spend_no_retries_and_only_those_lost_alone_exhaust():
     world.happen(Resumed())
     losses = []
     while world.order.status == "IN_PROGRESS":
-        losses.append(world.order.losses)
+        losses.append(world.order.losses.in_a_row)
         world.happen(Resumed())
     assert losses == [0, 1, 2, 3, 4, 5]
 
@@ -355,7 +357,7 @@ def test_an_attempt_that_its_process_survives_clears_the_suspicion():
     world = World((StepRules("only", retry=RetryPolicy(attempts=9)),))
     for _ in range(4):
         world.happen(Resumed())
-    assert world.order.losses == 3
+    assert world.order.losses.in_a_row == 3
     world.happen(Failed("timeout", "No answer"))
     assert world.order.losses_on_arrival(world.inbox) == 0
 
@@ -380,16 +382,16 @@ def test_attempts_lost_to_an_outage_count_against_nothing():
     world = World((StepRules("only", retry=RetryPolicy(attempts=1)),))
     world.happen(Resumed())
     for outages in range(1, 8):
-        world.inbox = replace(world.inbox, pardons=outages)
+        world.inbox = replace(world.inbox, lost_leases=outages)
         assert world.order.losses_on_arrival(world.inbox) == 0
         world.happen(Resumed())
-    assert (world.order.status, world.order.losses) == ("IN_PROGRESS", 0)
+    assert (world.order.status, world.order.losses.in_a_row) == ("IN_PROGRESS", 0)
 
 
 def test_a_step_that_costs_its_node_the_lease_every_time_is_not_pardoned_for_ever():
     world = World((StepRules("only"),))
     for outages in range(20):
-        world.inbox = replace(world.inbox, pardons=outages)
+        world.inbox = replace(world.inbox, lost_leases=outages)
         world.happen(Resumed() if world.running or not world.on_a_node else Continued())
         if world.order.status.ended:
             break

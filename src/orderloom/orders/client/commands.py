@@ -175,7 +175,7 @@ class Commands:
 def can_retry(progress: OrderState) -> bool:
     if progress.attention:
         return progress.attention not in ("overrun", "stranded")
-    undoing = progress.status is OrderStatus.ROLLING_BACK and not progress.waiting_for_children
+    undoing = progress.status is OrderStatus.ROLLING_BACK and not progress.wait.children
     return undoing or progress.sleeping or progress.next_retry is not None
 
 

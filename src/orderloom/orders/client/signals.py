@@ -76,14 +76,14 @@ class NewSignal:
                 raise Conflict(f"The order has had its limit of {MAX_SIGNALS:,} signals")
         assert order, "the other refusals are an order's"
         if reply.refusal == "unknown_name":
-            known = ", ".join(sorted({step.signal for step in order.progress.steps if step.signal}))
+            known = ", ".join(sorted({step.signal for step in order.state.steps if step.signal}))
             cause = f"must be one of: {known}" if known else "this flow has no signals"
             raise Invalid.of({"name": cause})
         if reply.refusal == "too_late":
             raise Conflict(
                 f"The order's wait for {name} is over: its step or its deadline has passed"
             )
-        status = order.progress.status
+        status = order.state.status
         state = "cancelled" if status in ("SCHEDULED", "IN_PROGRESS") else status
         raise Conflict(f"The order is {state}, and takes no more signals")
 

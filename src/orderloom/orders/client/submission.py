@@ -7,9 +7,9 @@ import time
 import uuid
 from collections.abc import Mapping
 from datetime import UTC, datetime
-from typing import Any, NamedTuple, cast
+from typing import Any, NamedTuple
 
-from msgspec import Struct
+from msgspec import Raw, Struct
 from msgspec.json import Decoder
 from pydantic import BaseModel, ValidationError
 from pydantic_core import PydanticSerializationError, from_json, to_json
@@ -24,7 +24,7 @@ from orderloom.orders.definition.flow import Flow
 from orderloom.orders.definition.limits import hashed_key
 from orderloom.orders.machine.state import OrderState
 from orderloom.orders.reports import Order
-from orderloom.orders.store.encoding import LenientState, event_of, state_to_json
+from orderloom.orders.store.encoding import event_of, state_to_json
 from orderloom.orders.store.stored import StoredOrder
 from orderloom.telemetry.traces import current_traceparent
 
@@ -72,7 +72,8 @@ class NewOrder:
         self.id = submission.id or _new_id()
         self._flow = flow
         self._submission = submission
-        self._progress = OrderState.scheduled(flow.plan, start_at.timestamp() if start_at else None)
+        state = OrderState.scheduled(flow.plan, start_at.timestamp() if start_at else None)
+        self._progress = state_to_json(state)
         details, self._details, self._fingerprint = checked_details(flow, submission.details)
         keys = flow.keyed_signals and flow.signal_keys(Context(self.id, details, {}), 0)
         self.json = to_json(
@@ -83,11 +84,11 @@ class NewOrder:
                 "plan": flow.plan_id,
                 "idempotency_key": submission.idempotency_key,
                 "details": self._details.decode(),
-                "progress": state_to_json(self._progress),
+                "progress": self._progress,
                 "fingerprint": self._fingerprint,
                 "traceparent": current_traceparent(),
                 "actor": submission.actor,
-                "event": event_of(self._progress),
+                "event": event_of(state),
                 "start_at": start_at and start_at.astimezone(UTC),
                 "priority": priority,
                 "tenant": _tenant_of(flow, details),
@@ -121,7 +122,7 @@ class NewOrder:
             id=self.id,
             flow=self._flow.name,
             flow_version=self._flow.version,
-            progress=cast(LenientState, self._progress),
+            progress=Raw(self._progress),
             details=details,
             fingerprint=self._fingerprint,
             priority=self._submission.priority,

@@ -64,7 +64,7 @@ class Contexts:
         )
         if work == "run" and not progress.lanes:
             context._amend = partial(_check_amendment, flow, order)
-        if progress.signals_taken:
+        if progress.handled.signals:
             context._signal_texts = texts = await self._signals_so_far(order, position)
             if state.signal and state.signal_position is not None:
                 context.signal = from_json(texts[state.signal])

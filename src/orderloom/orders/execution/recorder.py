@@ -155,7 +155,7 @@ class Recorder:
             log.warning(
                 "the order needs attention", step=progress.current_step, why=progress.attention
             )
-        if order.progress.permit and not progress.permit:
+        if order.progress.wait.permit and not progress.wait.permit:
             self._store.announce_free_permit()
         order.progress = progress
         order.version += 1

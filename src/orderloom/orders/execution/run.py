@@ -162,7 +162,7 @@ class Run:
 
         A suspect keeps its turn, and an order with a permit must start its step on time.
         """
-        if not (self._is_suspect or self._siblings or self.recorder.order.progress.permit):
+        if not (self._is_suspect or self._siblings or self.recorder.order.progress.wait.permit):
             self._slots.give_back(self._slots_taken)
             self._slots_taken = 0
 

@@ -14,7 +14,7 @@ from orderloom.orders.machine.outcomes import (
     Succeeded,
 )
 from orderloom.orders.machine.rules import RetryPolicy
-from orderloom.orders.machine.state import MOST_LOSSES, Failure, Work
+from orderloom.orders.machine.state import MOST_LOSSES, Failure, Losses, Work
 from orderloom.orders.machine.turn import Turn
 
 EXCUSES = RetryPolicy(attempts=10, first_delay=0.05, max_delay=1)
@@ -31,7 +31,7 @@ def absorb(turn: Turn, position: int, outcome: Ended) -> None:
     assert work, "only work that is in flight can end"
     lane.in_flight, lane.overran = None, False
     if not (order.lanes and any(each.in_flight for each in order.lanes.values())):
-        order.losses = order.pardoned = 0
+        order.losses = Losses()
     match outcome:
         case Succeeded() if work == "run":
             _returned(turn, position, outcome)
@@ -41,11 +41,11 @@ def absorb(turn: Turn, position: int, outcome: Ended) -> None:
             turn.edit_step(position).children = "cancelled"
         case Checked(applies=True):
             lane.condition_met, lane.failures = True, 0
-            order.starts_at = outcome.starts_at or order.starts_at
+            order.wait.timer = outcome.starts_at or order.wait.timer
             if outcome.limit_key:
                 turn.edit_step(position).limit_key = outcome.limit_key
             if not order.lanes:
-                order.cause = None
+                order.trouble.cause = None
             _take_effects(turn, position, outcome.effects)
         case Checked():
             turn.edit_step(position).skipped = True
@@ -56,18 +56,18 @@ def absorb(turn: Turn, position: int, outcome: Ended) -> None:
             turn.decision.result = {step.name: outcome.result}
         case Failed():
             _failed(turn, position, work, outcome)
-        case Excused(failure) if lane.excuses >= EXCUSES.attempts:
+        case Excused(failure) if lane.conflicts >= EXCUSES.attempts:
             _failed(turn, position, work, failure)
         case Excused(failure):
-            lane.excuses += 1
+            lane.conflicts += 1
             _describe(turn, failure)
-            _postpone(turn, position, work, EXCUSES.delay(lane.excuses, turn.situation.jitter))
+            _postpone(turn, position, work, EXCUSES.delay(lane.conflicts, turn.situation.jitter))
         case Postponed(seconds):
             _postpone(turn, position, work, seconds)
         case SignalDropped():
             turn.note(position, "signal_dropped", work=work)
             turn.edit_step(position).signal_position = None
-            lane.failures, order.cause = 0, None
+            lane.failures, order.trouble.cause = 0, None
             effects = outcome.effects
             if turn.plan[position].pivot:
                 effects = replace(effects or Effects(), follow_parent=True)
@@ -77,18 +77,17 @@ def absorb(turn: Turn, position: int, outcome: Ended) -> None:
 def write_off_lost_work(turn: Turn) -> None:
     """The order has come to a node, so whatever was in flight is lost with the last one."""
     order = turn.order
-    pardons, overran = order.new_pardons(turn.inbox), order.only_overruns
-    order.losses = order.losses_on_arrival(turn.inbox)
-    order.pardons_seen = turn.inbox.pardons
-    order.pardoned += pardons
+    uncounted, overran = order.newly_uncounted_losses(turn.inbox), order.only_overruns
+    order.losses = Losses(order.losses_on_arrival(turn.inbox), order.losses.uncounted + uncounted)
+    order.handled.lost_leases = turn.inbox.lost_leases
     for position in list(order.lanes or [order.position]):
         lane = order.lane(position)
         if work := lane.in_flight:
             lane.in_flight, lane.overran = None, False
             turn.note(position, "lost", work=work)
-            if order.losses >= MOST_LOSSES:
+            if order.losses.in_a_row >= MOST_LOSSES:
                 _count_failure(turn, position, _KEEPS_DYING)
-            elif overran and not pardons:
+            elif overran and not uncounted:
                 _count_failure(turn, position, _NEVER_RETURNED)
 
 
@@ -105,7 +104,7 @@ def _returned(turn: Turn, position: int, outcome: Succeeded) -> None:
     if children:
         step.children = "started"
         turn.note(position, "children_started")
-        turn.order.cause = None
+        turn.order.trouble.cause = None
     else:
         turn.finish_step(position, "completed")
 
@@ -141,7 +140,7 @@ def _count_failure(turn: Turn, position: int, failed: Failed) -> None:
 
 
 def _describe(turn: Turn, failed: Failed) -> None:
-    turn.order.cause = failed.cause or failed.reason
+    turn.order.trouble.cause = failed.cause or failed.reason
     turn.decision.message, turn.decision.traceback = failed.message, failed.traceback
 
 

@@ -18,7 +18,7 @@ def go_back(turn: Turn) -> None:
             turn.finish_undo("resolved")
         elif step.children == "some_complete" and rules.undo_retry is None:
             # A child is complete and the step has no undo, so only a person can reverse it.
-            order.attention, order.cause = "held", "child_complete"
+            order.attention, order.trouble.cause = "held", "child_complete"
             turn.note(position, "held")
             turn.release(None)
             return
@@ -26,7 +26,7 @@ def go_back(turn: Turn) -> None:
             turn.finish_undo("nothing_to_undo")
         else:
             if turn.hurried:
-                order.attention = order.retry_at = None
+                order.attention = order.work.retry_at = None
             turn.start(position, "undo")
             return
     if turn.may_change_status:
@@ -35,7 +35,7 @@ def go_back(turn: Turn) -> None:
 
 def _stop_children(turn: Turn) -> None:
     position = turn.order.position
-    turn.order.waiting_for_children = bool(turn.inbox.children_open)
+    turn.order.wait.children = bool(turn.inbox.children_open)
     if not turn.inbox.children_open:
         turn.start(position, "collect_children")
     elif turn.step.children == "started":

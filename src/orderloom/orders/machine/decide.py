@@ -46,21 +46,21 @@ def by_the_general_rules(
     if turn.hurried:
         _end_pauses(order)
     if isinstance(outcome, Resumed):
-        turn.granted = order.permit if situation.permitted else None
-        order.retry_at = None
+        turn.granted = order.wait.permit if situation.permitted else None
+        order.work.retry_at = None
         write_off_lost_work(turn)
     elif not isinstance(outcome, Continued):
         absorb(turn, order.position if position is None else position, outcome)
     if order.attention in ("overrun", "stranded", "broken"):
         order.attention = None
-    if order.lanes or order.permit:
+    if order.lanes or order.wait.permit:
         _sum_up_lanes(order)
 
     if order.status != "ROLLING_BACK":
         go_forward(turn)
     if order.status == "ROLLING_BACK" and not order.in_flight:
         go_back(turn)
-    order.retries_seen = situation.inbox.retries
+    order.handled.retries = situation.inbox.retries
     order.cancellable = _is_cancellable(plan, order)
     return turn.decision
 
@@ -72,8 +72,8 @@ def _end_pauses(order: OrderState) -> None:
     keeps running.
     """
     if order.sleeping and not order.attention:
-        order.starts_at = None
-    order.retry_at = None
+        order.wait.timer = None
+    order.work.retry_at = None
     for lane in (order.lanes or {}).values():
         lane.retry_at = None
 
@@ -82,13 +82,14 @@ def _sum_up_lanes(order: OrderState) -> None:
     """A permit lasts for one attempt, and a group is at work while any of its steps is."""
     lanes = order.lanes
     if lanes:
-        order.in_flight = next((lane.in_flight for lane in lanes.values() if lane.in_flight), None)
+        in_flight = (lane.in_flight for lane in lanes.values() if lane.in_flight)
+        order.work.in_flight = next(in_flight, None)
         if any(lane.overran for lane in lanes.values()):
             order.attention = "overrun"
-    if order.permit:
-        holder = lanes.get(order.permit.position) if lanes else order
+    if order.wait.permit:
+        holder = lanes.get(order.wait.permit.position) if lanes else order.work
         if not (holder and holder.in_flight):
-            order.permit = None
+            order.wait.permit = None
 
 
 def _is_cancellable(plan: Plan, order: OrderState) -> bool:
@@ -96,7 +97,7 @@ def _is_cancellable(plan: Plan, order: OrderState) -> bool:
         return False
     if order.status != "IN_PROGRESS":
         return order.attention != "held"
-    if order.attention == "held" or order.waiting_for or order.position == len(plan):
+    if order.attention == "held" or order.wait.signal or order.position == len(plan):
         return True
     for position in order.lanes or (order.position,):
         if plan[position].pivot and order.steps[position].status == "IN_PROGRESS":

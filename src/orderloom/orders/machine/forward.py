@@ -16,15 +16,15 @@ def go_forward(turn: Turn) -> None:
         if order.lanes and not (inbox.cancel_requested or order.failure):
             _run_group(turn, order.lanes)
         return
-    if order.failed_at is not None and order.attention != "held":
-        order.holding |= _pivot_is_in_doubt(turn)
+    if order.trouble.failed_at is not None and order.attention != "held":
+        order.trouble.asks_for_person |= _pivot_is_in_doubt(turn)
         turn.give_up()
         if order.status == "ROLLING_BACK":
             return
     if inbox.cancel_requested:
         if turn.may_change_status:
             order.failure = Failure(order.current_step or turn.plan[-1].name, "cancelled")
-            order.holding = False
+            order.trouble.asks_for_person = False
             turn.give_up()
         return
     if order.attention == "held":
@@ -54,10 +54,10 @@ def _set_off(turn: Turn) -> bool:
 def _heed_operator(turn: Turn) -> None:
     order = turn.order
     resolved = turn.inbox.resolved == order.task
-    position = order.position if order.failed_at is None else order.failed_at
+    position = order.position_at_fault
     if resolved or turn.hurried:
-        order.attention = order.failure = order.failed_at = order.deadline = None
-        order.holding = False
+        order.attention = order.failure = order.trouble.failed_at = order.wait.deadline = None
+        order.trouble.asks_for_person = False
         for lane in (order.lanes or {}).values():
             lane.gave_up = False
     if resolved:
@@ -72,7 +72,7 @@ def _take_up_position(turn: Turn) -> None:
         turn.release(None)
     elif order.lanes:
         _run_group(turn, order.lanes)
-    elif not (rules.checked or rules.signal or rules.child_flow or order.starts_at):
+    elif not (rules.checked or rules.signal or rules.child_flow or order.wait.timer):
         turn.start(position, "run")
     elif turn.step.children:
         _follow_children(turn)
@@ -97,10 +97,10 @@ def _needs_check(turn: Turn, position: int) -> bool:
 
 def _sleeps(turn: Turn) -> bool:
     order = turn.order
-    if order.starts_at is not None and turn.now < order.starts_at:
-        turn.release(order.starts_at - turn.now)
+    if order.wait.timer is not None and turn.now < order.wait.timer:
+        turn.release(order.wait.timer - turn.now)
         return True
-    order.starts_at = None
+    order.wait.timer = None
     return False
 
 
@@ -112,15 +112,15 @@ def _has_signal(turn: Turn) -> bool:
     order, inbox, wanted = turn.order, turn.inbox, turn.rules.signal
     if wanted is None or turn.step.signal_position is not None:
         return True
-    if order.deadline is None and turn.rules.signal_timeout is not None:
-        order.deadline = turn.now + turn.rules.signal_timeout
-        order.outlives_deadline = turn.rules.on_timeout == "continue"
-    taken = set(order.signals_taken)
+    if order.wait.deadline is None and turn.rules.signal_timeout is not None:
+        order.wait.deadline = turn.now + turn.rules.signal_timeout
+        order.wait.goes_on_after_deadline = turn.rules.on_timeout == "continue"
+    taken = set(order.handled.signals)
     for place, (name, stored_at) in enumerate(zip(inbox.signals, inbox.signal_times, strict=True)):
-        in_time = order.deadline is None or stored_at <= order.deadline
+        in_time = order.wait.deadline is None or stored_at <= order.wait.deadline
         if name == wanted and place not in taken and in_time:
-            order.signals_taken += (place,)
-            order.waiting_for = None
+            order.handled.signals += (place,)
+            order.wait.signal = None
             turn.edit_step(order.position).signal_position = place
             return True
     return False
@@ -128,17 +128,17 @@ def _has_signal(turn: Turn) -> bool:
 
 def _wait_for_signal(turn: Turn) -> None:
     order, rules, position = turn.order, turn.rules, turn.order.position
-    if order.deadline is None or turn.now < order.deadline or not turn.may_change_status:
-        order.waiting_for = rules.signal
+    if order.wait.deadline is None or turn.now < order.wait.deadline or not turn.may_change_status:
+        order.wait.signal = rules.signal
         turn.note(position, "waiting")
-        turn.release(None if order.deadline is None else order.deadline - turn.now)
+        turn.release(None if order.wait.deadline is None else order.wait.deadline - turn.now)
         return
     turn.note(position, "signal_timed_out")
     if rules.on_timeout == "continue":
         skipped = turn.edit_step(position).skipped = turn.step.status == "SCHEDULED"
         turn.finish_step(position, "skipped" if skipped else "completed")
     else:
-        order.cause = "signal_timeout"
+        order.trouble.cause = "signal_timeout"
         turn.fail(
             position,
             Failure(rules.name, "timeout", f"The signal {rules.signal} did not come in time"),
@@ -197,15 +197,15 @@ def _follow_children(turn: Turn) -> None:
     just_started = turn.before.steps[position].children is None
     failed = inbox.children_failed and rules.on_failure == "rollback" and not just_started
     running = turn.step.children == "started"
-    order.waiting_for_children = running
-    order.bound_by_children = rules.undo_retry is None
+    order.wait.children = running
+    order.wait.bound_by_children = rules.undo_retry is None
     # An order that cannot roll back lets its other children finish before it asks for a person.
     if failed and not (order.past_pivot and running):
-        order.cause = "child_failed"
+        order.trouble.cause = "child_failed"
         turn.fail(position, Failure(rules.name, "error", CHILD_FAILED))
         turn.give_up()
     elif not running:
-        order.past_pivot |= order.bound_by_children and turn.step.children == "some_complete"
+        order.past_pivot |= order.wait.bound_by_children and turn.step.children == "some_complete"
         turn.finish_step(position, "completed")
     elif just_started or inbox.children_open:
         turn.release(None)

@@ -5,12 +5,10 @@ from dataclasses import dataclass
 from enum import StrEnum
 from typing import Literal, Self
 
-from msgspec import Struct
+from msgspec import Struct, field
+from msgspec.structs import replace
 
-from orderloom.orders.machine.rules import Plan
-
-FORMAT = 2
-"""Raise it whenever a stored field is added or changes its meaning."""
+from orderloom.orders.machine.rules import Plan, StepRules
 
 # An order whose attempts keep dying with their process may be what kills it. But every order on
 # that node shares the loss, so each measure against it waits until the milder one has not helped.
@@ -19,7 +17,7 @@ LOSSES_OF_A_SUSPECT = 3
 LOSSES_BEFORE_ALONE = 4
 MOST_LOSSES = 6
 
-MOST_PARDONS = 10
+MOST_UNCOUNTED_LOSSES = 10
 """For one step. Past that, it is probably the step itself that makes nodes lose their leases."""
 
 
@@ -78,7 +76,6 @@ class StepState(Struct, array_like=True, forbid_unknown_fields=True, gc=False):
     resolved: bool = False
     expose: bool = False
     signal: str | None = None
-    """The SQL that accepts signals reads this field by its place, 10."""
     signal_position: int | None = None
     revision: int = 1
     """Of the details that it last ran with."""
@@ -87,6 +84,17 @@ class StepState(Struct, array_like=True, forbid_unknown_fields=True, gc=False):
     child_flow: str | None = None
     children: Literal["started", "cancelled", "all_failed", "some_complete"] | None = None
     limit_key: str = ""
+
+    @classmethod
+    def of(cls, rules: StepRules) -> Self:
+        """A step that has not been reached."""
+        return cls(
+            rules.name,
+            signal=rules.signal,
+            expose=rules.expose,
+            group=rules.group.start if rules.group else None,
+            child_flow=rules.child_flow,
+        )
 
 
 class Permit(Struct, frozen=True, array_like=True, gc=False):
@@ -97,25 +105,69 @@ class Permit(Struct, frozen=True, array_like=True, gc=False):
     position: int
 
 
-class Lane(Struct, kw_only=True, omit_defaults=True, forbid_unknown_fields=True, gc=False):
-    """How the work on one step is going. It starts afresh with each step and each undo."""
+# A field's `name` is what it is stored under.
+class Lane(Struct, omit_defaults=True, forbid_unknown_fields=True, gc=False):
+    """How the work on one step, or on its undo, is going."""
 
     in_flight: Work | None = None
     """What has durably started and not yet been heard of."""
     condition_met: bool = False
     failures: int = 0
-    excuses: int = 0
+    conflicts: int = field(default=0, name="excuses")
+    """Attempts that the database undid, as for a deadlock. They are no failures."""
     retry_at: float | None = None
     overran: bool = False
     gave_up: bool = False
     """In a parallel group: its last attempt has failed for good."""
 
 
-class OrderState(Lane):
-    """It is its own lane, except in a parallel group, where each step has one in `lanes`."""
+class Wait(Struct, gc=False):
+    """What keeps the order from going on: a timer, a signal, its children or a limit."""
 
+    timer: float | None = field(default=None, name="starts_at")
+    signal: str | None = field(default=None, name="waiting_for")
+    deadline: float | None = None
+    goes_on_after_deadline: bool = field(default=False, name="outlives_deadline")
+    children: bool = field(default=False, name="waiting_for_children")
+    bound_by_children: bool = False
+    """The step has no undo, so one child that cannot be cancelled forbids a cancel."""
+    permit: Permit | None = None
+    """Asked for while nothing is in flight, and held while something is."""
+
+
+class Trouble(Struct, gc=False):
+    """What has gone wrong at this position."""
+
+    cause: str | None = None
+    failed_at: int | None = None
+    """The position of the step that has failed for good."""
+    asks_for_person: bool = field(default=False, name="holding")
+    """That failure holds the order, instead of rolling it back."""
+    times_set_aside: int = 0
+    repeats: int = 0
+    repeating_since: float | None = None
+    """From then on, the audit trail keeps only the newest repeats."""
+
+
+class Losses(Struct, gc=False):
+    """Attempts at this position that were never heard of again."""
+
+    in_a_row: int = field(default=0, name="losses")
+    uncounted: int = field(default=0, name="pardoned")
+    """Those whose process lived on, and had only lost its lease."""
+
+
+class Handled(Struct, gc=False):
+    """How much of its inbox the order has acted on."""
+
+    signals: tuple[int, ...] = field(default=(), name="signals_taken")
+    """Their places in the inbox."""
+    retries: int = field(default=0, name="retries_seen")
+    lost_leases: int = field(default=0, name="pardons_seen")
+
+
+class OrderState(Struct, gc=False):
     steps: list[StepState]
-    format: int = 1
     status: OrderStatus = OrderStatus.SCHEDULED
     position: int = 0
     """In a parallel group, that of its first step."""
@@ -123,48 +175,40 @@ class OrderState(Lane):
     attention: Attention | None = None
     past_pivot: bool = False
     cancellable: bool = True
-    signals_taken: tuple[int, ...] = ()
-    retries_seen: int = 0
-    pardons_seen: int = 0
-
-    # These are about the work at `position`, and start afresh when it moves.
     lanes: dict[int, Lane] | None = None
-    """The group's unfinished steps, by position. `in_flight` is then set while any is."""
-    starts_at: float | None = None
-    waiting_for: str | None = None
-    deadline: float | None = None
-    outlives_deadline: bool = False
-    waiting_for_children: bool = False
-    bound_by_children: bool = False
-    """The step has no undo, so one child that cannot be cancelled forbids a cancel."""
-    permit: Permit | None = None
-    cause: str | None = None
-    failed_at: int | None = None
-    """The position of the step that has failed for good."""
-    holding: bool = False
-    """That failure asks for a person instead of a rollback."""
-    losses: int = 0
-    pardoned: int = 0
-    times_set_aside: int = 0
-    repeats: int = 0
-    repeating_since: float | None = None
+    """The unfinished steps of the parallel group at `position`, by their own positions."""
+    handled: Handled = field(default_factory=Handled)
+
+    # These are about the step at `position`, and start afresh when the order moves on.
+    work: Lane = field(default_factory=Lane)
+    """In a parallel group it has only `in_flight`, which is set while any step's is."""
+    wait: Wait = field(default_factory=Wait)
+    trouble: Trouble = field(default_factory=Trouble)
+    losses: Losses = field(default_factory=Losses)
 
     @classmethod
     def scheduled(cls, plan: Plan, starts_at: float | None = None) -> Self:
-        steps = [
-            StepState(
-                rules.name,
-                signal=rules.signal,
-                expose=rules.expose,
-                group=rules.group.start if rules.group else None,
-                child_flow=rules.child_flow,
-            )
-            for rules in plan
-        ]
-        return cls(steps, FORMAT, starts_at=starts_at)
+        return cls([StepState.of(rules) for rules in plan], wait=Wait(starts_at))
+
+    def copy(self) -> Self:
+        """One that can be changed without changing this, except for the steps themselves."""
+        return replace(
+            self,
+            steps=self.steps.copy(),
+            handled=replace(self.handled),
+            work=replace(self.work),
+            wait=replace(self.wait),
+            trouble=replace(self.trouble),
+            losses=replace(self.losses),
+            lanes=self.lanes and {position: replace(lane) for position, lane in self.lanes.items()},
+        )
 
     def lane(self, position: int) -> Lane:
-        return self.lanes[position] if self.lanes else self
+        return self.lanes[position] if self.lanes else self.work
+
+    @property
+    def in_flight(self) -> Work | None:
+        return self.work.in_flight
 
     @property
     def current_step(self) -> str | None:
@@ -174,12 +218,12 @@ class OrderState(Lane):
 
     @property
     def operation(self) -> Operation | None:
-        if self.in_flight == "run":
+        if self.work.in_flight == "run":
             return "run"
         if self.status == "IN_PROGRESS":
             waits = (
-                self.waiting_for
-                or self.waiting_for_children
+                self.wait.signal
+                or self.wait.children
                 or self.sleeping
                 or (self.waiting_for_limit and not self.next_retry)
             )
@@ -190,49 +234,55 @@ class OrderState(Lane):
 
     @property
     def sleeping(self) -> bool:
-        return self.starts_at is not None and not (self.in_flight or self.retry_at)
+        return self.wait.timer is not None and not (self.in_flight or self.work.retry_at)
 
     @property
     def next_retry(self) -> float | None:
         if not self.lanes:
-            return self.retry_at
+            return self.work.retry_at
         return min(filter(None, (lane.retry_at for lane in self.lanes.values())), default=None)
 
     @property
     def waiting_until(self) -> float | None:
         if self.attention == "held":
             return None
-        return self.deadline if self.waiting_for else self.next_retry or self.starts_at
+        return self.wait.deadline if self.wait.signal else self.next_retry or self.wait.timer
 
     @property
     def waiting_for_limit(self) -> str | None:
-        return self.permit.limit if self.permit and not self.in_flight else None
+        return self.wait.permit.limit if self.wait.permit and not self.in_flight else None
+
+    @property
+    def position_at_fault(self) -> int:
+        """That of the step which has failed for good, or else the order's own."""
+        return self.position if self.trouble.failed_at is None else self.trouble.failed_at
 
     @property
     def task(self) -> str:
         """Names the step or undo at hand, so that an operator's `resolve` can hit no other."""
         if self.status == "ROLLING_BACK":
             return f"undo:{self.position}"
-        return f"run:{self.position if self.failed_at is None else self.failed_at}"
+        return f"run:{self.position_at_fault}"
 
-    def new_pardons(self, inbox: "Inbox") -> int:
+    def newly_uncounted_losses(self, inbox: "Inbox") -> int:
         """How many lost attempts do not count, because their node had only lost its lease."""
-        losses = self.losses + bool(self.in_flight)
-        return max(min(inbox.pardons - self.pardons_seen, MOST_PARDONS - self.pardoned, losses), 0)
+        reported = inbox.lost_leases - self.handled.lost_leases
+        allowed = MOST_UNCOUNTED_LOSSES - self.losses.uncounted
+        return max(min(reported, allowed, self.losses.in_a_row + bool(self.in_flight)), 0)
 
     def losses_on_arrival(self, inbox: "Inbox") -> int:
         """How many attempts in a row have died with their process, the one in flight included."""
         if self.only_overruns:
             return 0
-        losses = self.losses + bool(self.in_flight)
-        return losses and losses - self.new_pardons(inbox)
+        losses = self.losses.in_a_row + bool(self.in_flight)
+        return losses and losses - self.newly_uncounted_losses(inbox)
 
     @property
     def only_overruns(self) -> bool:
         """Whatever is in flight has already outlived its timeout."""
-        lanes = (self.lanes or {}).values()
-        running = (lane for lane in lanes if lane.in_flight and not lane.overran)
-        return self.attention == "overrun" and not any(running)
+        if self.attention != "overrun":
+            return False
+        return not any(lane.in_flight and not lane.overran for lane in (self.lanes or {}).values())
 
 
 class Inbox(Struct, frozen=True, gc=False):
@@ -246,4 +296,5 @@ class Inbox(Struct, frozen=True, gc=False):
     resolved: str | None = None
     children_open: int = 0
     children_failed: int = 0
-    pardons: int = 0
+    lost_leases: int = field(default=0, name="pardons")
+    """How often a node has said that it dropped the order only because it lost its lease."""

@@ -2,20 +2,28 @@
 
 The general rules give the same answers, and property tests hold the two together. These take a
 fifth of the time, because they build the next state at once and ask nothing about other cases.
-
-The new state names only the fields that outlast a step. So a field that is added to `OrderState`
-and that `Turn.move_to` does not reset must be carried over here too.
 """
 
 from msgspec.structs import replace
 
 from orderloom.orders.machine.outcomes import Outcome, Resumed, Succeeded
 from orderloom.orders.machine.rules import Plan
-from orderloom.orders.machine.state import FORMAT, OrderState, OrderStatus, StepStatus
+from orderloom.orders.machine.state import (
+    Handled,
+    Lane,
+    Losses,
+    OrderState,
+    OrderStatus,
+    StepStatus,
+    Trouble,
+    Wait,
+)
 from orderloom.orders.machine.turn import Decision, Entry, Situation
 
 _UNDER_WAY, _ENDED = OrderStatus.IN_PROGRESS, OrderStatus.COMPLETE
 _RUNNING, _DONE = StepStatus.IN_PROGRESS, StepStatus.COMPLETE
+_AFRESH = Wait(), Trouble(), Losses()
+"""States can share these, since a `Turn` changes only its copies."""
 
 
 def go_straight_on(
@@ -25,11 +33,13 @@ def go_straight_on(
     inbox, now, position = situation.inbox, situation.now, before.position
     if inbox.cancel_requested or situation.handing_back or not situation.readable:
         return None
-    steps, past_pivot, pardons_seen = before.steps.copy(), before.past_pivot, before.pardons_seen
+    steps, past_pivot, handled = before.steps.copy(), before.past_pivot, before.handled
+    if inbox.retries != handled.retries:
+        return None
     entries: list[Entry]
     result = None
 
-    if type(outcome) is Succeeded and before.in_flight == "run":
+    if type(outcome) is Succeeded and before.work.in_flight == "run":
         rules = plan[position]
         if outcome.effects or not rules.is_plain:
             return None
@@ -39,21 +49,14 @@ def go_straight_on(
             result = {rules.name: outcome.result}
         past_pivot |= rules.pivot
         position += 1
-    elif type(outcome) is Resumed and before.status == "SCHEDULED" and before.starts_at is None:
-        entries, pardons_seen = [("order", None, _UNDER_WAY, None)], inbox.pardons
+    elif type(outcome) is Resumed and before.status == "SCHEDULED" and before.wait.timer is None:
+        entries = [("order", None, _UNDER_WAY, None)]
+        handled = Handled(handled.signals, handled.retries, inbox.lost_leases)
     else:
         return None
 
     after = OrderState(
-        steps,
-        FORMAT,
-        _UNDER_WAY,
-        position,
-        past_pivot=past_pivot,
-        cancellable=False,
-        signals_taken=before.signals_taken,
-        retries_seen=inbox.retries,
-        pardons_seen=pardons_seen,
+        steps, _UNDER_WAY, position, None, None, past_pivot, False, None, handled, Lane(), *_AFRESH
     )
     if position == len(plan):
         if any(step.limit_key for step in steps):
@@ -73,6 +76,6 @@ def go_straight_on(
         updated_at=now,
         revision=situation.revision,
     )
-    after.in_flight, after.cancellable = "run", not (past_pivot or rules.pivot)
+    after.work.in_flight, after.cancellable = "run", not (past_pivot or rules.pivot)
     entries.append(("run", rules.name, _RUNNING, 1))
     return Decision(after, entries, result=result)

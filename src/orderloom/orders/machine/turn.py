@@ -6,16 +6,18 @@ from msgspec.structs import replace
 from orderloom.orders.machine.outcomes import Effects
 from orderloom.orders.machine.rules import Plan, RetryPolicy, StepRules
 from orderloom.orders.machine.state import (
-    FORMAT,
     Attention,
     Failure,
     Inbox,
     Lane,
+    Losses,
     OrderState,
     OrderStatus,
     Permit,
     StepState,
     StepStatus,
+    Trouble,
+    Wait,
     Work,
 )
 
@@ -68,9 +70,7 @@ class Turn:
         self.now = situation.now
         self.revision = situation.revision
         self.granted: Permit | None = None
-        self.order = replace(before, steps=before.steps.copy(), format=FORMAT)
-        if before.lanes:
-            self.order.lanes = {position: replace(lane) for position, lane in before.lanes.items()}
+        self.order = before.copy()
         self.decision = Decision(self.order, [])
 
     @property
@@ -84,7 +84,7 @@ class Turn:
     @property
     def hurried(self) -> bool:
         """An operator has asked for a retry since the last decision."""
-        return self.inbox.retries > self.order.retries_seen
+        return self.inbox.retries > self.order.handled.retries
 
     @property
     def may_change_status(self) -> bool:
@@ -98,7 +98,7 @@ class Turn:
         if not self.is_readable():
             return
         order, retry_at = self.order, self.order.lane(position).retry_at
-        order.permit = permit = self.permit_for(position, work)
+        order.wait.permit = permit = self.permit_for(position, work)
         if retry_at is not None:
             self.release(retry_at - self.now)
         elif permit != self.granted and permit:
@@ -112,7 +112,7 @@ class Turn:
 
     def begin(self, position: int, work: Work) -> None:
         order = self.order
-        order.in_flight = order.lane(position).in_flight = work
+        order.work.in_flight = order.lane(position).in_flight = work
         if work == "run":
             step = self.edit_step(position)
             step.attempts += 1
@@ -147,10 +147,10 @@ class Turn:
         """Until other code runs. A stranded order stays due, so that such code gets it at once."""
         order = self.order
         order.attention = "held" if order.attention == "held" else why
-        order.times_set_aside += 1
+        order.trouble.times_set_aside += 1
         self.count_repeat()
         self.decision.entries.append((why, order.current_step, None, None))
-        delay = _SET_ASIDE.delay(order.times_set_aside, self.situation.jitter)
+        delay = _SET_ASIDE.delay(order.trouble.times_set_aside, self.situation.jitter)
         self.release(0 if why == "stranded" else delay)
 
     def fail(self, position: int, failure: Failure, *, hold: bool = False) -> None:
@@ -158,16 +158,20 @@ class Turn:
         order = self.order
         if order.lanes:
             order.lanes[position].gave_up = True
-        if order.failed_at is None or (order.holding and not hold):
-            order.failure, order.failed_at, order.holding = failure, position, hold
+        if order.trouble.failed_at is None or (order.trouble.asks_for_person and not hold):
+            order.failure, order.trouble.failed_at, order.trouble.asks_for_person = (
+                failure,
+                position,
+                hold,
+            )
 
     def give_up(self) -> None:
         """Hold or roll back for `order.failure`, now that nothing is in flight."""
         order = self.order
-        order.waiting_for = None
-        if order.holding or order.past_pivot:
+        order.wait.signal = None
+        if order.trouble.asks_for_person or order.past_pivot:
             order.attention = "held"
-            self.note(order.position if order.failed_at is None else order.failed_at, "held")
+            self.note(order.position_at_fault, "held")
             return
         self.enter(OrderStatus.ROLLING_BACK)
         self.move_to(self.end_of_position() - 1)
@@ -185,8 +189,8 @@ class Turn:
         if not order.lanes:
             order.failure = None
             self.move_to(self.end_of_position())
-        elif not any(lane.failures or lane.excuses for lane in order.lanes.values()):
-            order.cause = None
+        elif not any(lane.failures or lane.conflicts for lane in order.lanes.values()):
+            order.trouble.cause = None
 
     def finish_undo(self, action: str) -> None:
         position = self.order.position
@@ -205,17 +209,12 @@ class Turn:
     def move_to(self, position: int) -> None:
         order = self.order
         order.position = position
-        order.in_flight = order.attention = order.cause = order.failed_at = order.lanes = None
-        order.waiting_for = order.deadline = order.starts_at = order.retry_at = None
-        order.permit = order.repeating_since = None
-        order.failures = order.excuses = order.losses = order.pardoned = 0
-        order.times_set_aside = order.repeats = 0
-        order.condition_met = order.holding = order.outlives_deadline = False
-        order.waiting_for_children = order.bound_by_children = False
+        order.attention = order.lanes = None
+        order.work, order.wait, order.trouble, order.losses = Lane(), Wait(), Trouble(), Losses()
         if order.status == "IN_PROGRESS" and position < len(self.plan):
             rules = self.plan[position]
             if rules.after:
-                order.starts_at = self.now + rules.after
+                order.wait.timer = self.now + rules.after
             if rules.group:
                 order.lanes = {each: Lane() for each in rules.group}
 
@@ -250,10 +249,10 @@ class Turn:
 
     def count_repeat(self) -> None:
         order = self.order
-        order.repeats += 1
-        self.decision.trims_audit = order.repeating_since is not None
-        if order.repeats == REPEATS_IN_FULL:
-            order.repeating_since = self.now
+        order.trouble.repeats += 1
+        self.decision.trims_audit = order.trouble.repeating_since is not None
+        if order.trouble.repeats == REPEATS_IN_FULL:
+            order.trouble.repeating_since = self.now
 
     def edit_step(self, position: int) -> StepState:
         steps = self.order.steps

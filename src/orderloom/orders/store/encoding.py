@@ -1,27 +1,55 @@
-"""An order's state as JSON: the text that its row stores, and the event that tells of it."""
+"""An order's state as JSON: the text that its row stores, and the event that tells of it.
+
+The stored text is one flat object, with the fields of all the state's groups side by side.
+"""
 
 from functools import lru_cache
+from itertools import accumulate
+from operator import attrgetter
+from typing import Any
 
 import msgspec
+from msgspec.structs import astuple, fields
 
 from orderloom.orders.machine.state import (
-    FORMAT,
+    Handled,
     Lane,
+    Losses,
     Operation,
     OrderState,
     OrderStatus,
     Reason,
     StepState,
+    Trouble,
+    Wait,
 )
 from orderloom.orders.reports import OrderProgress, ProgressFailure
+
+FORMAT = 2
+"""Raise it whenever a stored field is added or changes its meaning."""
 
 _encode = msgspec.json.encode
 
 # The end of a step's array when all its fields from `undo_attempts` on have their defaults. Most
 # steps end so, and cutting that off halves an order's row. A short array reads back with the
-# defaults, and SQL reads a missing field as NULL. This text ends in `""]`, which cannot occur
-# inside a JSON string, where quotes are escaped.
-_UNUSED_FIELDS = "," + _encode(msgspec.structs.astuple(StepState(""))[6:]).decode()[1:]
+# defaults. This text ends in `""]`, which cannot occur inside a JSON string, where quotes are
+# escaped.
+_UNUSED_FIELDS = "," + _encode(astuple(StepState(""))[6:]).decode()[1:]
+
+_GROUPS = Handled, Lane, Wait, Trouble, Losses
+_OWN_FIELDS = [each for each in fields(OrderState) if each.type not in _GROUPS]
+_FIELDS = _OWN_FIELDS + [each for group in _GROUPS for each in fields(group)]
+_NOTHING_UNUSUAL = Wait(), Trouble(), Losses()
+_own_values = attrgetter(*(each.name for each in _OWN_FIELDS))
+_ENDS = list(accumulate((len(fields(group)) for group in _GROUPS), initial=len(_OWN_FIELDS)))
+
+_Stored: Any = msgspec.defstruct(
+    "_Stored",
+    [*((each.encode_name, each.type, each.default) for each in _FIELDS), ("format", int, 1)],
+    omit_defaults=True,
+    forbid_unknown_fields=True,
+    gc=False,
+)
 
 
 class _LenientStep(StepState, forbid_unknown_fields=False):
@@ -32,36 +60,55 @@ class _LenientLane(Lane, forbid_unknown_fields=False):
     pass
 
 
-class LenientState(OrderState, forbid_unknown_fields=False):
+class _Lenient(_Stored, forbid_unknown_fields=False):  # type: ignore[misc, call-arg]
+    steps: list[_LenientStep]
+    lanes: dict[int, _LenientLane] | None = None
+
+
+_decode_strictly = msgspec.json.Decoder(_Stored).decode
+_decode_leniently = msgspec.json.Decoder(_Lenient).decode
+
+
+def state_from_json(text: str | msgspec.Raw) -> OrderState:
     """For showing. It passes over what a newer release has added, so it is never written back."""
-
-    steps: list[_LenientStep]  # type: ignore[assignment]
-    lanes: dict[int, _LenientLane] | None = None  # type: ignore[assignment]
-
-
-state_from_json = msgspec.json.Decoder(LenientState).decode
-_decode_strictly = msgspec.json.Decoder(OrderState).decode
+    return _grouped(_decode_leniently(text))
 
 
 def state_to_work_on(text: str) -> OrderState | None:
     """None unless this code understands all of it."""
     try:
-        progress = _decode_strictly(text)
+        stored = _decode_strictly(text)
     except msgspec.ValidationError:
         return None
-    return progress if progress.format <= FORMAT else None
+    return _grouped(stored) if stored.format <= FORMAT else None
 
 
-def state_to_json(progress: OrderState) -> str:
-    return "]".join(_encode(progress).decode().split(_UNUSED_FIELDS))
+def state_to_json(state: OrderState) -> str:
+    values = _own_values(state) + astuple(state.handled) + astuple(state.work)
+    if (state.wait, state.trouble, state.losses) != _NOTHING_UNUSUAL:
+        values += astuple(state.wait) + astuple(state.trouble) + astuple(state.losses)
+    stored = _Stored(*values)
+    stored.format = FORMAT
+    return "]".join(_encode(stored).decode().split(_UNUSED_FIELDS))
 
 
-def event_of(progress: OrderState) -> str:
-    failure = progress.failure and (progress.failure.step, progress.failure.reason)
-    needs_attention = progress.attention is not None
-    return _event(
-        progress.status, progress.current_step, progress.operation, needs_attention, failure
+def _grouped(stored: Any) -> OrderState:
+    values = astuple(stored)
+    own, handled, work, wait, trouble, losses = _ENDS
+    return OrderState(
+        *values[:own],
+        Handled(*values[own:handled]),
+        Lane(*values[handled:work]),
+        Wait(*values[work:wait]),
+        Trouble(*values[wait:trouble]),
+        Losses(*values[trouble:losses]),
     )
+
+
+def event_of(state: OrderState) -> str:
+    failure = state.failure and (state.failure.step, state.failure.reason)
+    needs_attention = state.attention is not None
+    return _event(state.status, state.current_step, state.operation, needs_attention, failure)
 
 
 @lru_cache(maxsize=4096)

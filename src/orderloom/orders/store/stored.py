@@ -4,13 +4,13 @@ from datetime import UTC, datetime
 from typing import Any
 
 import asyncpg
-from msgspec import Struct, convert
+from msgspec import Raw, Struct, convert
 from pydantic_core import from_json
 
 from orderloom.events.tokens import Write, read_token
-from orderloom.orders.machine.state import Attention
+from orderloom.orders.machine.state import Attention, OrderState
 from orderloom.orders.reports import Order, OrderStep
-from orderloom.orders.store.encoding import LenientState, state_from_json
+from orderloom.orders.store.encoding import state_from_json
 
 ATTENTION: dict[Attention, str] = {
     "held": "A step has failed, and the order may not roll back by itself. Retry or resolve it.",
@@ -30,7 +30,7 @@ class StoredOrder(Struct, kw_only=True):
     flow: str
     flow_version: int
     version: int = 1
-    progress: LenientState
+    progress: Raw
     attention: Attention | None = None
     """From its column, which alone is set on a state that this code may not rewrite."""
     results: dict[str, str] = {}
@@ -43,8 +43,12 @@ class StoredOrder(Struct, kw_only=True):
     created_at: datetime
     updated_at: datetime
 
+    @property
+    def state(self) -> OrderState:
+        return state_from_json(self.progress)
+
     def to_order(self) -> Order:
-        progress = self.progress
+        progress = self.state
         attention = progress.attention or self.attention
         steps = [
             OrderStep(
@@ -69,11 +73,11 @@ class StoredOrder(Struct, kw_only=True):
             status=progress.status,
             current_step=progress.current_step,
             operation=progress.operation,
-            waiting_for=progress.waiting_for,
+            waiting_for=progress.wait.signal,
             waiting_until=_time(progress.waiting_until),
             waiting_for_limit=progress.waiting_for_limit,
-            waiting_for_children=progress.waiting_for_children,
-            cause=progress.cause,
+            waiting_for_children=progress.wait.children,
+            cause=progress.trouble.cause,
             steps=steps,
             failure=progress.failure,
             needs_attention=attention is not None,
@@ -96,7 +100,7 @@ class StoredOrder(Struct, kw_only=True):
 def order_of(row: asyncpg.Record) -> Order:
     """`row` is from the SQL view `order_documents`."""
     parsed = {
-        "progress": state_from_json(row["progress"]),
+        "progress": Raw(row["progress"]),
         "results": from_json(row["results"]),
         "details": from_json(row["details"]),
     }

@@ -91,10 +91,10 @@ class Transition(NamedTuple):
 
 def transition_of(order: Assignment, decision: Decision, now: float | None = None) -> Transition:
     """`now` is the time that the decision was made with."""
-    progress, permit, due_at = decision.progress, decision.progress.permit, None
+    progress, permit, due_at = decision.progress, decision.progress.wait.permit, None
     if decision.released and decision.due_in is not None:
         due_at = (now or order.now()) + decision.due_in if decision.due_in > 0 else 0
-    return Transition(
+    values = (
         order.id,
         order.fence,
         order.version,
@@ -102,9 +102,9 @@ def transition_of(order: Assignment, decision: Decision, now: float | None = Non
         state_to_json(progress),
         progress.status,
         progress.current_step,
-        progress.waiting_for,
+        progress.wait.signal,
         progress.attention,
-        progress.in_flight is not None,
+        progress.work.in_flight is not None,
         progress.cancellable,
         _encode(decision.result).decode() if decision.result else None,
         decision.released,
@@ -114,12 +114,13 @@ def transition_of(order: Assignment, decision: Decision, now: float | None = Non
         _encode(decision.entries).decode(),
         decision.message,
         event_of(progress),
-        progress.cause,
+        progress.trouble.cause,
         permit.limit if permit else None,
         permit.key if permit else None,
         decision.traceback,
         _effects_of(decision) if decision.effects or decision.trims_audit else None,
     )
+    return Transition._make(values)
 
 
 def _effects_of(decision: Decision) -> str:
@@ -130,7 +131,9 @@ def _effects_of(decision: Decision) -> str:
             "children": f"[{','.join(effects.children)}]" if effects.children else None,
             "signal_keys": effects.signal_keys,
             "follow_parent": effects.follow_parent,
-            "trim_since": decision.progress.repeating_since if decision.trims_audit else None,
+            "trim_since": decision.progress.trouble.repeating_since
+            if decision.trims_audit
+            else None,
         }
     ).decode()
 

@@ -81,13 +81,13 @@ def add_pages(console: Console) -> None:
             due_at=seen.due_at,
             is_due=seen.is_due,
             nodes=await list_nodes(runtime.db) if seen.is_due else None,
-            failures=progress.failures + progress.excuses,
+            failures=progress.work.failures + progress.work.conflicts,
             retried_steps=[
                 progress.steps[position].name
                 for position, lane in (progress.lanes or {}).items()
-                if lane.failures or lane.excuses
+                if lane.failures or lane.conflicts
             ],
-            goes_on_after_deadline=progress.outlives_deadline,
+            goes_on_after_deadline=progress.wait.goes_on_after_deadline,
             amendments=await _amendments(runtime.db, seen),
             children=children,
             cancel_requested=seen.cancel_requested,
@@ -173,8 +173,8 @@ async def _amendments(db: Database, seen: Inspection) -> dict[int, dict[str, tup
 
 
 def _steps_at_hand(progress: OrderState) -> list[str | None]:
-    if progress.failed_at is not None:
-        return [progress.steps[progress.failed_at].name]
+    if progress.trouble.failed_at is not None:
+        return [progress.steps[progress.trouble.failed_at].name]
     return [progress.steps[each].name for each in progress.lanes or ()] or [progress.current_step]
 
 
