@@ -1,10 +1,11 @@
 import pytest
 
 from orderloom import App
-from tests.support.brokers import broker_settings
+from tests.support.brokers import KAFKA, broker_settings
+from tests.support.kafka import empty_kafka
 
 
-@pytest.fixture(params=["postgres", "another postgres", "nats", "kafka"])
+@pytest.fixture(params=["postgres", "another postgres", "nats", KAFKA])
 async def any_broker(request, tmp_path, new_database):
     """The settings of each kind of log in turn."""
     if request.param == "another postgres":
@@ -18,6 +19,11 @@ async def any_broker(request, tmp_path, new_database):
 async def runtime(database_url, any_broker):
     async with App().connect(database_url=database_url, **any_broker) as runtime:
         yield runtime
+
+
+@pytest.fixture
+async def kafka():
+    return await empty_kafka()
 
 
 @pytest.fixture

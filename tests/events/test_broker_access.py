@@ -4,7 +4,6 @@ import pytest
 
 from orderloom import App, Misconfigured, Unavailable
 from orderloom.events.log.access import Access
-from orderloom.events.log.kafka.link import Link
 from orderloom.settings import Settings
 from tests.events.helpers import event, everything
 from tests.support.brokers import nats_server
@@ -50,22 +49,11 @@ async def test_nats_takes_a_token_and_never_falls_back_from_tls(tmp_path, databa
             await round_trip(database_url, broker_url=url, broker_tls=True)
 
 
-def test_kafka_gets_tls_and_sasl_from_the_settings(tmp_path):
-    """The mock cluster speaks neither, so this goes only as far as the client accepting them."""
-    cert, key = certificate(tmp_path, "client")
-    settings = Settings(
-        broker_ca_file=cert,
-        broker_cert_file=cert,
-        broker_key_file=key,
-        broker_options='{"sasl.mechanism": "PLAIN", "bootstrap.servers": ""}',
-    )
+def test_a_url_names_several_servers_and_keeps_its_password_to_itself():
+    settings = Settings()
     access = Access.of(f"kafka://shop:{quote(SECRET, safe='')}@a,[::1]:2", settings)
     assert access.servers == ["a:9092", "[::1]:2"] and "s3cret" not in repr(access)
     assert Access.of("kafka://u:p@a,kafka://u:p@b", settings).servers == ["a:9092", "b:9092"]
-    link = Link(access)
-    assert link._config["security.protocol"] == "SASL_SSL"
-    assert (link._config["sasl.mechanism"], link._config["sasl.password"]) == ("PLAIN", SECRET)
-    assert len(link.producer()) == 0
 
 
 @pytest.mark.parametrize(

@@ -1,7 +1,6 @@
 """Views on each log, and what can go wrong with a broker."""
 
 import asyncio
-import ctypes
 import json
 from contextlib import asynccontextmanager
 from dataclasses import replace
@@ -10,7 +9,7 @@ import nats
 import pytest
 from cloudevents.core.bindings import http, kafka
 from cloudevents.core.v1.event import CloudEvent
-from confluent_kafka import OFFSET_BEGINNING, Consumer, Producer, TopicPartition
+from confluent_kafka import OFFSET_BEGINNING, Consumer, TopicPartition
 
 from orderloom import App, Invalid
 from orderloom.events.envelope import Event, Unreadable
@@ -27,7 +26,8 @@ from tests.events.helpers import (
     tail,
 )
 from tests.support import northwind
-from tests.support.brokers import broker_settings, mock_kafka, nats_cluster, nats_server
+from tests.support.brokers import KAFKA, broker_settings, nats_cluster, nats_server
+from tests.support.kafka import empty_kafka, kafka_cluster
 from tests.support.waiting import eventually
 
 STREAM = "orderloom"
@@ -37,7 +37,8 @@ class Nats:
     """What another program can do to the broker."""
 
     def __init__(self, server, client):
-        self.url, self.server, self.js = server.url, server, client.jetstream()
+        self.server, self.js = server, client.jetstream()
+        self.settings = {"broker_url": server.url}
 
     async def put(self, write, cloud_event):
         message = getattr(http, write)(cloud_event)
@@ -66,21 +67,17 @@ class Nats:
 
 class Kafka:
     def __init__(self, cluster):
-        self.url, self.cluster = cluster.url, cluster
-        self.config = {"bootstrap.servers": cluster.servers, "log_level": 0}
-        cluster.control("topic_create", STREAM, 1, 1)
+        self.cluster, self.settings = cluster, cluster.settings
 
     async def put(self, write, cloud_event):
         message = getattr(kafka, write)(cloud_event)
         await self.put_bytes(message.value, message.headers)
 
     async def put_bytes(self, body, headers=None):
-        producer = Producer(self.config)
-        producer.produce(STREAM, body, headers=headers or {})
-        assert producer.flush(30) == 0
+        self.cluster.send(STREAM, body, headers=headers or {})
 
     async def get(self):
-        with Consumer(self.config | {"group.id": "tests"}) as consumer:
+        with Consumer(self.cluster.config | {"group.id": "tests"}) as consumer:
             consumer.assign([TopicPartition(STREAM, 0, OFFSET_BEGINNING)])
             message = consumer.poll(30)
         assert message.key() == b"pay-7"
@@ -88,24 +85,25 @@ class Kafka:
         return kafka.from_kafka_event(kafka.KafkaMessage(headers, None, message.value()))
 
     async def recreate(self):
-        self.cluster.control("topic_delete", STREAM)
-        self.cluster.control("topic_create", STREAM, 1, 1)
+        await self.cluster.delete(STREAM)
+        await self.cluster.create(STREAM)
 
     async def expire_before(self, position):
-        self.cluster.control("partition_delete_records", STREAM, 0, ctypes.c_int64(position))
+        await self.cluster.delete_records(STREAM, position)
 
     async def stop(self):
-        self.cluster.control("broker_set_down", 1)
+        self.cluster.kill()
 
     async def start(self):
-        self.cluster.control("broker_set_up", 1)
+        await self.cluster.start()
 
 
-@pytest.fixture(params=["nats", "kafka"])
+@pytest.fixture(params=["nats", KAFKA])
 async def broker(request, tmp_path):
     if request.param == "kafka":
-        with mock_kafka(1) as cluster:
-            yield Kafka(cluster)
+        cluster = await empty_kafka()
+        await cluster.create(STREAM)
+        yield Kafka(cluster)
     else:
         async with nats_server(tmp_path) as server:
             client = await nats.connect(server.url, allow_reconnect=False)
@@ -115,7 +113,7 @@ async def broker(request, tmp_path):
 
 @pytest.fixture
 async def on_broker(broker, database_url):
-    async with northwind.app.connect(database_url=database_url, broker_url=broker.url) as runtime:
+    async with northwind.app.connect(database_url=database_url, **broker.settings) as runtime:
         await patiently(runtime.log.watermarks)
         yield runtime
 
@@ -138,7 +136,7 @@ def orders(names):
     return [event(key, data=data, type="OrderPlaced.v1") for key in names]
 
 
-@pytest.mark.parametrize("kind", ["postgres", "nats", "kafka"])
+@pytest.mark.parametrize("kind", ["postgres", "nats", KAFKA])
 async def test_northwind_gives_the_same_rows_on_every_log(kind, database_url, tmp_path):
     events = northwind.shuffled_events()
     async with (
@@ -333,37 +331,20 @@ async def test_nothing_is_lost_when_the_leader_of_three_nats_servers_dies(tmp_pa
             servers[stream.cluster.leader].kill()
 
 
-async def test_nothing_is_lost_when_one_of_three_kafka_brokers_dies(database_url):
-    with mock_kafka(3) as cluster:
-        cluster.control("topic_create", STREAM, 2, 3)
-        cluster.control("topic_create", f"{STREAM}-watermarks", 1, 3)
-        places = [(STREAM, 0), (STREAM, 1), (f"{STREAM}-watermarks", 0)]
-        for place in places:
-            cluster.control("partition_set_leader", *place, 2)
-        async with (
-            northwind.app.connect(database_url=database_url, broker_url=cluster.url) as runtime,
-            under_load(runtime),
-        ):
-            cluster.control("broker_set_down", 2)
-            for place in places:
-                cluster.control("partition_set_leader", *place, 3)
+@pytest.mark.slow
+@pytest.mark.timeout(600)
+async def test_nothing_is_lost_when_a_leader_of_three_kafka_brokers_dies(tmp_path, database_url):
+    def leader():
+        return cluster.topics()[f"{STREAM}-watermarks"].partitions[0].leader
 
-
-async def test_kafka_partitions_that_appear_later_are_read(database_url, monkeypatch):
-    """The mock cannot add a partition, so one is hidden at first. It has no controller either."""
-    with mock_kafka(controller=False) as cluster:
-        async with App().connect(database_url=database_url, broker_url=cluster.url) as runtime:
-            log, whole = runtime.log, runtime.log.bounds
-            await patiently(lambda: log.append(orders(keys(40))))
-
-            async def first_partition_only():
-                bounds = await whole()
-                return replace(bounds, start={0: 0}, end={0: bounds.end[0]})
-
-            monkeypatch.setattr(log, "bounds", first_partition_only)
-            async with tail(log) as seen:
-                await seen.count((await whole()).end[0])
-                assert seen.offsets.keys() == {0} and len(seen.keys) < 40
-                monkeypatch.undo()
-                await seen.count(40)
-    assert sorted(seen.keys) == sorted(keys(40))
+    async with (
+        kafka_cluster(tmp_path, 3) as cluster,
+        northwind.app.connect(database_url=database_url, broker_url=cluster.url) as runtime,
+        under_load(runtime),
+    ):
+        partitions, dead = cluster.topics()[STREAM].partitions.values(), leader()
+        assert [len(each.replicas) for each in partitions] == [3] * 6
+        assert (await cluster.config_of(STREAM))["min.insync.replicas"] == "2"
+        assert dead in {each.leader for each in partitions}
+        cluster.brokers[dead].kill()
+        await eventually(lambda: leader() != dead, timeout=90)

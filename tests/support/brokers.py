@@ -1,27 +1,18 @@
-"""Brokers on loopback: real NATS servers, and librdkafka's mock of a Kafka cluster."""
+"""Real brokers on loopback: NATS servers, and the settings for a log on each kind."""
 
 import asyncio
-import ctypes
-import os
 import signal
-import socket
 import subprocess
-from contextlib import ExitStack, asynccontextmanager, contextmanager
-from pathlib import Path
-from uuid import uuid4
+from contextlib import asynccontextmanager
 
-import psutil
+import pytest
 
+from tests.support.kafka import empty_kafka
 from tests.support.needs import program
+from tests.support.ports import free_ports
 from tests.support.waiting import eventually
 
-
-def free_ports(count):
-    with ExitStack() as stack:
-        sockets = [
-            stack.enter_context(socket.create_server(("127.0.0.1", 0))) for _ in range(count)
-        ]
-        return [each.getsockname()[1] for each in sockets]
+KAFKA = pytest.param("kafka", marks=pytest.mark.slow)
 
 
 class NatsServer:
@@ -79,63 +70,13 @@ async def nats_cluster(folder):
             server.kill()
 
 
-class MockKafka:
-    """It speaks Kafka's protocol on sockets. The Python client has no binding for its controls."""
-
-    def __init__(self, brokers):
-        import confluent_kafka  # noqa: F401  (loads the library that is looked for next)
-
-        maps = [each.path for each in psutil.Process().memory_maps()]
-        self._library = ctypes.CDLL(next(path for path in maps if "librdkafka" in Path(path).name))
-        pointer = ctypes.c_void_p
-        self._library.rd_kafka_conf_new.restype = pointer
-        self._library.rd_kafka_new.restype = pointer
-        self._library.rd_kafka_mock_cluster_new.restype = pointer
-        self._library.rd_kafka_mock_cluster_bootstraps.restype = ctypes.c_char_p
-        config = pointer(self._library.rd_kafka_conf_new())
-        self._library.rd_kafka_conf_set(config, b"log_level", b"0", None, 0)
-        self._owner = pointer(self._library.rd_kafka_new(0, config, None, 0))
-        self._cluster = pointer(self._library.rd_kafka_mock_cluster_new(self._owner, brokers))
-        self.servers = self.control("cluster_bootstraps").decode()
-        self.url = f"kafka://{self.servers}"
-
-    def control(self, function, *arguments):
-        """Call rd_kafka_mock_<function> on the cluster."""
-        encoded = [each.encode() if isinstance(each, str) else each for each in arguments]
-        return getattr(self._library, f"rd_kafka_mock_{function}")(self._cluster, *encoded)
-
-    def close(self):
-        self.control("cluster_destroy")
-        self._library.rd_kafka_destroy(self._owner)
-
-
-@contextmanager
-def mock_kafka(brokers=3, *, controller=True):
-    cluster = MockKafka(brokers)
-    try:
-        if controller:
-            cluster.control("set_controller_id", 1)
-        yield cluster
-    finally:
-        cluster.close()
-
-
 @asynccontextmanager
 async def broker_settings(kind, folder):
-    """The settings for an empty log. ORDERLOOM_TEST_KAFKA=host:port,... replaces the mock."""
+    """The settings for an empty log."""
     if kind == "postgres":
         yield {}
     elif kind == "nats":
         async with nats_server(folder) as server:
             yield {"broker_url": server.url}
-    elif servers := os.environ.get("ORDERLOOM_TEST_KAFKA"):
-        from confluent_kafka.admin import AdminClient
-
-        servers, topic = servers.removeprefix("kafka://"), f"orderloom-test-{uuid4().hex}"
-        yield {"broker_url": f"kafka://{servers}", "broker_stream": topic}
-        admin = AdminClient({"bootstrap.servers": servers})
-        for deletion in admin.delete_topics([topic, f"{topic}-watermarks"]).values():
-            deletion.exception()
     else:
-        with mock_kafka() as cluster:
-            yield {"broker_url": cluster.url}
+        yield (await empty_kafka()).settings

@@ -1,10 +1,7 @@
-import ctypes
-
 import nats
 import pytest
-from confluent_kafka import Producer
 
-from tests.support.brokers import mock_kafka, nats_server
+from tests.support.brokers import KAFKA, nats_server
 
 SUBJECTS = ["shop.>", "outbox.>", "__debezium-heartbeat.>", "payments", "beats", "others"]
 
@@ -32,30 +29,23 @@ class ForeignNats:
 class ForeignKafka:
     def __init__(self, cluster):
         self.url, self.cluster = cluster.url, cluster
-        self._producer = Producer(
-            {"bootstrap.servers": cluster.servers, "log_level": 0, "linger.ms": 0}
-        )
-        self._ends = {}
+        self._made = set()
+
+    async def make(self, *topics):
+        if new := set(topics) - self._made:
+            await self.cluster.create(*new, partitions=4)
+            self._made |= new
 
     async def send(self, topic, value, key=None, headers=None):
-        def note(error, message):
-            assert not error
-            self._ends[topic, message.partition()] = message.offset() + 1
-
-        self._producer.produce(topic, value, key, headers=headers or {}, on_delivery=note)
-        assert self._producer.flush(30) == 0
+        await self.make(topic)
+        self.cluster.send(topic, value, key=key, headers=headers or {})
 
     async def purge(self, topic):
-        for (name, partition), end in self._ends.items():
-            if name == topic:
-                self.cluster.control(
-                    "partition_delete_records", name, partition, ctypes.c_int64(end)
-                )
+        await self.cluster.delete_records(topic)
 
     async def remake(self, topic):
-        self.cluster.control("topic_delete", topic)
-        self.cluster.control("topic_create", topic, 4, 1)
-        self.__init__(self.cluster)
+        await self.cluster.delete(topic)
+        await self.cluster.create(topic, partitions=4)
 
 
 @pytest.fixture
@@ -69,11 +59,12 @@ async def their_nats(tmp_path):
 
 
 @pytest.fixture
-def their_kafka():
-    with mock_kafka(1) as cluster:
-        yield ForeignKafka(cluster)
+async def their_kafka(kafka):
+    broker = ForeignKafka(kafka)
+    await broker.make("payments", "beats")
+    return broker
 
 
-@pytest.fixture(params=["nats", pytest.param("kafka", marks=pytest.mark.slow)])
+@pytest.fixture(params=["nats", KAFKA])
 def theirs(request):
     return request.getfixturevalue(f"their_{request.param}")

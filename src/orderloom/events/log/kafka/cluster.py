@@ -96,8 +96,6 @@ class Cluster:
 
     def _identity(self, cluster: ClusterMetadata, topic: str) -> str:
         """Only the topic's id tells one that was made anew from the old."""
-        if not has_controller(cluster):
-            return str(cluster.cluster_id)
         described = self._admin.describe_topics(TopicCollection([topic]), request_timeout=TIMEOUT)
         return f"{cluster.cluster_id}/{described[topic].result().topic_id}"
 
@@ -110,8 +108,3 @@ class Cluster:
             request_timeout=TIMEOUT,
         )
         return {place.partition: answer.result().offset for place, answer in answers.items()}
-
-
-def has_controller(cluster: ClusterMetadata) -> bool:
-    """Without one there is no admin API. A negative id only means that an election is going on."""
-    return cluster.controller_id < 0 or cluster.controller_id in cluster.brokers

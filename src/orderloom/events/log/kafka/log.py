@@ -15,6 +15,7 @@ from orderloom.events import cloudevents
 from orderloom.events.envelope import Event
 from orderloom.events.log.access import Access
 from orderloom.events.log.broker import BrokerLog
+from orderloom.events.log.kafka.cluster import TIMEOUT
 from orderloom.events.log.kafka.link import ClientThread, Link
 from orderloom.events.log.kafka.topic import KafkaTopic
 from orderloom.events.log.kafka.topics import LogTopics
@@ -23,6 +24,8 @@ from orderloom.events.log.stream import Message, Receiver
 from orderloom.events.log.watermarks import OwnOutbox
 
 _HEADERS: Any = [("content-type", cloudevents.STRUCTURED.encode())]
+_EPOCH_BEGAN = "orderloom.EpochBegan.v1"
+_BY_KEY = (-1,)
 
 
 class KafkaLog(BrokerLog):
@@ -52,7 +55,9 @@ class KafkaLog(BrokerLog):
 
     async def _store_watermark(self, relay: str, body: bytes) -> None:
         topic = self._access.watermarks
-        await self._with_sender(lambda sender: sender.produce(topic, [(relay, body)], None))
+        await self._with_sender(
+            lambda sender: sender.produce(topic, [(relay, body, *_BY_KEY)], None)
+        )
 
     async def _load_watermarks(self) -> list[bytes]:
         return await self._topic.asking.run(LogTopics.read_watermarks)
@@ -77,28 +82,46 @@ class _Sender:
 
     def send_events(self, topic: str, events: Sequence[Event]) -> None:
         def send(batch: Sequence[Event]) -> list[int]:
-            messages = [(event.key or event.id, cloudevents.write(event)) for event in batch]
-            return self.produce(topic, messages, _HEADERS)
+            messages, places = [], []
+            for place, event in enumerate(batch):
+                for partition in self._partitions_for(event, topic):
+                    messages.append((event.key or event.id, cloudevents.write(event), partition))
+                    places.append(place)
+            return [places[each] for each in self.produce(topic, messages, _HEADERS)]
 
         # The broker refuses a whole batch for its size, so each gets a chance of its own.
         for event in [events[place] for place in send(events)]:
             if send([event]) and send([event.too_large_for("the broker")]):
                 raise self._link.unavailable("the topic's max.message.bytes is too small")
 
-    def produce(self, topic: str, messages: list[tuple[str, bytes]], headers: Any) -> list[int]:
-        """Wait for every acknowledgement. Returns the places of the messages that are too large."""
+    def _partitions_for(self, event: Event, topic: str) -> Sequence[int]:
+        """Each partition has to show where in it an epoch begins."""
+        if event.type != _EPOCH_BEGAN:
+            return _BY_KEY
+        found = self._connected().list_topics(topic, timeout=TIMEOUT).topics[topic]
+        if found.error:
+            raise self._link.unavailable(found.error)
+        return list(found.partitions)
+
+    def _connected(self) -> Producer:
         if self._producer is None:
             self._producer = self._link.producer()
-        producer = self._producer
+        return self._producer
+
+    def produce(
+        self, topic: str, messages: list[tuple[str, bytes, int]], headers: Any
+    ) -> list[int]:
+        """Wait for every acknowledgement. Returns the places of the messages that are too large."""
+        producer = self._connected()
         errors: dict[int, KafkaError | None] = {}
 
         def note(place: int, error: KafkaError | None, _: object = None) -> None:
             errors[place] = error
 
-        for place, (key, body) in enumerate(messages):
+        for place, (key, body, partition) in enumerate(messages):
             try:
                 producer.produce(
-                    topic, body, key, on_delivery=partial(note, place), headers=headers
+                    topic, body, key, partition, on_delivery=partial(note, place), headers=headers
                 )
             except KafkaException as error:
                 note(place, error.args[0])

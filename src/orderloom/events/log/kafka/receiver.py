@@ -1,27 +1,36 @@
 """Reading every partition of a Kafka topic from given offsets."""
 
+from collections.abc import Awaitable, Callable
 from datetime import timedelta
 from typing import Any
 
 from confluent_kafka import Consumer, KafkaError, TopicPartition
 
 from orderloom.events.log.kafka.link import ClientThread, Link, concerns_the_group
-from orderloom.events.log.protocol import BATCH_BYTES, LogBroken
+from orderloom.events.log.protocol import BATCH_BYTES, Bounds, LogBroken
 from orderloom.events.log.stream import EPOCH, Message
 
 _AT_ONCE = 100
+_LOST_ITS_PLACE = KafkaError._AUTO_OFFSET_RESET, KafkaError._LOG_TRUNCATION
 _YEAR_9000 = 221_845_392_000_000
 
 
 class KafkaReceiver:
     """Offsets have holes where transactions end, so only the broker can say that some are lost."""
 
-    def __init__(self, link: Link, topic: str, offsets: dict[int, int]) -> None:
+    def __init__(
+        self,
+        link: Link,
+        topic: str,
+        offsets: dict[int, int],
+        bounds: Callable[[], Awaitable[Bounds]],
+    ) -> None:
         self.offsets = dict(offsets)
         self.ended = False
         self.unproven = True
         self._link = link
         self._topic = topic
+        self._bounds = bounds
         self._worker = ClientThread(link, self._connect)
 
     async def take(self, limit: int, wait: float) -> list[Message]:
@@ -33,9 +42,10 @@ class KafkaReceiver:
                 self.offsets[partition] = each.offset() + 1
             elif error.code() == KafkaError._PARTITION_EOF:
                 self.offsets[partition] = max(self.offsets[partition], each.offset())
-            elif _is_truncation(error):
-                raise LogBroken.truncated(partition, self.offsets.get(partition, 0))
-            elif error.code() == KafkaError._AUTO_OFFSET_RESET:
+            elif error.code() in _LOST_ITS_PLACE:
+                offset = self.offsets.get(partition, 0)
+                if offset >= (await self._bounds()).start.get(partition, 0):
+                    raise LogBroken.truncated(partition, offset)
                 # The reader now checks the bounds, which name what is lost.
                 self.ended = True
                 break
@@ -55,12 +65,6 @@ class KafkaReceiver:
         """The client reconnects by itself, and reads on in whatever it then finds."""
         self.unproven |= not concerns_the_group(error)
         self._link.note(error)
-
-
-def _is_truncation(error: KafkaError) -> bool:
-    """The client reports it as a refused reset of the offset, with the reason only in words."""
-    is_reset = error.code() == KafkaError._AUTO_OFFSET_RESET
-    return error.code() == KafkaError._LOG_TRUNCATION or (is_reset and "truncat" in error.str())
 
 
 def _consume(consumer: Consumer, limit: int, wait: float) -> list[Any]:

@@ -25,7 +25,7 @@ class KafkaTopic(Generic[C]):
     async def subscribe(
         self, offsets: dict[int, int], last_read: Bookmarks | None
     ) -> KafkaReceiver:
-        return KafkaReceiver(self._link, self._name, offsets)
+        return KafkaReceiver(self._link, self._name, offsets, self.bounds)
 
     async def messages_at(self, positions: Offsets) -> list[Message]:
         return await self.asking.run(lambda cluster: cluster.messages_at(self._name, positions))

@@ -1,5 +1,6 @@
 """The two topics of a log: making them, checking them, and reading the watermarks."""
 
+import time
 from collections.abc import Mapping
 from typing import Any
 
@@ -14,7 +15,7 @@ from confluent_kafka.cimpl import NewTopic
 from orderloom.errors import Unavailable
 from orderloom.events.log.access import Access
 from orderloom.events.log.broker import Absences, unsafe
-from orderloom.events.log.kafka.cluster import LATEST, TIMEOUT, Cluster, has_controller
+from orderloom.events.log.kafka.cluster import LATEST, TIMEOUT, Cluster
 from orderloom.events.log.kafka.link import Link
 from orderloom.events.log.kafka.safety import dangers
 from orderloom.telemetry.logs import log
@@ -76,7 +77,7 @@ class LogTopics(Cluster):
         cluster = super()._describe(topic)
         self._absences.present(topic)
         if topic not in self._checked:
-            config = self._config_of(topic) if has_controller(cluster) else {}
+            config = self._config_of(topic)
             if found := list(dangers(config, for_watermarks=topic == self._access.watermarks)):
                 raise unsafe(f"The Kafka topic {topic}", found, at_first_use=True)
             self._checked.add(topic)
@@ -88,23 +89,30 @@ class LogTopics(Cluster):
             entries = self._admin.describe_configs([resource], request_timeout=TIMEOUT)[resource]
             return {name: entry.value for name, entry in entries.result().items()}
         except KafkaException as error:
-            if error.args[0].code() == KafkaError.TOPIC_AUTHORIZATION_FAILED:
-                log.warning("a topic's settings go unchecked without DescribeConfigs", topic=topic)
-            elif error.args[0].code() != KafkaError._UNSUPPORTED_FEATURE:
+            if error.args[0].code() != KafkaError.TOPIC_AUTHORIZATION_FAILED:
                 raise
+        log.warning("a topic's settings go unchecked without DescribeConfigs", topic=topic)
         return {}
 
     def _when_missing(self, cluster: ClusterMetadata, topic: str) -> ClusterMetadata:
         self._absences.missing(topic)
         self._checked.discard(topic)
-        if not (has_controller(cluster) and self._create(topic)):
-            # A cluster without the admin API may still make a topic when it is asked about one.
-            asker = self._link.admin(**{"allow.auto.create.topics": True})
-            asker.list_topics(topic, timeout=TIMEOUT)
-        return self._admin.list_topics(topic, timeout=TIMEOUT)
+        self._create(topic)
+        # The controller answers before the brokers have heard of the topic and opened its files.
+        deadline = time.monotonic() + TIMEOUT
+        while True:
+            cluster = self._admin.list_topics(topic, timeout=TIMEOUT)
+            if self._is_served(cluster, topic) or time.monotonic() > deadline:
+                return cluster
+            time.sleep(0.05)
 
-    def _create(self, topic: str) -> bool:
-        """False if the cluster has no such request."""
+    def _is_served(self, cluster: ClusterMetadata, topic: str) -> bool:
+        try:
+            return not cluster.topics[topic].error and bool(self._offsets(cluster, topic, LATEST))
+        except KafkaException:
+            return False
+
+    def _create(self, topic: str) -> None:
         # Do not go by the number of brokers. Those that are down are not listed, and the topic
         # would keep too few copies for good.
         replicas = self._access.replicas or 3
@@ -119,11 +127,8 @@ class LogTopics(Cluster):
                     f"the topic {topic} needs {replicas} brokers for its copies. Start the others, "
                     "or set ORDERLOOM_BROKER_REPLICAS to the number that the cluster has"
                 ) from None
-            if code == KafkaError._UNSUPPORTED_FEATURE:
-                return False
             if code != KafkaError.TOPIC_ALREADY_EXISTS:
                 raise
-        return True
 
 
 def new_topic(
