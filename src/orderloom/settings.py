@@ -4,10 +4,10 @@ import os
 import re
 import sys
 from pathlib import Path
-from typing import Any, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, SecretStr, ValidationError, field_validator
-from pydantic_settings import BaseSettings, SettingsConfigDict
+from pydantic import Field, Secret, SecretStr, ValidationError, field_validator
+from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 
 from orderloom.errors import Invalid, Misconfigured
 
@@ -55,14 +55,20 @@ class Settings(BaseSettings):
     """The key of that certificate."""
     broker_credentials_file: Path | None = None
     """A NATS .creds file to log in with."""
-    broker_options: SecretStr | None = None
-    """More options for the broker's client, as a JSON object."""
+    broker_options: Annotated[SecretStr | Secret[dict[str, Any]] | None, NoDecode] = None
+    """More options for the broker's client: a JSON object, or in Python a dict."""
     broker_replicas: int | None = Field(default=None, ge=1)
     """Copies of a new stream or topic. Unset: three, or one on a lone NATS server."""
     broker_stream_config: str | None = None
     """Settings for a new stream or topic of events, as a JSON object."""
     broker_watermarks_config: str | None = None
     """Settings for a new stream or topic of watermarks, as a JSON object."""
+    registry_user: str | None = None
+    """The user name for inputs' schema registries."""
+    registry_password: SecretStr | None = None
+    """That user's password."""
+    registry_ca_file: Path | None = None
+    """The certificate authority to trust for a registry at https://. Unset: the system's."""
     log_retention: float = Field(default=7 * 86400, ge=0)
     """Seconds after which the PostgreSQL log keeps only each entity's newest events."""
     service_name: str | None = None

@@ -166,7 +166,7 @@ async def test_readers_stop_at_a_restored_topic_that_has_grown_again(kafka, log,
         await kafka.start()
         kafka.send(TOPIC, *[b"{}"] * 20)
 
-        with pytest.raises(LogBroken, match="views rebuild|backfill"):
+        with pytest.raises(LogBroken, match=r"truncated|another message|has lost"):
             await connected.count(6)
     reader = await patiently(lambda: log.reader(read.offsets, identity, bookmarks=read.bookmarks))
     with pytest.raises(LogBroken, match="another message at position 4"):

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any, Self
 from urllib.parse import unquote
 
-from pydantic import SecretStr, TypeAdapter, ValidationError
+from pydantic import Secret, SecretStr, TypeAdapter, ValidationError
 
 from orderloom.errors import Misconfigured
 from orderloom.settings import Settings
@@ -99,8 +99,10 @@ def _file(settings: Settings, name: str) -> str | None:
 
 def _object(settings: Settings, name: str) -> dict[str, Any]:
     given = getattr(settings, name) or "{}"
-    text = given.get_secret_value() if isinstance(given, SecretStr) else given
+    value = given.get_secret_value() if isinstance(given, (Secret, SecretStr)) else given
+    if isinstance(value, dict):
+        return value
     try:
-        return TypeAdapter(dict[str, Any]).validate_json(text)
+        return TypeAdapter(dict[str, Any]).validate_json(value)
     except ValidationError:
         raise Misconfigured(f"ORDERLOOM_{name.upper()} must be a JSON object") from None

@@ -7,6 +7,7 @@ from datetime import UTC, datetime, timedelta
 from typing import Any, NamedTuple, Protocol
 
 from orderloom.codec.exact import load_value
+from orderloom.events.formats.framing import Schemas, record_of
 from orderloom.events.log.protocol import Bookmark, Bookmarks, Bounds, LogBroken, Offsets
 
 EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
@@ -32,6 +33,16 @@ class Message(NamedTuple):
     partition: int = 0
     position: int = 0
     """Kafka's offset, or NATS's stream sequence less one."""
+    schemas: Schemas | None = None
+    """Those that it names, if the input has a registry."""
+
+    def record(self) -> Any:
+        """The value as a dict, from Avro, Protobuf or JSON. None for a tombstone."""
+        return record_of(self.value, self.schemas)
+
+    def key_record(self) -> Any:
+        """The key, read as `record` reads the value."""
+        return record_of(self.key, self.schemas)
 
     def json(self) -> Any:
         """The value, without the wrappings that Kafka Connect and Debezium's outbox router add."""

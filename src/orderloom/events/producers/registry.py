@@ -69,10 +69,12 @@ class Producers:
         direct: bool = False,
         types: Sequence[str] | None = None,
         login: Mapping[str, Any] | None = None,
+        registry: str | None = None,
     ) -> Callable[[F], F]:
         """Copy another service's Kafka topics or NATS subjects into the log.
 
         The decorated function gets a `Message`, and returns an `Event`, a list of them, or None.
+        With the URL of a `registry`, `message.record()` reads Avro, Protobuf and JSON Schema.
 
         Views of these events can be fresh only if you say how to tell that none is missing. Either
         name a `heartbeat` topic to which the producer writes regularly, or pass `direct=True` if
@@ -82,7 +84,7 @@ class Producers:
         if isinstance(topics, str) or isinstance(types, str) or not topics:
             raise Misconfigured(f'The input {name}: give topics and types as lists, such as ["a"]')
         families = frozenset(map(family_of, types)) if types else None
-        declared = _declaration(name, url, topics, heartbeat, direct, login)
+        declared = _declaration(name, url, topics, heartbeat, direct, login, registry)
 
         def register(function: F) -> F:
             check_plain(function, f"The function of the input {name}")
@@ -103,10 +105,12 @@ class Producers:
         columns: Mapping[str, str] | None = None,
         partial_snapshots: bool = False,
         login: Mapping[str, Any] | None = None,
+        registry: str | None = None,
     ) -> Callable[[F], F]:
         """Publish Debezium's changes: the decorated function gets a row, and returns the state.
 
         `columns` gives PostgreSQL's types, such as `numeric(10,2)`, for messages without schemas.
+        Messages in Avro need the URL of their schema `registry`.
         """
         source = self._mirror(model)
         about = f"The source {source.name}"
@@ -118,7 +122,7 @@ class Producers:
                     "timestamp, timestamptz, interval, uuid, json, jsonb, bytea and text"
                 )
             schemas[column] = schema
-        declared = _declaration(source.name, url, [topic], heartbeat, direct, login)
+        declared = _declaration(source.name, url, [topic], heartbeat, direct, login, registry)
 
         def register(to_state: F) -> F:
             check_plain(to_state, f"The @app.debezium function of {source.name}")
@@ -169,10 +173,13 @@ def _declaration(
     heartbeat: str | None,
     direct: bool,
     login: Mapping[str, Any] | None,
+    registry: str | None,
 ) -> Callable[..., Input]:
     about = f"The input {name}"
     if not (isinstance(url, str) and url.startswith(("nats://", "kafka://"))):
         raise Misconfigured(f"{about}: its url must start with nats:// or kafka://")
+    if registry is not None and not re.fullmatch(r"https?://[^\s,]+", str(registry)):
+        raise Misconfigured(f"{about}: its registry must be one http:// or https:// URL")
     for topic in [*topics, *filter(None, [heartbeat])]:
         if not (isinstance(topic, str) and re.fullmatch(r"\S{1,255}", topic)):
             raise Misconfigured(f"{about}: {topic!r} cannot name a topic")
@@ -187,6 +194,7 @@ def _declaration(
         name=name,
         url=SecretStr(url),
         login=checked,
+        registry=SecretStr(str(registry)) if registry else None,
         topics=tuple(dict.fromkeys(topics)),
         heartbeat=heartbeat,
         direct=direct,

@@ -17,6 +17,7 @@ from orderloom.events.log.protocol import LogBroken
 from orderloom.events.log.stream import LOOK_INTERVAL, Cursor, Message
 from orderloom.events.producers.inputs.definition import Input
 from orderloom.events.producers.inputs.delivery import Delivery
+from orderloom.events.producers.inputs.format_watch import FormatWatch
 from orderloom.events.producers.inputs.topics import Topics
 from orderloom.events.producers.inputs.translation import Translation, Translator
 from orderloom.events.subscriptions.leases import Counts, Term
@@ -57,6 +58,7 @@ class Copier:
         self._delivery = delivery
         self._term = term
         self._lease = lease
+        self._formats = FormatWatch()
         self._cursors: dict[str, Cursor] = {}
         self._sightings: deque[_Sighting] = deque(maxlen=1000)
 
@@ -92,11 +94,13 @@ class Copier:
         busy = False
         for topic, cursor in self._cursors.items():
             with _naming(topic):
-                messages = await cursor.take(_BATCH, wait)
+                messages = await self._topics.with_schemas(await cursor.take(_BATCH, wait))
             busy |= bool(messages)
             offsets = self._term.offsets | _by_topic(cursor.offsets, topic)
             if messages:
                 translation = await self._translator.translate(messages, self._term.renew)
+                with _naming(topic):
+                    self._formats.check(messages, translation)
                 await self._commit(translation, offsets, topic)
                 if translation.leaves_work:
                     self._sightings.clear()
@@ -124,7 +128,7 @@ class Copier:
         sign: Message | datetime | None = None
         try:
             if self._input.heartbeat:
-                sign = await self._topics[self._input.heartbeat].newest()
+                sign = await self._topics.newest(self._input.heartbeat)
             elif self._input.direct:
                 sign = await self._delivery.db.now()
         except Unavailable:

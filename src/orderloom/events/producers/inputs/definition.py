@@ -60,6 +60,7 @@ class Input:
     name: str
     url: SecretStr
     login: Login | None
+    registry: SecretStr | None
     topics: tuple[str, ...]
     heartbeat: str | None
     direct: bool

@@ -1,18 +1,23 @@
 """An input's connections to its topics."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from datetime import timedelta
 from time import monotonic
-from typing import Protocol
+from typing import TYPE_CHECKING, Protocol
 
-from pydantic import SecretStr
-from pydantic_core import to_json
+from pydantic import Secret
 
+from orderloom.errors import Misconfigured
+from orderloom.events.formats.framing import schema_id
 from orderloom.events.log.access import Access, client_for
 from orderloom.events.log.protocol import Bounds
 from orderloom.events.log.stream import EPOCH, Message, Stream
 from orderloom.events.producers.inputs.definition import Input, Login
 from orderloom.settings import Settings
+
+if TYPE_CHECKING:
+    from orderloom.events.formats.registry import SchemaRegistry
 
 _MICROSECOND = timedelta(microseconds=1)
 
@@ -32,6 +37,7 @@ class Topics:
     def __init__(self, input: Input, settings: Settings) -> None:
         self._url = input.url.get_secret_value()
         self._access = access_of(input, settings)
+        self._registry = _registry_of(input, settings)
         self._opened: dict[str, Topic] = {}
         self._looks: dict[str, tuple[float, Bounds]] = {}
 
@@ -52,10 +58,26 @@ class Topics:
     async def fetch(self, name: str, place: str) -> Message | None:
         """None if the broker no longer has it."""
         partition, position, _ = map(int, place.split(":"))
-        found = await self[name].messages_at({partition: position})
+        found = await self.with_schemas(await self[name].messages_at({partition: position}))
         return next((each for each in found if place_of(each) == place), None)
 
+    async def newest(self, name: str) -> Message | None:
+        found = await self[name].newest()
+        return found and (await self.with_schemas([found]))[0]
+
+    async def with_schemas(self, messages: Sequence[Message]) -> Sequence[Message]:
+        """Fetched here, so that reading a message does no I/O and an outage is not its fault."""
+        if not self._registry:
+            return messages
+        starts = {part[:5] for each in messages for part in (each.key, each.value) if part}
+        schemas = await self._registry.schemas(
+            number for number in map(schema_id, starts) if number is not None
+        )
+        return [Message(*each[:-1], schemas) for each in messages]  # type: ignore[call-arg, arg-type]
+
     async def aclose(self) -> None:
+        if self._registry:
+            self._registry.close()
         for topic in self._opened.values():
             await topic.aclose()
 
@@ -81,9 +103,20 @@ def access_of(input: Input, settings: Settings) -> Access:
 
 
 def _with_login(settings: Settings, login: Login) -> Settings:
-    options = login.options and SecretStr(to_json(login.options).decode())
-    fields = dict(login) | {"options": options or None}
+    fields = dict(login) | {"options": Secret(login.options) if login.options else None}
     return settings.model_copy(update={f"broker_{name}": value for name, value in fields.items()})
+
+
+def _registry_of(input: Input, settings: Settings) -> "SchemaRegistry | None":
+    if not input.registry:
+        return None
+    try:
+        from orderloom.events.formats.registry import SchemaRegistry
+    except ImportError:
+        raise Misconfigured(
+            "registry= needs its client: pip install 'orderloom[registry]'"
+        ) from None
+    return SchemaRegistry(input.registry.get_secret_value(), settings)
 
 
 def _open(scheme: str, access: Access, name: str) -> Topic:

@@ -15,6 +15,7 @@ from orderloom.codec.storable import check_name, check_size
 from orderloom.db.pool import Connection
 from orderloom.errors import Invalid
 from orderloom.events import envelope
+from orderloom.events.formats.framing import Undecodable
 from orderloom.events.log.protocol import Offsets
 from orderloom.events.log.stream import Message
 from orderloom.events.producers.inputs.definition import Event
@@ -29,6 +30,8 @@ class Refused(Exception):
 
     @classmethod
     def raised_by_function(cls, error: Exception) -> "Refused":
+        if isinstance(error, Undecodable):
+            return cls(str(error))
         if isinstance(error, ValidationError):
             first = error.errors()[0]
             field = "".join(map(str, first["loc"][:1])) or "it"
@@ -39,10 +42,16 @@ class Refused(Exception):
         return cls(f"The input's function raised {type(error).__name__}{where}.")
 
 
+class WrongFormat(Refused):
+    """The fault may be that of a setting, which the text names, and not of this one message."""
+
+
 @dataclass
 class Translation:
     events: list[envelope.Event] = field(default_factory=list)
     refusals: list[tuple[Message, str]] = field(default_factory=list)
+    wrong_formats: dict[str, str] = field(default_factory=dict)
+    """Those of the refusals, by their messages' places."""
     write: Callable[[Connection], Awaitable[None]] | None = None
     """Stores what the translator must remember, once the log has the events."""
     leaves_work: bool = False
@@ -53,6 +62,8 @@ class Translation:
             self.refusals.append((message, f"The input's function {outcome}."))
         elif isinstance(outcome, Refused):
             self.refusals.append((message, str(outcome)))
+            if isinstance(outcome, WrongFormat):
+                self.wrong_formats[place_of(message)] = str(outcome)
         else:
             self.events += outcome
 

@@ -276,4 +276,4 @@ def _is_news(change: Change, row: Published, truncated: Clearing | None, again: 
         return False
     # A later commit is news whatever its rank, as when the database has moved to a new cluster.
     last_rank = row.version if again or change.op == "r" else row.rank
-    return change.time > row.time or change.rank > last_rank
+    return change.time > row.time or change.rank + change.shares_rank > last_rank

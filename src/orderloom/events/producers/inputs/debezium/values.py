@@ -19,6 +19,10 @@ _INFINITE = 9_223_372_036_000_000_000
 """Debezium writes an infinite timestamp as a number beyond this, whatever its unit."""
 _INTERVAL = re.compile(r"P(-?\d+)Y(-?\d+)M(-?\d+)DT(-?\d+)H(-?\d+)M(-?[\d.]+)S")
 
+_TIME_UNITS = {"Time": 10**3, "MicroTime": 10**6, "NanoTime": 10**9}
+_BINARY = str, bytes
+"""JSON has base64 where Avro has bytes."""
+
 _UNAVAILABLE = "__debezium_unavailable_value"
 _AS_BASE64 = b64encode(_UNAVAILABLE.encode()).decode()
 _AS_UUID = str(
@@ -36,6 +40,8 @@ _UNAVAILABLE_OTHERS = [
     [_AS_UUID],
     list(_UNAVAILABLE.encode()),
     {_UNAVAILABLE: _UNAVAILABLE},
+    _UNAVAILABLE.encode(),
+    [_UNAVAILABLE.encode()],
 ]
 
 
@@ -43,15 +49,18 @@ def is_placeholder(value: object) -> bool:
     """Whether it stands for a large value that an update left as it was."""
     if isinstance(value, str):
         return value in _UNAVAILABLE_TEXTS
-    return isinstance(value, (list, dict)) and value in _UNAVAILABLE_OTHERS
+    return isinstance(value, (list, dict, bytes)) and value in _UNAVAILABLE_OTHERS
 
 
-def converter_for(schema: Mapping[str, Any]) -> Converter | None:
+def converter_for(schema: Mapping[str, Any], *, from_mysql: bool = False) -> Converter | None:
     """For a value that is not null. None where JSON has it right already."""
     name = schema.get("name", "").rpartition(".")[2]
+    if from_mysql and name in _TIME_UNITS:
+        # Its TIME is a span, which may be negative or longer than a day.
+        return lambda value: timedelta(microseconds=value * 1_000_000 // _TIME_UNITS[name])
     if name == "Decimal":
         scale = int(schema["parameters"]["scale"])
-        return lambda value: _scaled(value, scale) if isinstance(value, str) else Decimal(value)
+        return lambda value: _scaled(value, scale) if isinstance(value, _BINARY) else Decimal(value)
     if name == "Time":
         return lambda value: _time_of_day(value * 1000)
     if name == "Timestamp":
@@ -83,9 +92,13 @@ def self_described(value: Any) -> Any:
     return _scaled(value["value"], value["scale"]) if is_decimal else value
 
 
-def _scaled(text: str, scale: int) -> Decimal:
+def _bytes(value: str | bytes) -> bytes:
+    return value if isinstance(value, bytes) else b64decode(value, validate=True)
+
+
+def _scaled(unscaled: str | bytes, scale: int) -> Decimal:
     # Through text, because arithmetic would round to the context's 28 digits.
-    return Decimal(f"{int.from_bytes(b64decode(text, validate=True), signed=True)}E{-scale}")
+    return Decimal(f"{int.from_bytes(_bytes(unscaled), signed=True)}E{-scale}")
 
 
 def _timestamp(value: int, microseconds: int) -> datetime:
@@ -112,7 +125,7 @@ def _interval(text: str) -> timedelta:
 _BY_NAME: dict[str, Converter] = {
     "VariableScaleDecimal": lambda value: (
         _scaled(value["value"], value["scale"])
-        if isinstance(value["value"], str)
+        if isinstance(value["value"], _BINARY)
         else Decimal(value["value"])
     ),
     "Date": lambda days: date(1970, 1, 1) + timedelta(days),
@@ -130,7 +143,7 @@ _BY_NAME: dict[str, Converter] = {
     "Uuid": UUID,
     "Json": lambda text: load_value(text.encode()),
 }
-_BY_TYPE: dict[str, Converter] = {"bytes": b64decode, "float": float, "double": float}
+_BY_TYPE: dict[str, Converter] = {"bytes": _bytes, "float": float, "double": float}
 _SCHEMA_NAMES = {
     "date": "Date",
     "timestamptz": "ZonedTimestamp",

@@ -1,0 +1,1 @@
+"""The formats that a schema registry describes: Avro, Protobuf and JSON Schema."""
