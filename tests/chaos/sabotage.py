@@ -22,7 +22,7 @@ def sabotage_process():
 
 async def take_the_fence_out(connection):
     guarded = await connection.fetchval(
-        with_installed_names("SELECT pg_get_functiondef('orderloom.save'::regproc)")
+        "SELECT pg_get_functiondef($1::text::regproc)", with_installed_names("orderloom.save")
     )
     unguarded = guarded.replace("AND o.fence = t.fence AND o.version = t.version", "")
     assert unguarded != guarded

@@ -107,7 +107,7 @@ class Processes:
 
     def __init__(self, folder, **settings):
         self.folder = folder
-        self.settings = {"api_key": API_KEY, **settings}
+        self.settings = {"api_key": API_KEY, "app": "orderloom.shop:app", **settings}
         self.started = []
 
     def start(self, *arguments, program=ORDERLOOM, **settings):

@@ -3,15 +3,11 @@
 import asyncio
 import gc
 import getpass
-import importlib
 import signal
-import sys
-import traceback
-from collections.abc import Awaitable, Callable, Coroutine
-from contextlib import AbstractAsyncContextManager
+from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine
+from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass
 from functools import cached_property, wraps
-from pathlib import Path
 from typing import Annotated, Any
 
 import asyncpg
@@ -19,7 +15,13 @@ import typer
 import uvloop
 
 from orderloom.app import App
-from orderloom.cli.flags import errors_in_one_line, take_settings, with_setting_flags
+from orderloom.cli.apps import is_the_shops, load_app
+from orderloom.cli.flags import (
+    errors_in_one_line,
+    take_settings,
+    with_projects_app,
+    with_setting_flags,
+)
 from orderloom.errors import Misconfigured, OrderloomError
 from orderloom.runtime import Runtime
 from orderloom.settings import Settings
@@ -41,7 +43,7 @@ class Invocation:
 
     @cached_property
     def app(self) -> App:
-        return _load_app(Settings.load(**self.flags).app)
+        return load_app(Settings.load(**self.flags).app)
 
     @cached_property
     def settings(self) -> Settings:
@@ -55,8 +57,23 @@ class Invocation:
         except (KeyError, OSError):
             return "command line"
 
-    def connect(self, **settings: Any) -> AbstractAsyncContextManager[Runtime]:
-        return self.app.connect(**self.flags | settings)
+    @asynccontextmanager
+    async def connect(self, *, needs_app: bool = False, **settings: Any) -> AsyncIterator[Runtime]:
+        """With no app named, a database that is not the shop's gets an app with nothing in it.
+
+        A command that would do wrong without its app's code says `needs_app`, and is refused.
+        """
+        async with AsyncExitStack() as stack:
+            given = Settings.load(**self.flags)
+            if "app" not in given.model_fields_set and not await is_the_shops(given, stack):
+                if needs_app:
+                    raise Misconfigured(
+                        "No app is named, and this is not the built-in shop's database. Name yours "
+                        "with --app module:name, ORDERLOOM_APP, or `app` under [tool.orderloom] in "
+                        f"pyproject.toml. To set the shop up here, name it: --app {given.app}"
+                    )
+                vars(self)["app"] = App()
+            yield await stack.enter_async_context(self.app.connect(**self.flags | settings))
 
 
 def command(function: Callable[..., Coroutine[Any, Any, None]]) -> Callable[..., None]:
@@ -64,8 +81,8 @@ def command(function: Callable[..., Coroutine[Any, Any, None]]) -> Callable[...,
 
     @wraps(function)
     def run(context: typer.Context, **arguments: Any) -> None:
-        call = Invocation(take_settings(context, arguments))
         with errors_in_one_line():
+            call = Invocation(with_projects_app(take_settings(context, arguments)))
             uvloop.run(run_command(call.flags, lambda: function(call, **arguments)))
 
     return with_setting_flags(run, function, _COMMON_SETTINGS)
@@ -93,26 +110,3 @@ def stop_on_signal() -> asyncio.Event:
     for number in (signal.SIGTERM, signal.SIGINT):
         signal.signal(number, handle)
     return stop
-
-
-def _load_app(spec: str) -> App:
-    module_name, _, attribute = spec.partition(":")
-    if not all(part.isidentifier() for part in (*module_name.split("."), attribute)):
-        raise Misconfigured(f"The app must be named as module:name, such as shop:app, not {spec!r}")
-    sys.path.insert(0, str(Path.cwd()))
-    try:
-        module = importlib.import_module(module_name)
-    except OrderloomError:
-        raise
-    except Exception as error:
-        place = traceback.extract_tb(error.__traceback__)[-1]
-        where = "" if place.filename.startswith("<") else f" ({place.filename}:{place.lineno})"
-        raise Misconfigured(
-            f"Cannot load the app {spec}: {type(error).__name__}: {error}{where}"
-        ) from error
-    app = getattr(module, attribute, None)
-    if not isinstance(app, App):
-        apps = [name for name, value in vars(module).items() if isinstance(value, App)]
-        hint = f" Did you mean {module_name}:{apps[0]}?" if apps else ""
-        raise Misconfigured(f"The module {module_name} has no App named {attribute}.{hint}")
-    return app

@@ -1,14 +1,17 @@
 """A flag for each setting, on every command."""
 
 import inspect
+import os
+import tomllib
 from collections.abc import Callable, Container, Iterator
 from contextlib import contextmanager
+from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
 from orderloom.cli.output import warn
-from orderloom.errors import OrderloomError
+from orderloom.errors import Misconfigured, OrderloomError
 from orderloom.settings import Settings
 
 
@@ -45,6 +48,20 @@ def take_settings(context: typer.Context, arguments: dict[str, Any]) -> dict[str
     """The flags that were given before the command and after it."""
     values = {name: arguments.pop(f"setting_{name}") for name in Settings.model_fields}
     return (context.obj or {}) | {name: text for name, text in values.items() if text is not None}
+
+
+def with_projects_app(flags: dict[str, str]) -> dict[str, str]:
+    """Unless a flag or a variable names the app, the working folder's pyproject.toml may."""
+    file = Path("pyproject.toml")
+    if "app" in flags or os.environ.get("ORDERLOOM_APP") or not file.is_file():
+        return flags
+    try:
+        table = tomllib.loads(file.read_text("utf-8-sig")).get("tool", {}).get("orderloom", {})
+    except (OSError, ValueError) as error:
+        raise Misconfigured(f"Cannot read {file.resolve()}: {error}") from None
+    if not isinstance(table, dict) or table.keys() - {"app"}:
+        raise Misconfigured(f'[tool.orderloom] in {file.resolve()} takes only app = "module:name"')
+    return flags | table
 
 
 @contextmanager

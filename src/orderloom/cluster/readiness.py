@@ -7,6 +7,8 @@ from orderloom.db.sql import Statements
 from orderloom.errors import Unavailable
 
 _PATIENCE = 2
+_AFTER_A_FULL_DISK = 5
+"""Seconds for which a write that found no space counts. A table may be on a disk of its own."""
 
 _sql = Statements(__file__)
 
@@ -29,7 +31,9 @@ class Readiness:
     async def _is_ready(self) -> bool:
         try:
             await self._orders_db.execute(_sql.write)
+            async with self._orders_db.connection() as connection:
+                await connection.execute(_sql.take_space)
             await self._read_db.execute("SELECT")
         except Unavailable:
             return False
-        return True
+        return self._orders_db.seconds_since_disk_was_full > _AFTER_A_FULL_DISK

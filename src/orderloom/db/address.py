@@ -77,6 +77,11 @@ def parameters_of(url: str) -> dict[str, str]:
     return {name: given[name] for name in names if name in given}
 
 
+def name_of(url: str) -> str:
+    """For people. It holds no secret."""
+    return f"{_parameters(url).get('dbname', 'the default one')} at {read_address(url).place}"
+
+
 def with_database(url: str, name: str) -> str:
     """The URL of another database on the same server."""
     parts = _URL.fullmatch(url.strip())

@@ -14,7 +14,8 @@ _SOURCE = "\n".join(
     for file in sorted(Path(__file__).parents[1].rglob("*.functions.sql"))
 )
 _NAMES = re.findall(r"^CREATE (?:FUNCTION|TYPE|VIEW) orderloom\.(\w+)", _SOURCE, re.MULTILINE)
-_MENTION = re.compile(rf"\borderloom\.(?:{'|'.join(_NAMES)})\b")
+# Comments and quoted texts are matched too, so that a name inside one is passed over.
+_MENTION = re.compile(rf"--.*|'[^']*'|(\borderloom\.(?:{'|'.join(_NAMES)})\b)")
 
 # A view keeps the columns that its table had when it was made, so a new migration is a new edition.
 _MIGRATIONS = sorted(file.name for file in Path(__file__).with_name("migrations").glob("*.sql"))
@@ -24,7 +25,7 @@ EDITION = hashlib.sha256("\n".join([_SOURCE, *_MIGRATIONS]).encode()).hexdigest(
 
 def with_installed_names(sql: str) -> str:
     """`orderloom.save` becomes `orderloom.save_1a2b3c4d5e`, and so on."""
-    return _MENTION.sub(rf"\g<0>_{EDITION}", sql)
+    return _MENTION.sub(lambda found: f"{found[1]}_{EDITION}" if found[1] else found[0], sql)
 
 
 def definitions() -> str:

@@ -60,6 +60,8 @@ class Link:
 
     def __init__(self, url: str) -> None:
         self.address = read_address(url)
+        self.disk_was_full_at = -float("inf")
+        """When a statement last failed for want of space, by the monotonic clock."""
         self._urls = self.address.urls
         self._direct = False
         """Whether the last connection met no pooler, which is the guess for the next."""

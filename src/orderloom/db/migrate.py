@@ -62,6 +62,13 @@ async def migrate(
         return applied
 
 
+async def has_scope(db: Database, scope: str) -> bool:
+    """Whether any migration of that scope has been applied."""
+    if not await db.fetchval(_sql.has_table, "orderloom.migrations"):
+        return False
+    return bool(await db.fetch(_sql.applied, scope))
+
+
 def _say_why_it_is_slow(missing: list[str]) -> None:
     log.warning(
         "still migrating: a large table takes time, and so does waiting for a long transaction",

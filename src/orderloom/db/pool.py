@@ -4,6 +4,7 @@ import asyncio
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 from datetime import datetime
+from time import monotonic
 from typing import Any, Self, cast
 
 import asyncpg
@@ -57,6 +58,11 @@ class Database:
     def size(self) -> int:
         return self._pool.get_max_size()
 
+    @property
+    def seconds_since_disk_was_full(self) -> float:
+        """As any of this process's pools on the database has found."""
+        return monotonic() - self._link.disk_was_full_at
+
     async def check(self) -> None:
         """Connect once, so that a wrong URL or an unfit database is explained at start."""
         place = self._link.address.place
@@ -93,6 +99,8 @@ class Database:
         except Exception as error:
             if isinstance(error, asyncpg.ReadOnlySQLTransactionError):
                 await self._link.expire()
+            if isinstance(error, asyncpg.DiskFullError):
+                self._link.disk_was_full_at = monotonic()
             if is_outage(error) or is_broken(cast(Connection, connection)):
                 raise _unavailable(error) from error
             raise

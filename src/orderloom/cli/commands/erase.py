@@ -36,7 +36,7 @@ async def erase(
     """Erase a person's values from orders, events and views. It cannot be undone."""
     if (person is None) == (order is None):
         raise typer.BadParameter("give either PERSON or --order ID")
-    async with call.connect() as runtime:
+    async with call.connect(needs_app=True) as runtime:
         erasures = runtime.erasures
         first = await erasures.request(
             person=person, order_id=order, even_if_unknown=even_if_unknown, actor=call.actor

@@ -100,7 +100,7 @@ async def import_(
     if dry_run:
         _show(preview(chosen, chain(first, found), _tell_refusal), read_as, as_json)
         return
-    async with call.connect() as runtime:
+    async with call.connect(needs_app=True) as runtime:
         await runtime.orders.check_plans()
         with progress_bar() as bar:
             task = bar.add_task("Importing", total=None)

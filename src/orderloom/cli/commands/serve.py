@@ -10,7 +10,12 @@ from typing import Annotated, Any, NoReturn
 
 import typer
 
-from orderloom.cli.flags import errors_in_one_line, take_settings, with_setting_flags
+from orderloom.cli.flags import (
+    errors_in_one_line,
+    take_settings,
+    with_projects_app,
+    with_setting_flags,
+)
 from orderloom.cli.output import say
 from orderloom.cli.serving.plan import PLAN_VARIABLE, Assignment, Plan
 from orderloom.settings import DEFAULT_CONCURRENCY, ROLES, Settings
@@ -94,7 +99,7 @@ def serve(
 
 def _run(context: typer.Context, **arguments: Any) -> None:
     with errors_in_one_line():
-        serve(take_settings(context, arguments), **arguments)
+        serve(with_projects_app(take_settings(context, arguments)), **arguments)
 
 
 commands.command("serve", help=serve.__doc__)(
@@ -128,7 +133,8 @@ def _serve_in_this_process(assignment: Assignment, url: str | None) -> None:
     from orderloom.cli.serving.child import run_roles
     from orderloom.cluster.nodes import Node
 
-    def announce(node: Node) -> None:
+    def announce(node: Node, database: str) -> None:
+        say(f"Database: {database}")
         if url:
             say(f"Listening on {url}")
         say(f"Node {node.name} is running: {', '.join(node.roles)}")

@@ -22,6 +22,7 @@ from orderloom.cli.serving.plan import BEAT, Assignment, Channel
 from orderloom.cluster import process
 from orderloom.cluster.loops import in_background
 from orderloom.cluster.nodes import Node
+from orderloom.db.address import name_of
 from orderloom.errors import Misconfigured, OrderloomError, Unavailable
 from orderloom.roles.node import running_node
 from orderloom.settings import Settings
@@ -33,9 +34,9 @@ _WAIT_FOR_THREADS = 5
 
 
 async def run_roles(
-    assignment: Assignment, stop: asyncio.Event, on_working: Callable[[Node], None]
+    assignment: Assignment, stop: asyncio.Event, on_working: Callable[[Node, str], None]
 ) -> None:
-    """Work until `stop` is set, and then drain."""
+    """Work until `stop` is set, and then drain. `on_working` gets the database's name too."""
     call, roles = Invocation(assignment["flags"]), assignment["roles"]
     settings = _load_for_development(call) if assignment["dev"] else call.settings
     if assignment["deployed"] and not (settings.database_url or settings.data_dir):
@@ -45,7 +46,8 @@ async def run_roles(
             "ORDERLOOM_DATA_DIR to a folder that lasts."
         )
     async with AsyncExitStack() as stack:
-        runtime = await stack.enter_async_context(call.connect())
+        needs_app = not {"dispatcher", "relay"}.issuperset(roles)
+        runtime = await stack.enter_async_context(call.connect(needs_app=needs_app))
         if assignment["listener"] is not None:
             # Imported here because a child that does not listen is smaller without them.
             from orderloom.web.api import create_api
@@ -65,7 +67,7 @@ async def run_roles(
         if assignment["listener"] is not None:
             await stack.enter_async_context(serving(api, listener))
         # No role has had a turn yet, so users' code cannot make the start look like a failure.
-        on_working(node)
+        on_working(node, _name_of_database(settings))
         # What is loaded by now stays, and the collector need not walk it again and again.
         gc.freeze()
         await stop.wait()
@@ -75,6 +77,12 @@ async def run_roles(
     last_resort = threading.Timer(0.2 if node.load() else _WAIT_FOR_THREADS, os._exit, [0])
     last_resort.daemon = True
     last_resort.start()
+
+
+def _name_of_database(settings: Settings) -> str:
+    if settings.database_url:
+        return name_of(settings.database_url.get_secret_value())
+    return f"embedded, in {settings.embedded_folder.resolve()}"
 
 
 def _load_for_development(call: Invocation) -> Settings:
@@ -119,7 +127,7 @@ class ChildProcess(process.Process):
             log.warning("the process drains, so that it can be replaced", cause=reason)
             self._stop.set()
 
-    def _on_working(self, node: Node) -> None:
+    def _on_working(self, node: Node, database: str) -> None:
         # Before this there is nothing to drain, and the signal ends the process at once.
         loop = asyncio.get_running_loop()
         signal.signal(signal.SIGTERM, lambda *_: loop.call_soon_threadsafe(self._stop.set))
@@ -130,7 +138,8 @@ class ChildProcess(process.Process):
             for suffix in ("_total", "_bucket", "_count", "_sum")
         ]
         # By then its lease has run out, and it has had the time to interrupt a function.
-        self._parent.send("working", [node.name, max(node.timeout * 1.5, _SHORTEST_SILENCE)])
+        longest_silence = max(node.timeout * 1.5, _SHORTEST_SILENCE)
+        self._parent.send("working", [node.name, longest_silence, printable(database)])
 
     async def _hear_parent(self) -> None:
         async for subject, body in self._parent.messages():

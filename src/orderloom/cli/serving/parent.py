@@ -173,9 +173,9 @@ class Parent:
             child.silence = 0
             match subject:
                 case "working":
-                    child.node, child.longest_silence = body
+                    child.node, child.longest_silence, database = body
                     self._tell_who_is_down()
-                    self._announce()
+                    self._announce(database)
                 case "refused":
                     child.refusal = body
                 case "beat":
@@ -186,10 +186,11 @@ class Parent:
                 case "gather":
                     self._in_background(self._gather(channel))
 
-    def _announce(self) -> None:
+    def _announce(self, database: str) -> None:
         if self._running_since is None and all(child.node for child in self._children):
             self._running_since = monotonic()
-            lines = [f"Listening on {self._plan['url']}"] if self._plan["url"] else []
+            lines = [f"Database: {database}"]
+            lines += [f"Listening on {self._plan['url']}"] if self._plan["url"] else []
             for child in self._children:
                 lines += [f"Node {child.node} is running: {', '.join(child.assignment['roles'])}"]
             print("\n".join(lines), flush=True)

@@ -51,9 +51,7 @@ def embedded_server(
     with ExitStack() as stack:
         try:
             programs = _programs_for(folder / "postgres")
-            if not folder.exists():
-                folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-                (folder / ".gitignore").write_text("*\n")
+            make_folder(folder)
             users = stack.enter_context((folder / "users.lock").open("a"))
             fcntl.flock(users, fcntl.LOCK_SH)
             stack.callback(_stop_if_last, folder, users)
@@ -77,6 +75,12 @@ def throwaway_server(*, settings: tuple[str, ...] = ()) -> Iterator[str]:
     folder = Path(tempfile.mkdtemp(prefix="orderloom-"))
     with embedded_server(folder, discard=True, settings=settings) as url:
         yield url
+
+
+def make_folder(folder: Path) -> None:
+    if not folder.exists():
+        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        (folder / ".gitignore").write_text("*\n")
 
 
 def _programs_for(data: Path) -> Binaries:

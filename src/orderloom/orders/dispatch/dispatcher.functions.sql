@@ -54,7 +54,8 @@ DECLARE
     given     text[];
     least_fence bigint;
 BEGIN
-    PERFORM pg_advisory_xact_lock(hashtextextended('orderloom.assign', 0));
+    -- Dispatchers of all releases must take one lock. This is the name that 0.2.0 gave it.
+    PERFORM pg_advisory_xact_lock(hashtextextended('orderloom.assign_3d5bc0d336', 0));
 
     -- A replica that takes over may lack the newest fences. They keep up with the clock, in
     -- microseconds, so that it never draws one of those again. The margin is for the fences that
