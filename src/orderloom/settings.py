@@ -28,7 +28,7 @@ class Settings(BaseSettings):
     )
 
     app: str = "orderloom.shop:app"
-    """The app to load, as module:name."""
+    """The app to load, as module:name. Also `app` under tool.orderloom in pyproject.toml."""
     database_url: SecretStr | None = None
     """A postgresql:// URL. Unset: the embedded database."""
     data_dir: Path | None = None
@@ -113,8 +113,15 @@ class Settings(BaseSettings):
     @classmethod
     def load(cls, **overrides: Any) -> Self:
         """The environment's settings, with those overrides that are not None on top."""
+        given = {name: value for name, value in overrides.items() if value is not None}
+        for name in (name for name in cls.model_fields if name.endswith("_url")):
+            # As from a missing secret. Read as unset, it would send the data somewhere else.
+            variable = f"ORDERLOOM_{name.upper()}"
+            url = given.get(name, os.environ.get(variable))
+            if isinstance(url, str) and not url.strip():
+                raise Misconfigured(f"{variable} is set, and empty. Give it a URL, or unset it.")
         try:
-            return cls(**{name: value for name, value in overrides.items() if value is not None})
+            return cls(**given)
         except ValidationError as error:
             causes = Invalid.from_validation(error).fields.items()
             raise Misconfigured(
