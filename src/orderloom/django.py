@@ -1,7 +1,8 @@
 """Transactional steps through Django's ORM."""
 
 import asyncio
-from collections.abc import AsyncIterator
+import re
+from collections.abc import AsyncIterator, Hashable
 from contextlib import ExitStack, asynccontextmanager, suppress
 from typing import Any
 from urllib.parse import quote, urlencode
@@ -10,7 +11,12 @@ from asgiref.sync import sync_to_async
 from django.db import DEFAULT_DB_ALIAS, close_old_connections, connections, transaction
 
 from orderloom.db.callers import select_value
-from orderloom.db.lending.protocol import Adapter, BlockingTransaction, set_locally
+from orderloom.db.lending.protocol import (
+    Adapter,
+    BlockingTransaction,
+    for_another_server,
+    set_locally,
+)
 
 __all__ = ["Django"]
 
@@ -21,6 +27,14 @@ _SETTINGS = {
     "host": "HOST",
     "port": "PORT",
 }
+_FOR_DJANGO_ALONE = (
+    "assume_role",
+    "cursor_factory",
+    "isolation_level",
+    "pool",
+    "prepare_threshold",
+    "server_side_binding",
+)
 
 
 class Django(Adapter):
@@ -36,16 +50,25 @@ class Django(Adapter):
 
     @property
     def url(self) -> str:
-        """The alias's database, as `App(database_url=)` takes it."""
+        """The alias's database, as `App(database_url=)` takes it, with the alias's `OPTIONS`."""
         database = connections.settings[self.alias]
-        parameters = {name: database[key] for name, key in _SETTINGS.items() if database[key]}
-        for name, value in database["OPTIONS"].items():
-            if name.startswith("ssl") or name in ("service", "passfile"):
-                parameters[name] = value
+        options = database["OPTIONS"]
+        parameters = {name: options[name] for name in options if name not in _FOR_DJANGO_ALONE}
+        parameters |= {name: database[key] for name, key in _SETTINGS.items() if database[key]}
+        if role := options.get("assume_role"):
+            escaped = re.sub(r"[\s\\]", r"\\\g<0>", role)
+            parameters["options"] = f"{options.get('options', '')} -c role={escaped}".lstrip()
         return f"postgresql://?{urlencode(parameters, quote_via=quote)}"
 
     def transaction(self) -> BlockingTransaction:
         return _Atomic(self.alias)
+
+    def pool(self) -> tuple[Hashable, int | None]:
+        options = connections.settings[self.alias]["OPTIONS"].get("pool")
+        if not options:
+            return self.alias, None
+        sizes = {} if options is True else options
+        return self.alias, sizes.get("max_size") or sizes.get("min_size", 4)
 
     @asynccontextmanager
     async def redirected(self, parameters: dict[str, str]) -> AsyncIterator[None]:
@@ -53,14 +76,20 @@ class Django(Adapter):
         database = connections.settings[self.alias]
         own = dict(database)
         database.update({key: parameters.get(name, "") for name, key in _SETTINGS.items()})
-        database["CONN_MAX_AGE"] = 0
+        database.update(CONN_MAX_AGE=0, OPTIONS=for_another_server(own["OPTIONS"]))
         try:
             await asyncio.to_thread(connections.close_all)
-            await sync_to_async(connections.close_all)()
+            await sync_to_async(self._disconnect)()
             yield
         finally:
+            await sync_to_async(self._disconnect)()
             database.update(own)
-            await sync_to_async(connections.close_all)()
+
+    def _disconnect(self) -> None:
+        """A pool would go on to connect as the settings were when it was made."""
+        connections.close_all()
+        if self.pool()[1]:
+            connections[self.alias].close_pool()
 
 
 class _Atomic(BlockingTransaction):

@@ -1,14 +1,20 @@
 """Transactional steps through SQLAlchemy 2."""
 
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Hashable
 from contextlib import asynccontextmanager, suppress
 from typing import TYPE_CHECKING, Any
 
-from sqlalchemy import URL, Connection, create_engine, event, text
+from sqlalchemy import URL, Connection, QueuePool, create_engine, event, text
 from sqlalchemy.orm import Session, sessionmaker
 
 from orderloom.db.callers import select_value
-from orderloom.db.lending.protocol import Adapter, BlockingTransaction, Transaction, set_locally
+from orderloom.db.lending.protocol import (
+    Adapter,
+    BlockingTransaction,
+    Transaction,
+    for_another_server,
+    set_locally,
+)
 from orderloom.errors import Misconfigured
 
 if TYPE_CHECKING:
@@ -43,8 +49,17 @@ class SQLAlchemy(Adapter):
         session: Any = self._sessions()
         return _AsyncSessionTransaction(session) if self.is_async else _SessionTransaction(session)
 
+    def pool(self) -> tuple[Hashable, int | None]:
+        pool = getattr(self._sessions.kw.get("bind"), "pool", None)
+        # SQLAlchemy has no public name for `max_overflow`. A negative one means no limit.
+        overflow = getattr(pool, "_max_overflow", -1)
+        if isinstance(pool, QueuePool) and overflow >= 0:
+            return pool, pool.size() + overflow
+        return pool or self, None
+
     @asynccontextmanager
     async def redirected(self, parameters: dict[str, str]) -> AsyncIterator[None]:
+        """The engine itself is led elsewhere, so it keeps all its options and listeners."""
         from sqlalchemy.ext.asyncio import create_async_engine
 
         own = self._sessions.kw.get("bind")
@@ -56,13 +71,26 @@ class SQLAlchemy(Adapter):
             database=query.pop("dbname"),
             query=query,
         )
-        engine: Any = create_async_engine(url) if self.is_async else create_engine(url)
-        self._sessions.configure(bind=engine)
+        bind: Any = own or (create_async_engine(url) if self.is_async else create_engine(url))
+        engine = bind.sync_engine if self.is_async else bind
+
+        def connect(dialect: Any, _: object, __: object, options: dict[str, Any]) -> Any:
+            arguments, address = dialect.create_connect_args(url)
+            return dialect.connect(*arguments, **for_another_server(options) | address)
+
+        own_pool, engine.pool = engine.pool, engine.pool.recreate()
+        event.listen(engine, "do_connect", connect, insert=True)
+        # An engine with `creator=` asks no listener, and would reach the real database.
+        if getattr(engine.pool._creator, "__module__", None) != create_engine.__module__:
+            engine.pool._creator = lambda: connect(engine.dialect, None, None, {})
+        self._sessions.configure(bind=bind)
         try:
             yield
         finally:
             self._sessions.configure(bind=own)
-            await engine.dispose() if self.is_async else engine.dispose()
+            await bind.dispose() if self.is_async else bind.dispose()
+            event.remove(engine, "do_connect", connect)
+            engine.pool = own_pool
 
 
 class _SessionTransaction(BlockingTransaction):
@@ -95,6 +123,11 @@ class _SessionTransaction(BlockingTransaction):
                 self.db.invalidate()
         return is_lost
 
+    def leave_pool(self) -> None:
+        if self._connection:
+            with suppress(Exception):
+                self._connection.detach()
+
 
 class _AsyncSessionTransaction(Transaction):
     def __init__(self, session: "AsyncSession") -> None:
@@ -112,6 +145,10 @@ class _AsyncSessionTransaction(Transaction):
 
     async def close(self) -> bool:
         return bool(await self.db.run_sync(lambda _: self._blocking.close()))
+
+    def abandon(self) -> None:
+        """A closed session would take another connection for code that goes on using it."""
+        self.db.sync_session.bind = None
 
 
 def _refuse_commit(session: Session) -> None:

@@ -318,7 +318,7 @@ async def test_a_fault_of_the_engine_asks_for_attention_and_backs_off(
     add_step("a")
     async with start() as engine:
         with monkeypatch.context() as patch:
-            patch.setattr("orderloom.orders.execution.contexts.Contexts.make", lambda *_: 1 / 0)
+            patch.setattr("orderloom.orders.execution.attempts.context_for", lambda *_: 1 / 0)
             order = await finish(engine, flow)
         assert "error of its own" in order.attention
         await engine.advance(10)

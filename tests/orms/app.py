@@ -20,7 +20,7 @@ from sqlalchemy.orm import DeclarativeBase, Mapped, mapped_column, sessionmaker
 
 from orderloom import App, Reject, RetryPolicy
 from orderloom.db.address import parameters_of
-from orderloom.db.lending.lender import Loan
+from orderloom.db.lending.loan import Loan
 from orderloom.django import Django
 from orderloom.sqlalchemy import SQLAlchemy
 

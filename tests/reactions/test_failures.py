@@ -2,6 +2,7 @@
 
 import asyncio
 import threading
+import time
 from datetime import timedelta
 
 import pytest
@@ -124,7 +125,7 @@ async def test_a_transaction_that_does_not_end_well_leaves_nothing(postgres):
         await engine.run_until_idle()
         assert await causes(engine) == {
             "exits": "SystemExit",
-            "rolls back": "Reject: It committed or rolled back ctx.db itself",
+            "rolls back": "It committed or rolled back ctx.db itself",
             "hangs": "TimedOut: No result within 2 s",
         }
         assert not await engine.db.fetch("TABLE effects")
@@ -133,7 +134,10 @@ async def test_a_transaction_that_does_not_end_well_leaves_nothing(postgres):
 @pytest.mark.parametrize(
     ("trouble", "cause"),
     [
-        ("SELECT pg_terminate_backend(pg_backend_pid())", "ConnectionLost"),
+        (
+            "SELECT pg_terminate_backend(pg_backend_pid())",
+            "Its connection to the database was lost",
+        ),
         ("DO $$ BEGIN RAISE serialization_failure; END $$", "SerializationError"),
     ],
 )
@@ -197,12 +201,13 @@ async def test_a_key_waits_for_its_call_from_before_the_lease_was_lost(postgres)
 
 @pytest.mark.slow
 @pytest.mark.parametrize("where", ["async", "plain", "when"])
-async def test_a_function_that_loops_is_stopped_and_orders_go_on(postgres, where):
-    app, sale, Person = make_app()
+async def test_a_function_that_loops_is_stopped_and_orders_go_on(postgres, where, request):
+    (app, sale, Person), ended = make_app(), threading.Event()
+    request.addfinalizer(ended.set)
 
     def spin(_):
-        while True:
-            pass
+        while not ended.is_set():
+            time.sleep(0.01)
 
     async def spin_on_the_loop(ctx):
         await asyncio.sleep(0)

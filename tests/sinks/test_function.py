@@ -1,5 +1,6 @@
 import asyncio
 import threading
+import time
 from decimal import Decimal
 
 import pytest
@@ -208,11 +209,10 @@ async def test_the_harness_runs_functions_and_leaves_servers_alone(
 
 
 @pytest.mark.slow
-async def test_a_function_that_spins_or_hangs_takes_nothing_down(database_url, monkeypatch):
-    monkeypatch.setattr("orderloom.views.sinks.function._LONGEST_BLOCK", 0.05)
+async def test_a_function_that_spins_or_hangs_takes_nothing_down(database_url):
     app, released, calls = make_app(), threading.Event(), []
 
-    @app.sink("notes")
+    @app.sink("notes", timeout=0.3)
     async def spins(changes):
         while not released.is_set():
             pass
@@ -234,3 +234,20 @@ async def test_a_function_that_spins_or_hangs_takes_nothing_down(database_url, m
         assert len(calls) == 1
         released.set()
         await reaches(books, "notes.spins", "following")
+
+
+@pytest.mark.slow
+async def test_a_plain_function_too_slow_for_a_whole_batch_gets_smaller_ones(database_url):
+    async with serving(make_app(), database_url) as books:
+        await books.send(*(note(f"n{n}") for n in range(600)))
+    app, written = make_app(), []
+
+    @app.sink("notes", timeout=0.1)
+    def warehouse(changes):
+        time.sleep(0.005 * len(changes))
+        written.extend(change.key for change in changes)
+
+    async with serving(app, database_url) as books:
+        await eventually(lambda: len(set(written)) == 600, 60)
+        assert not (await reaches(books, NAME, "following")).dead_letters
+    assert len(written) < 900

@@ -4,6 +4,7 @@ Only a signal gets into such code, and only on the main thread. Code that swallo
 again and again, or sits in C and ignores signals, freezes its process, which `serve` replaces.
 """
 
+import atexit
 import signal
 import threading
 import time
@@ -24,18 +25,17 @@ class Interrupted(BaseException):
 class Watch:
     """Over one piece of users' code."""
 
-    __slots__ = ("blocked", "is_running", "kind", "longest_block", "turn", "was_interrupted")
+    is_running = False
+    was_interrupted = False
+    """The code may have swallowed that, or wrapped it in an error of its own."""
+    blocked = 0.0
+    turn = -1
+    """The turn of the event loop in which it has blocked for that long."""
 
     def __init__(self, kind: Hashable, longest_block: float) -> None:
         self.kind = kind
         """The same for all calls of one function."""
         self.longest_block = longest_block
-        self.is_running = False
-        self.was_interrupted = False
-        """The code may have swallowed that, or wrapped it in an error of its own."""
-        self.blocked = 0.0
-        self.turn = -1
-        """The turn of the event loop in which it has blocked for that long."""
 
 
 watched: ContextVar[Watch | None] = ContextVar("watched", default=None)
@@ -75,6 +75,8 @@ class Interrupter:
             return
         if not (self._sampler and self._sampler.is_alive()):
             signal.signal(signal.SIGVTALRM, self._on_sample)
+            # Python drops the handler as it exits, and the signal would then kill the process.
+            atexit.register(signal.setitimer, signal.ITIMER_VIRTUAL, 0)
             self._sampler = threading.Thread(target=self._sample, name="orderloom", daemon=True)
             self._sampler.start()
         self.note_turn()
@@ -91,7 +93,7 @@ class Interrupter:
 
     def _sample(self) -> None:
         while True:
-            time.sleep(_SAMPLE)
+            time.sleep(_SAMPLE / 2)
             if self._users and time.monotonic() - self._turned_at > _SAMPLE:
                 signal.pthread_kill(threading.main_thread().ident or 0, signal.SIGVTALRM)
 
@@ -109,7 +111,7 @@ class Interrupter:
         if self._blocked >= _LONG_BLOCK:
             self._blockers.add(watch.kind)
             self._rest_ends = now + self._blocked
-        limit = max(watch.longest_block, 3 * _SAMPLE)
+        limit = max(watch.longest_block, 1.5 * _SAMPLE)
         # An import that is cut short can leave its module broken for good.
         if watch.blocked >= (2 * limit if _is_importing(frame) else limit):
             watch.was_interrupted = True

@@ -1,80 +1,42 @@
 """One attempt of a reaction at one event, and what its outcome means."""
 
-import asyncio
-from collections.abc import AsyncIterator
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import asynccontextmanager, closing
-from random import random, uniform
-from time import monotonic
+from functools import partial
+from random import random
 from typing import Any
 
-from orderloom.cluster.guard import Guard, Overrun
-from orderloom.codec.storable import printable
-from orderloom.db.errors import is_collision
-from orderloom.db.lending.django_connections import mend_djangos_async_connections
-from orderloom.db.lending.lender import EndedByUser, Lender
-from orderloom.db.lending.protocol import Transaction
-from orderloom.db.pool import Database
-from orderloom.errors import Unavailable
+from orderloom.calls.call import Call, Kind
+from orderloom.calls.guard import Guard, Overrun
+from orderloom.calls.lender import Lender
+from orderloom.calls.outcomes import Returned
+from orderloom.calls.runner import runner
+from orderloom.db.lending.loan import Loan
 from orderloom.events.envelope import Event
-from orderloom.orders.definition.context import Reject, RetryAfter
-from orderloom.orders.execution.errors import text_of, ungrouped
+from orderloom.orders.execution.errors import setback_of
 from orderloom.orders.machine.absorb import EXCUSES
-from orderloom.reactions.calls import Call, Leash, TimedOut
+from orderloom.orders.machine.outcomes import Excused, Failed, Postponed
 from orderloom.reactions.context import Reaction
 from orderloom.reactions.queue import Entry, Setback
-from orderloom.reactions.registry import Rule, Verdict
+from orderloom.reactions.registry import Rule, Verdict, digest
 from orderloom.settings import Settings
-from orderloom.telemetry.logs import log
 
-
-class _RollBack(Exception):
-    """Leaves a reaction's transaction without committing it."""
-
-
-class ConnectionLost(Exception):
-    """A reaction's connection was lost after its function had begun."""
+_STILL_RUNNING = Setback(
+    "StillRunning", "An earlier call for this key is out of time, and still runs", 1.5, counts=False
+)
+_KINDS = {"rejected": "Reject", "timeout": "TimedOut"}
 
 
 class Attempts:
-    """Runs one reaction's function.
-
-    It is kept when this process loses the reaction's lease and takes it again, so that it still
-    knows of a call that hangs from before.
-    """
-
     def __init__(self, rule: Rule, lender: Lender, deps: Any, settings: Settings) -> None:
         self.at_once = 50 if rule.code.is_async and not rule.transactional else settings.pool_size
-        self.leash = Leash(min(rule.code.timeout, settings.node_timeout / 8))
         self._rule = rule
         self._lender = lender
         self._deps = deps
-        self._when_guard = Guard(settings.node_timeout / 2)
-        self._judging = asyncio.Lock()
-        self._threads = ThreadPoolExecutor(1_000_000, "orderloom-reaction")
-        self._calls: dict[int, asyncio.Task[Any]] = {}
-        """By entry, the calls whose code has not stopped yet."""
+        self._lease = settings.node_timeout
         self._excuses: dict[int, int] = {}
         """By entry, how many attempts in a row the database has undone."""
 
-    @classmethod
-    @asynccontextmanager
-    async def open(
-        cls, rule: Rule, url: str, deps: Any, settings: Settings
-    ) -> AsyncIterator["Attempts"]:
-        """With a pool of its own, so that it can starve neither orders nor another reaction."""
-        async with Database.open(url, settings.pool_size, hot=True) as db:
-            with closing(Lender(db, settings.node_timeout * 0.8)) as lender:
-                attempts = cls(rule, lender, deps, settings)
-                try:
-                    yield attempts
-                finally:
-                    attempts._threads.shutdown(wait=False)
-
     async def judge(self, events: list[Event]) -> list[Verdict]:
-        """One caller at a time, so that a `when` that loops leaves the event loop its turns."""
-        async with self._judging:
-            verdicts = await self._when_guard.map(self._rule.judge, events)
+        verdicts = await Guard(self._lease / 2).map(self._rule.judge, events)
         return [
             Verdict(True, trouble=f"Its `when` or a validator {each}")
             if isinstance(each, Overrun)
@@ -84,13 +46,14 @@ class Attempts:
 
     async def run(self, entry: Entry) -> Setback | None:
         """None if the event is dealt with."""
-        # A call from an earlier term may still hang in its thread, and must not land after this.
-        while earlier := self._calls.get(entry.id):
-            await asyncio.wait([earlier])
-        excuses = self._excuses.pop(entry.id, 0)
         if entry.done:
             return None
-        event = entry.event
+        rule, event = self._rule, entry.event
+        line = digest(rule.name, event.key or [event.source, event.id])
+        # A call that was given up must not land after a later one for its key.
+        if runner().still_running("reaction", line):
+            return _STILL_RUNNING
+        excuses = self._excuses.pop(entry.id, 0)
         [verdict] = await self.judge([event])
         if verdict.trouble:
             return Setback("Invalid", verdict.trouble, delay=None)
@@ -103,72 +66,47 @@ class Attempts:
             event.type,
             event.time,
             entry.failures + 1,
-            self._rule.digest_of(event),
+            rule.digest_of(event),
             self._deps,
         )
-        if self._rule.transactional:
-            error = await self._in_transaction(entry, context)
+        call = Call(
+            Kind("reaction", rule.name),
+            line,
+            partial(rule.code.function, context),
+            is_async=rule.code.is_async,
+            timeout=rule.code.timeout,
+            lease=self._lease,
+        )
+        if rule.transactional:
+            prepare = partial(setattr, context, "_connection")
+            outcome = await self._lender.run(call, rule.adapter, prepare, partial(_commit, entry))
         else:
-            error = await self._call(entry, context, None)
-        if error is None:
+            outcome = await runner().run(call)
+        if isinstance(outcome, Returned):
             return None
-        mend_djangos_async_connections()
-        return self._setback(ungrouped(error), entry, excuses)
-
-    async def _call(
-        self, entry: Entry, context: Reaction[Any], transaction: Transaction | None
-    ) -> BaseException | None:
-        thread = (transaction and transaction.thread) or self._threads
-        call = Call(self._rule.code, context, self.leash, thread, in_loan=bool(transaction))
-        self._calls[entry.id] = call.task
-        call.task.add_done_callback(lambda _: self._calls.pop(entry.id))
-        return await call.outcome(transaction.abandon if transaction else lambda: None)
-
-    async def _in_transaction(self, entry: Entry, context: Reaction[Any]) -> BaseException | None:
-        rule, error, took = self._rule, None, None
-        try:
-            async with self._lender.lend(rule.adapter, rule.code.timeout) as loan:
-                context._connection, began = loan.transaction.db, monotonic()
-                error = await self._call(entry, context, loan.transaction)
-                took = monotonic() - began
-                # If another attempt has committed first, this one's writes must not land too.
-                if error is not None or not await loan.call("finish_reaction", str(entry.id)):
-                    raise _RollBack
-                await loan.commit()
-        except _RollBack:
-            pass
-        except EndedByUser:
-            return Reject("It committed or rolled back ctx.db itself")
-        except Unavailable as outage:
-            if took is None:
-                return outage
-            if isinstance(error, (TimedOut, Overrun, Reject)):
-                return error
-            if took >= (limit := self._lender.idle_limit):
-                return TimedOut(f"Its transaction was idle for over {limit:g} s")
-            return ConnectionLost("Its connection to the database was lost")
-        except Exception as refusal:
-            # A flush, a deferred constraint or an earlier error that the function has swallowed.
-            return refusal
-        return error
-
-    def _setback(self, error: BaseException, entry: Entry, excuses: int) -> Setback:
-        rule, kind = self._rule, printable(type(error).__name__, 200)
+        match setback_of(outcome, transactional=rule.transactional, reaction=rule.name):
+            case Postponed(seconds):
+                return Setback("RetryAfter", f"It was put off for {seconds:g} s", seconds, False)
+            case Excused(failed):
+                self._excuses[entry.id] = excuses + 1
+                if excuses < EXCUSES.attempts:
+                    delay = EXCUSES.delay(excuses + 1, random())
+                    return Setback(*_kind_and_cause(failed), delay, counts=False)
+            case Failed() as failed:
+                pass
         failures = entry.failures + 1
-        cause = f"{kind}: {text_of(error)}".removesuffix(": ")
-        if isinstance(error, RetryAfter):
-            return Setback(kind, cause, error.seconds, counts=False)
-        if isinstance(error, Unavailable):
-            log.warning("a reaction met an outage, and will be tried again", reaction=rule.name)
-            return Setback(kind, cause, uniform(0.5, 1.5), counts=False)
-        if isinstance(error, ConnectionLost) or (rule.transactional and is_collision(error)):
-            self._excuses[entry.id] = excuses + 1
-            if excuses < EXCUSES.attempts:
-                return Setback(kind, cause, EXCUSES.delay(excuses + 1, random()), counts=False)
-        log.warning("a reaction failed", reaction=rule.name, attempt=failures, exc_info=error)
-        delay = rule.retry.delay(failures, random())
-        if isinstance(error, Overrun):
-            cause = "It blocked the event loop: await, or make it a plain def"
-            delay = max(delay, self.leash.pause)
-        is_last = isinstance(error, Reject) or failures >= rule.retry.attempts
-        return Setback(kind, cause, None if is_last else delay)
+        if failures >= rule.retry.attempts or not failed.retryable:
+            return Setback(*_kind_and_cause(failed), None)
+        return Setback(*_kind_and_cause(failed), rule.retry.delay(failures, random()))
+
+
+async def _commit(entry: Entry, loan: Loan, _: object) -> None:
+    # If another attempt has committed first, this one's writes must not land too.
+    if await loan.call("finish_reaction", str(entry.id)):
+        await loan.commit()
+
+
+def _kind_and_cause(failed: Failed) -> tuple[str, str]:
+    if kind := _KINDS.get(failed.reason):
+        return kind, f"{kind}: {failed.message}".removesuffix(": ")
+    return failed.cause or "Error", failed.message

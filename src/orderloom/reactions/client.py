@@ -1,11 +1,12 @@
 """An app's reactions, connected: running them, watching them and mending them."""
 
 import asyncio
-from collections.abc import Callable
-from contextlib import AbstractAsyncContextManager
+from collections.abc import AsyncIterator, Callable
+from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from datetime import datetime
 from typing import Any, cast
 
+from orderloom.calls.lender import Lender
 from orderloom.cluster.loops import keep_running
 from orderloom.cluster.wakeups import Wakeups
 from orderloom.db.pool import Database
@@ -62,11 +63,21 @@ class Reactions(Subscriber):
         """Until cancelled. One process works on each reaction, and the others stand by."""
         if not self._rules:
             return
-        async with self._dependencies() as deps, asyncio.TaskGroup() as group:
+        async with self._attempting() as attempts_of, asyncio.TaskGroup() as group:
             for rule in self._rules:
-                group.create_task(self._serve(rule, deps, node))
+                group.create_task(self._serve(rule, attempts_of(rule), node))
 
-    async def _serve(self, rule: Rule, deps: Any, node: str) -> None:
+    @asynccontextmanager
+    async def _attempting(self) -> AsyncIterator[Callable[[Rule], Attempts]]:
+        settings = self._settings
+        async with (
+            self._dependencies() as deps,
+            Database.open(self.db.url, settings.pool_size, hot=True) as db,
+        ):
+            lender = Lender(db, settings.node_timeout)
+            yield lambda rule: Attempts(rule, lender, deps, settings)
+
+    async def _serve(self, rule: Rule, attempts: Attempts, node: str) -> None:
         wakeups, settings = self._wakeups, self._settings
 
         def explain(error: LogBroken) -> str:
@@ -85,8 +96,7 @@ class Reactions(Subscriber):
             lease = Lease(self.db, wakeups, subscription, holder, settings.node_timeout, explain)
             await lease.run(work)
 
-        async with Attempts.open(rule, self.db.url, deps, settings) as attempts:
-            await keep_running(f"reaction {rule.name}", hold)
+        await keep_running(f"reaction {rule.name}", hold)
 
     # Watching
 
@@ -122,11 +132,8 @@ class Reactions(Subscriber):
         if entry is None:
             await letters.clear(self.db, subscription, [identity])
             return None
-        async with (
-            self._dependencies() as deps,
-            Attempts.open(rule, self.db.url, deps, self._settings) as attempts,
-        ):
-            setback = await attempts.run(entry)
+        async with self._attempting() as attempts_of:
+            setback = await attempts_of(rule).run(entry)
         if setback and await self._queue(subscription).committed([entry]):
             setback = None
         await self._settle(subscription, entry, setback)

@@ -133,7 +133,7 @@ class Worker:
         while True:
             await self._settle()
             room = self._attempts.at_once - len(self._running)
-            if room and not self._attempts.leash.is_resting:
+            if room:
                 taken = [entry.id for entry in self._running.values()]
                 for entry in await self._queue.due(taken, room):
                     task = asyncio.create_task(self._attempts.run(entry))

@@ -8,8 +8,8 @@ from typing import Any
 
 import structlog
 
+from orderloom.calls.lender import check_adapter
 from orderloom.cluster.nodes import Node
-from orderloom.db.lending.lender import check_adapter
 from orderloom.db.pool import Database
 from orderloom.orders.schedules.scheduler import declare
 from orderloom.runtime import Runtime

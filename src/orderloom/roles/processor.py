@@ -20,7 +20,7 @@ async def run(runtime: Runtime, node: Node) -> None:
         processor = Processor(
             app.flows, runtime.hot_db, step_db, runtime.wakeups, node, deps, settings.poll_interval
         )
-        ticks = Ticks(app.flows, runtime.orders, processor.watchdog, deps)
+        ticks = Ticks(app.flows, runtime.orders, deps, node.timeout)
         scheduler = Scheduler(
             app.schedules, app.flows.names, ticks, runtime.db, runtime.wakeups, node
         )

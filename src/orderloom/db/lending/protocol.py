@@ -1,9 +1,14 @@
 """What an adapter has to do, so that a step can reach the database through its library."""
 
 from abc import ABC, abstractmethod
-from concurrent.futures import Executor
+from collections.abc import Hashable, Mapping
 from contextlib import AbstractAsyncContextManager
 from typing import Any
+
+_ABOUT_THE_SERVER = (
+    *("host", "hostaddr", "port", "dbname", "database", "dsn", "service", "target_session_attrs"),
+    *("user", "password", "passfile", "channel_binding", "direct_tls"),
+)
 
 
 class Transaction(ABC):
@@ -11,8 +16,6 @@ class Transaction(ABC):
 
     db: Any
     """What the user's code gets as `ctx.db`."""
-    thread: Executor | None = None
-    """Where a plain function has to run in order to use `db`."""
 
     @abstractmethod
     async def open(self, settings: dict[str, str]) -> None:
@@ -47,6 +50,9 @@ class BlockingTransaction(ABC):
     @abstractmethod
     def close(self) -> bool: ...
 
+    def leave_pool(self) -> None:  # noqa: B027
+        """From another thread: this one may never end, so its pool must do without it."""
+
 
 class Adapter(ABC):
     """What `transactional=` takes, beside True."""
@@ -58,8 +64,21 @@ class Adapter(ABC):
     def transaction(self) -> Transaction | BlockingTransaction: ...
 
     @abstractmethod
+    def pool(self) -> tuple[Hashable, int | None]:
+        """What its connections come from, and how many that gives at most, if it has a limit."""
+
+    @abstractmethod
     def redirected(self, parameters: dict[str, str]) -> AbstractAsyncContextManager[None]:
         """Use another database during a test. `parameters` name it as libpq does."""
+
+
+def for_another_server(options: Mapping[str, Any]) -> dict[str, Any]:
+    """A driver's options, without those that say where the server is and how to log in."""
+    return {
+        name: value
+        for name, value in options.items()
+        if name not in _ABOUT_THE_SERVER and not name.startswith(("ssl", "gss", "require"))
+    }
 
 
 def set_locally(settings: dict[str, str]) -> str:

@@ -1,160 +1,140 @@
-"""Running a user's function once, within its timeout, until all of its code has stopped."""
+"""Doing one piece of the work that the state machine has started, for any order on this node."""
 
-import asyncio
-import contextvars
-import inspect
-from collections.abc import Awaitable, Callable
-from contextlib import AbstractContextManager, nullcontext, suppress
+from contextlib import AbstractContextManager
+from dataclasses import replace
+from functools import partial
 from time import monotonic
 from typing import Any
 
-from orderloom.db.lending.django_connections import django_request, mend_djangos_async_connections
+from pydantic_core import from_json, to_json
+
+from orderloom.calls.call import Call, Kind
+from orderloom.calls.lender import Lender
+from orderloom.calls.outcomes import Outcome, Raised, Returned
+from orderloom.calls.runner import runner
+from orderloom.cluster.nodes import Node
+from orderloom.db.lending.loan import Loan
 from orderloom.orders import metrics
+from orderloom.orders.definition.code import Code
+from orderloom.orders.definition.context import KeepWaiting
+from orderloom.orders.definition.flow import Flow
 from orderloom.orders.definition.flows import Flows
-from orderloom.orders.execution.errors import outcome_of_error
+from orderloom.orders.definition.steps import Step
+from orderloom.orders.execution.contexts import context_for
+from orderloom.orders.execution.errors import setback_of, ungrouped
+from orderloom.orders.execution.recorder import OrderLost, Recorder, patiently
 from orderloom.orders.execution.returns import Attempt, amendment_of, outcome_of_value
-from orderloom.orders.execution.watchdog import Watch, Watchdog, WatchedThreads, watched
-from orderloom.orders.machine.outcomes import Ended, Failed, Postponed, SignalDropped
+from orderloom.orders.machine.outcomes import Collected, Ended, Failed, SignalDropped, Succeeded
+from orderloom.orders.machine.state import Work
+from orderloom.orders.store.transitions import Assignment, Store
 from orderloom.telemetry import traces
 from orderloom.telemetry.logs import logged_step
 
-_CANCEL_GRACE = 1.0
-
 
 class Attempts:
-    def __init__(self, flows: Flows, watchdog: Watchdog, capacity: int) -> None:
-        self.watchdog = watchdog
-        self.running: dict[asyncio.Task[Ended], str] = {}
-        """Each with its order's id. An attempt stays here until its code has really stopped."""
+    def __init__(self, flows: Flows, store: Store, lender: Lender, deps: Any, node: Node) -> None:
         self._flows = flows
-        # The slots bound these threads; one that overruns must not keep a later step waiting.
-        self._threads = WatchedThreads(1_000_000, "orderloom-step")
-        # A step that calls `asyncio.to_thread` has a thread too, which cancelling does not stop.
-        asyncio.get_running_loop().set_default_executor(WatchedThreads(capacity + 1000, "asyncio"))
+        self._store = store
+        self._lender = lender
+        self._deps = deps
+        self._lease = node.timeout
+        self._runner = runner()
         self._tracing = traces.is_tracing()
-        self._closed = False
 
-    def close(self) -> None:
-        self._closed = True
-        self._threads.shutdown(wait=False)
+    async def make(
+        self, flow: Flow[Any], recorder: Recorder, position: int, work: Work
+    ) -> tuple[Ended | None, Call | None]:
+        """How it ended, or None if it has committed together with its transition.
 
-    def still_running(self, order_id: str) -> list[asyncio.Task[Ended]]:
-        return [task for task, its_order in self.running.items() if its_order == order_id]
-
-    async def run(self, attempt: Attempt, on_overrun: Callable[[int], Awaitable[None]]) -> Ended:
-        """Return only when the code has stopped, however long past its timeout that is."""
-        kind = attempt.flow.name, attempt.position, attempt.work
-        watch = self.watchdog.start(attempt.code.timeout, kind)
-        task = asyncio.Task(self._guarded(attempt, watch), loop=watch.over.get_loop())
-        self.running[task] = attempt.context.order_id
-        started = monotonic()
-        try:
-            if await watch.over:
-                outcome = task.result()
-            else:
-                outcome = await self._stop(attempt, task, watch, on_overrun)
-            verdict = outcome.reason if type(outcome) is Failed else "ok"
-            metrics.attempt_seconds.observe(
-                monotonic() - started, attempt.flow.name, attempt.step.name, attempt.work, verdict
-            )
-            return outcome
-        except BaseException:
-            task.cancel()
-            raise
-        finally:
-            if task.done():
-                self._forget(task, watch)
-            else:
-                task.add_done_callback(lambda _: self._forget(task, watch))
-
-    async def _stop(
-        self,
-        attempt: Attempt,
-        task: asyncio.Task[Ended],
-        watch: Watch,
-        on_overrun: Callable[[int], Awaitable[None]],
-    ) -> Ended:
-        task.cancel()
-        await asyncio.wait([task], timeout=_CANCEL_GRACE if attempt.code.is_async else 0.01)
-        if not task.done():
-            if attempt.transaction:
-                attempt.transaction.abandon()
-            await on_overrun(attempt.position)
-            await asyncio.wait([task])
-        if watch.raised_in_time:
-            return task.result()
-        return Failed("timeout", f"No result within {attempt.code.timeout:g} s")
-
-    def _forget(self, task: asyncio.Task[Ended], watch: Watch) -> None:
-        self.watchdog.stop(watch)
-        del self.running[task]
-
-    async def _guarded(self, attempt: Attempt, watch: Watch) -> Ended:
-        logged_step.set(attempt.step.name)
-        try:
-            if rest := self.watchdog.rest_before(watch):
-                return Postponed(rest)
-            watched.set(watch)
-            if self._tracing:
-                with _span(attempt):
-                    return await self._call(attempt)
-            return await self._call(attempt)
-        except BaseException as error:
-            # This takes in SystemExit and CancelledError too: a step ends only its own attempt.
-            watch.raised_in_time = not watch.over.done()
-            outcome = outcome_of_error(error, attempt.step.rules, attempt.work)
-            mend_djangos_async_connections()
-            await self._outlast_its_work(watch)
-            if isinstance(outcome, SignalDropped) and attempt.context._amended:
-                return SignalDropped(amendment_of(attempt))
-            return outcome
-        finally:
-            if not watch.over.done():
-                watch.over.set_result(True)
-
-    async def _outlast_its_work(self, watch: Watch) -> None:
-        """Wait for the tasks and threads that the code started, so that none lands after an undo.
-
-        A task may be a library's, and run for ever. So it is waited for only until the timeout, and
-        is never cancelled. A thread is waited for until the node stops.
+        With that comes the call of the user's code, which may have been given up and still run.
         """
-        if watch.tasks:
-            with suppress(asyncio.CancelledError, TimeoutError):
-                async with asyncio.timeout(None if watch.raised_in_time else _CANCEL_GRACE / 2):
-                    while watch.tasks:
-                        await asyncio.wait(watch.tasks)
-        while not (self._closed or all(thread.done() for thread in watch.threads)):
-            with suppress(asyncio.CancelledError):
-                await asyncio.sleep(0.02)
+        order, step = recorder.order, flow.steps[position]
+        if work == "cancel_children":
+            await patiently(lambda: self._store.cancel_children(order))
+            return Succeeded(), None
+        if work == "collect_children":
+            return await self._collect_children(order, step.name), None
 
-    async def _call(self, attempt: Attempt) -> Ended:
-        code = attempt.code
-        value = await (
-            code.function(attempt.context) if code.is_async else self._in_thread(attempt)
+        attempt, call = await self._prepare(flow, order, position, work)
+        recorder.require_lease()
+        started, logging = monotonic(), logged_step.set(step.name)
+        try:
+            if step.rules.transactional and work != "check":
+                outcome = await self._in_transaction(attempt, call, recorder)
+            else:
+                outcome = await self._runner.run(call)
+            ended = outcome.value if type(outcome) is Returned else _setback(attempt, outcome)
+        finally:
+            logged_step.reset(logging)
+        verdict = ended.reason if type(ended) is Failed else "ok"
+        metrics.attempt_seconds.observe(monotonic() - started, flow.name, step.name, work, verdict)
+        return ended, call
+
+    async def _prepare(
+        self, flow: Flow[Any], order: Assignment, position: int, work: Work
+    ) -> tuple[Attempt, Call]:
+        step = flow.steps[position]
+        context = await context_for(flow, order, position, work, self._store, self._deps)
+        attempt = Attempt(flow, position, step, work, context, order.priority)
+        code = self._code_for(step, work)
+        call = Call(
+            Kind("flow", flow.name, f"{work} {step.name}"),
+            order.id,
+            partial(code.function, context),
+            is_async=code.is_async,
+            timeout=code.timeout,
+            lease=self._lease,
         )
-        while value is not None and inspect.isawaitable(value):
-            value = await value
-        return outcome_of_value(value, attempt, self._flows)
+        call.read = partial(outcome_of_value, attempt, self._flows)
+        if self._tracing:
+            call.span = _span(attempt, order.traceparent)
+        return attempt, call
 
-    async def _in_thread(self, attempt: Attempt) -> Any:
-        def call() -> tuple[Any, BaseException | None]:
-            # Handed over as a value, because a future cannot carry StopIteration.
-            try:
-                with nullcontext() if attempt.thread else django_request():
-                    return attempt.code.function(attempt.context), None
-            except BaseException as error:
-                return None, error
+    async def _in_transaction(self, attempt: Attempt, call: Call, recorder: Recorder) -> Outcome:
+        def prepare(db: Any) -> None:
+            attempt.context._connection = db
+            recorder.require_lease()
 
-        loop = asyncio.get_running_loop()
-        value, error = await loop.run_in_executor(
-            attempt.thread or self._threads, contextvars.copy_context().run, call
-        )
-        if error:
-            raise error
-        return value
+        async def commit(loan: Loan, ended: Ended) -> Ended | None:
+            if not isinstance(ended, Succeeded):
+                return ended
+            await recorder.record_within(loan, ended, attempt.position)
+            return None
+
+        # If the connection is lost, the commit may have gone through. The order's version has
+        # then moved, and saving this outcome is refused.
+        return await self._lender.run(call, attempt.step.adapter, prepare, commit)
+
+    def _code_for(self, step: Step[Any, Any], work: Work) -> Code:
+        if work == "check":
+            return Code(step.options.get("when") or _always, step.forward.timeout)
+        code = step.forward if work == "run" else step.backward
+        assert code, "the state machine starts only work that the step has"
+        return self._flows.stand_in(step.name, work, code) if self._flows.stand_in else code
+
+    async def _collect_children(self, order: Assignment, step: str) -> Collected:
+        ended = await patiently(lambda: self._store.children(order))
+        started = from_json(order.results[step])
+        result = {key: ended[child["id"]] for key, child in started.items()}
+        any_complete = any(child.status == "COMPLETE" for child in result.values())
+        return Collected(to_json(result).decode(), any_complete)
 
 
-def _span(attempt: Attempt) -> AbstractContextManager[object]:
+def _setback(attempt: Attempt, outcome: Outcome) -> Ended:
+    assert not isinstance(outcome, Returned)
+    rules, work = attempt.step.rules, attempt.work
+    error = ungrouped(outcome.error) if isinstance(outcome, Raised) else None
+    if isinstance(error, OrderLost):
+        raise error
+    if isinstance(error, KeepWaiting) and rules.signal and work == "run":
+        return SignalDropped(amendment_of(attempt) if attempt.context._amended else None)
+    setback = setback_of(outcome, transactional=rules.transactional, operation=work)
+    if work == "undo" and isinstance(setback, Failed) and setback.reason == "rejected":
+        return replace(setback, retryable=True)
+    return setback
+
+
+def _span(attempt: Attempt, traceparent: str | None) -> AbstractContextManager[object]:
     name, context = attempt.step.name, attempt.context
     attributes: dict[str, str | int] = {
         "orderloom.order_id": context.order_id,
@@ -162,4 +142,8 @@ def _span(attempt: Attempt) -> AbstractContextManager[object]:
         "orderloom.step": name,
         "orderloom.attempt": context.attempt,
     }
-    return traces.span(f"{attempt.work} {name}", attempt.traceparent, attributes)
+    return traces.span(f"{attempt.work} {name}", traceparent, attributes)
+
+
+async def _always(_: object) -> bool:
+    return True

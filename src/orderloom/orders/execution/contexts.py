@@ -32,53 +32,48 @@ def read_data(flow: Flow[Any], order: Assignment, details: str) -> tuple[Any, di
     return roundtrip.read(flow.details_type, details), results
 
 
-class Contexts:
+async def context_for(
+    flow: Flow[Any], order: Assignment, position: int, work: Work, store: Store, deps: Any
+) -> Context[Any]:
     """Each is read afresh, so that no attempt sees what another has changed in memory."""
+    progress = order.progress
+    state, details = progress.steps[position], order.details
+    if work == "undo" and state.revision != order.revision:
+        details = await patiently(lambda: store.earlier_details(order, state.revision))
+    attempt = state.undo_attempts if work == "undo" else state.attempts
+    # The details were parsed when the order arrived, and its first step can use that copy.
+    reading, order.unused_reading = order.unused_reading, None
+    if reading is None or work != "run" or position:
+        reading = read_data(flow, order, details)
+    context: Context[Any] = Context(
+        order.id,
+        *reading,
+        progress.lane(position).failures + 1 if work == "check" else attempt,
+        order.fence,
+        progress.failure if work == "undo" else None,
+        None,
+        deps,
+        (flow.name, state.name, work),
+        order.now,
+    )
+    if work == "run" and not progress.lanes:
+        context._amend = partial(_check_amendment, flow, order)
+    if progress.handled.signals:
+        context._signal_texts = texts = await _signals_so_far(store, order, position)
+        if state.signal and state.signal_position is not None:
+            context.signal = from_json(texts[state.signal])
+    return context
 
-    def __init__(self, store: Store, deps: Any) -> None:
-        self._store = store
-        self._deps = deps
 
-    async def make(
-        self, flow: Flow[Any], order: Assignment, position: int, work: Work
-    ) -> Context[Any]:
-        progress = order.progress
-        state, details = progress.steps[position], order.details
-        if work == "undo" and state.revision != order.revision:
-            details = await patiently(lambda: self._store.earlier_details(order, state.revision))
-        attempt = state.undo_attempts if work == "undo" else state.attempts
-        # The details were parsed when the order arrived, and its first step can use that copy.
-        reading, order.unused_reading = order.unused_reading, None
-        if reading is None or work != "run" or position:
-            reading = read_data(flow, order, details)
-        context: Context[Any] = Context(
-            order.id,
-            *reading,
-            progress.lane(position).failures + 1 if work == "check" else attempt,
-            order.fence,
-            progress.failure if work == "undo" else None,
-            None,
-            self._deps,
-            (flow.name, state.name, work),
-            order.now,
-        )
-        if work == "run" and not progress.lanes:
-            context._amend = partial(_check_amendment, flow, order)
-        if progress.handled.signals:
-            context._signal_texts = texts = await self._signals_so_far(order, position)
-            if state.signal and state.signal_position is not None:
-                context.signal = from_json(texts[state.signal])
-        return context
-
-    async def _signals_so_far(self, order: Assignment, position: int) -> dict[str, str]:
-        places = {
-            step.signal: step.signal_position
-            for step in order.progress.steps[: position + 1]
-            if step.signal and step.signal_position is not None
-        }
-        if not places.items() <= order.signal_bodies.keys():
-            order.signal_bodies = await patiently(lambda: self._store.signal_bodies(order, places))
-        return {name: order.signal_bodies[name, place] for name, place in places.items()}
+async def _signals_so_far(store: Store, order: Assignment, position: int) -> dict[str, str]:
+    places = {
+        step.signal: step.signal_position
+        for step in order.progress.steps[: position + 1]
+        if step.signal and step.signal_position is not None
+    }
+    if not places.items() <= order.signal_bodies.keys():
+        order.signal_bodies = await patiently(lambda: store.signal_bodies(order, places))
+    return {name: order.signal_bodies[name, place] for name, place in places.items()}
 
 
 def _check_amendment(flow: Flow[Any], order: Assignment, details: Any) -> str:

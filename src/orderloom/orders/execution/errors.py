@@ -1,37 +1,50 @@
-"""What an exception from a user's code means for its order."""
+"""What the outcome of a call that has not returned means for its order, or for a reaction."""
 
-import asyncio
 import traceback
 
+from orderloom.calls.outcomes import ConnectionLost, Deferred, Raised, TimedOut
 from orderloom.codec.storable import printable
 from orderloom.db.errors import is_collision
+from orderloom.db.lending.loan import EndedByUser
 from orderloom.orders.definition.context import KeepWaiting, Reject, RetryAfter
-from orderloom.orders.execution.watchdog import BlockedTheLoop
-from orderloom.orders.machine.outcomes import Ended, Excused, Failed, Postponed, SignalDropped
-from orderloom.orders.machine.rules import StepRules
-from orderloom.orders.machine.state import Work
+from orderloom.orders.machine.outcomes import Excused, Failed, Postponed
 from orderloom.telemetry.logs import log
 
 MAX_TRACEBACK_LENGTH = 8000
 
+_OWN_PACKAGES = ("orderloom.calls", "orderloom.db.lending", __package__)
+_CONNECTION_LOST = Failed(
+    "error", "Its connection to the database was lost", cause="connection_lost"
+)
 
-def outcome_of_error(error: BaseException, rules: StepRules, work: Work) -> Ended:
-    error = ungrouped(error)
+
+def setback_of(
+    outcome: Raised | TimedOut | Deferred | ConnectionLost, *, transactional: bool, **for_log: str
+) -> Failed | Excused | Postponed:
+    match outcome:
+        case Deferred(seconds):
+            return Postponed(seconds)
+        case TimedOut(message, None):
+            return Failed("timeout", message)
+        case TimedOut(message, BaseException() as error):
+            log.error("a call blocked the event loop and was interrupted", exc_info=error)
+            return Failed("timeout", message, traceback=_traceback_of(error))
+        case Raised(raised):
+            error = ungrouped(raised)
+        case ConnectionLost(BaseException() as raised) if isinstance(ungrouped(raised), Reject):
+            error = ungrouped(raised)
+        case _:
+            return Excused(_CONNECTION_LOST)
     match error:
         case Reject():
-            return Failed("rejected", text_of(error), retryable=work == "undo")
+            return Failed("rejected", text_of(error), retryable=False)
         case RetryAfter():
             return Postponed(error.seconds)
-        case KeepWaiting() if rules.signal and work == "run":
-            return SignalDropped()
-        case BlockedTheLoop():
-            log.error("a step blocked the event loop and was interrupted", exc_info=error)
-            message = "It blocked the event loop: await, or make it a plain def"
-            return Failed("timeout", message, traceback=_traceback_of(error))
-        case _ if rules.transactional and is_collision(error):
+        case EndedByUser():
+            return Failed("error", "It committed or rolled back ctx.db itself", retryable=False)
+        case _ if transactional and is_collision(error):
             return Excused(_failure(error))
-    if not isinstance(error, asyncio.CancelledError):
-        log.warning("an attempt failed", operation=work, exc_info=error)
+    log.warning("an attempt failed", exc_info=error, **for_log)
     return _failure(error)
 
 
@@ -58,7 +71,7 @@ def text_of(error: BaseException) -> str:
 def _traceback_of(error: BaseException) -> str:
     """From the user's own first frame on. Of a long one the end is kept, which has the cause."""
     frames = error.__traceback__
-    while frames and frames.tb_frame.f_globals.get("__package__") == __package__:
+    while frames and frames.tb_frame.f_globals.get("__package__") in _OWN_PACKAGES:
         frames = frames.tb_next
     parts = traceback.format_exception(type(error), error, frames)
     return printable(

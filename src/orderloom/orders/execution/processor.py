@@ -4,21 +4,18 @@ import asyncio
 from contextlib import suppress
 from typing import Any
 
+from orderloom.calls.lender import Lender
+from orderloom.calls.runner import runner
 from orderloom.cluster.loops import keep_running
 from orderloom.cluster.nodes import Node
 from orderloom.cluster.wakeups import Alarm, Wakeups
-from orderloom.db.lending.lender import Lender
 from orderloom.db.pool import Database
 from orderloom.errors import Unavailable
 from orderloom.orders import topics
 from orderloom.orders.definition.flows import Flows
 from orderloom.orders.execution.attempts import Attempts
 from orderloom.orders.execution.recorder import Recorder
-from orderloom.orders.execution.run import Run
-from orderloom.orders.execution.slots import Slots
-from orderloom.orders.execution.transactions import Transactions
-from orderloom.orders.execution.watchdog import Watchdog, WatchedThreads
-from orderloom.orders.execution.worker import Worker
+from orderloom.orders.execution.run import Run, Slots
 from orderloom.orders.store.transitions import Assignment, Store
 
 
@@ -40,13 +37,7 @@ class Processor:
         self._poll_interval = poll_interval
         self._store = Store(db, wakeups)
         self._slots = Slots(node.capacity)
-        watchdog = self.watchdog = Watchdog(longest_block=node.timeout / 2)
-        self._attempts = Attempts(flows, watchdog, node.capacity)
-        self._lender = Lender(
-            step_db, node.timeout * 0.8, lambda: WatchedThreads(1, "orderloom-step")
-        )
-        transactions = Transactions(self._lender, watchdog.clock)
-        self._worker = Worker(flows, self._store, self._attempts, transactions, deps)
+        self._attempts = Attempts(flows, self._store, Lender(step_db, node.timeout), deps, node)
         self._innocent: set[str] = set()
         """The orders that were dropped with a lease, until the database has been told."""
         self._runs: dict[asyncio.Task[None], Run] = {}
@@ -56,11 +47,10 @@ class Processor:
 
     async def run(self) -> None:
         """Work until the node stops, then drain."""
-        node, attempts = self._node, self._attempts
+        node = self._node
         node.load = lambda: len(self._runs)
         with self._wakeups.listen(topics.ASSIGNED) as alarm:
             chores = [
-                asyncio.create_task(attempts.watchdog.run()),
                 asyncio.create_task(keep_running("orders", lambda: self._take_in_and_rest(alarm))),
                 asyncio.create_task(keep_running("lease", self._drop_unleased_and_rest)),
             ]
@@ -69,9 +59,8 @@ class Processor:
                 await node.stopping.wait()
                 await self._drain()
             finally:
-                attempts.close()
-                self._lender.close()
-                node.load = lambda: len(attempts.running)
+                given_up = runner().given_up
+                node.load = lambda: sum(call.kind.role == "flow" for call in given_up)
                 for task in (*chores, *self._runs):
                     task.cancel()
                 await asyncio.wait([*chores, *self._runs])
@@ -115,7 +104,7 @@ class Processor:
     def _start(self, order: Assignment) -> None:
         flow = self._flows[order.plan_id]
         recorder = Recorder(self._store, self._node, flow.plan, order)
-        run = Run(flow, recorder, self._worker, self._slots)
+        run = Run(flow, recorder, self._attempts, self._slots)
         task = asyncio.Task(run.perform())
         self._runs[task] = run
         task.add_done_callback(self._forget)
@@ -128,7 +117,6 @@ class Processor:
 
     async def _drop_unleased_and_rest(self) -> None:
         await asyncio.sleep(min(self._node.timeout / 20, 0.25))
-        self._slots.send_away_overdue()
         for task, run in self._runs.items():
             if not self._node.holds_lease(run.recorder.node_id) and not task.cancelling():
                 task.cancel()

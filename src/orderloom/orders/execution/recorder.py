@@ -8,7 +8,7 @@ from typing import TypeVar
 import asyncpg
 
 from orderloom.cluster.nodes import Node
-from orderloom.db.lending.lender import Loan
+from orderloom.db.lending.loan import Loan
 from orderloom.errors import Unavailable
 from orderloom.orders.machine.decide import Decision, Situation, decide
 from orderloom.orders.machine.outcomes import Failed, Outcome

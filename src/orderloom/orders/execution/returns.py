@@ -2,7 +2,6 @@
 
 import inspect
 from collections.abc import Mapping
-from concurrent.futures import Executor
 from dataclasses import replace
 from datetime import datetime
 from functools import partial
@@ -15,11 +14,9 @@ from pydantic_core import to_json
 
 from orderloom.codec import roundtrip
 from orderloom.codec.storable import check_name, printable
-from orderloom.db.lending.protocol import Transaction
 from orderloom.durations import LONGEST
 from orderloom.errors import Invalid, TooLarge
 from orderloom.orders.client.submission import NewOrder
-from orderloom.orders.definition.code import Code
 from orderloom.orders.definition.context import Context
 from orderloom.orders.definition.desk import Submission
 from orderloom.orders.definition.flow import Flow
@@ -48,19 +45,11 @@ class Attempt(Struct):
     position: int
     step: Step[Any, Any]
     work: Work
-    code: Code
     context: Context[Any]
-    traceparent: str | None
     priority: int
-    transaction: Transaction | None = None
-
-    @property
-    def thread(self) -> Executor | None:
-        """Where plain code has to run, if its transaction belongs to one thread."""
-        return self.transaction.thread if self.transaction else None
 
 
-def outcome_of_value(value: Any, attempt: Attempt, flows: Flows) -> Ended:
+def outcome_of_value(attempt: Attempt, flows: Flows, value: Any) -> Ended:
     if value is not None and _is_still_to_run(value, attempt.work):
         return _NEVER_RAN
     if attempt.work == "check":

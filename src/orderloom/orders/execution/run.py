@@ -1,15 +1,16 @@
 """One order's stay on one node: do the work, record it, and again until the order is released."""
 
 import asyncio
-from time import monotonic
+from functools import partial
 from typing import Any
 
+from orderloom.calls.runner import wait_out
+from orderloom.calls.shares import Shares
 from orderloom.orders import metrics
 from orderloom.orders.definition.flow import Flow
+from orderloom.orders.execution.attempts import Attempts
 from orderloom.orders.execution.contexts import read_data
 from orderloom.orders.execution.recorder import OrderLost, Recorder
-from orderloom.orders.execution.slots import Slots
-from orderloom.orders.execution.worker import Worker
 from orderloom.orders.machine.outcomes import (
     Continued,
     Failed,
@@ -28,12 +29,27 @@ _RESUMED = Resumed()
 _CONTINUED = Continued()
 
 
+class Slots(Shares):
+    """An order takes one while its code runs, or all if it must run alone."""
+
+    def __init__(self, size: int) -> None:
+        super().__init__(size)
+        self.suspects = Shares(1)
+        """An order that may be killing processes takes this too."""
+
+    def open_wide(self) -> None:
+        super().open_wide()
+        self.suspects.open_wide()
+
+
 class Run:
-    def __init__(self, flow: Flow[Any], recorder: Recorder, worker: Worker, slots: Slots) -> None:
+    def __init__(
+        self, flow: Flow[Any], recorder: Recorder, attempts: Attempts, slots: Slots
+    ) -> None:
         self.recorder = recorder
         self.has_begun = False
         self._flow = flow
-        self._worker = worker
+        self._attempts = attempts
         self._slots = slots
         self._slots_taken = 0
         self._is_suspect = False
@@ -73,16 +89,15 @@ class Run:
 
     async def _begin(self) -> None:
         recorder, order = self.recorder, self.recorder.order
-        if order.progress.in_flight and (earlier := self._worker.still_running(order.id)):
-            await self._report_overrun(None)
-            await asyncio.wait(earlier)
+        if order.progress.in_flight:
+            await wait_out("flow", order.id, partial(self._report_overrun, None))
             self._overruns.clear()
         losses = recorder.order.progress.losses_on_arrival(order.inbox)
         if losses >= LOSSES_OF_A_SUSPECT:
-            await self._slots.suspects.take(1)
+            await self._slots.suspects.take(self._flow.name)
             self._is_suspect = True
         wanted = self._slots.size if losses >= LOSSES_BEFORE_ALONE else 1
-        await self._slots.take(wanted)
+        await self._slots.take(self._flow.name, wanted)
         self._slots_taken = wanted
         try:
             order.unused_reading = read_data(self._flow, order, order.details)
@@ -99,15 +114,17 @@ class Run:
         recorder = self.recorder
         try:
             if not (self._slots_taken or self._siblings):
-                if not await self._slots.take(1, until=monotonic() + SLOT_PATIENCE):
+                if not await self._slots.take(self._flow.name, patience=SLOT_PATIENCE):
                     # The node has turned slow, so the order goes back to its fair place in line.
                     await recorder.record(Postponed(0), position)
                     return
                 self._slots_taken = 1
-            outcome = await self._worker.do(
-                self._flow, recorder, position, work, self._report_overrun
-            )
-            self._overruns.discard(position)
+            outcome, call = await self._attempts.make(self._flow, recorder, position, work)
+            if call and call.stopped and not call.stopped.done():
+                # Nothing of it may land after its retry or its undo.
+                await self._report_overrun(position)
+                await asyncio.wait([call.stopped])
+                self._overruns.discard(position)
             if type(outcome) is Failed and outcome.reason == "timeout" and len(self._siblings) < 2:
                 # The step hung, and its undo may hang too. So the order gives its slot back, and
                 # waits for its turn again.
@@ -123,7 +140,7 @@ class Run:
         recorder, siblings = self.recorder, self._siblings
         recorder.take_turns()
         if not self._slots_taken:
-            await self._slots.take(1)
+            await self._slots.take(self._flow.name)
             self._slots_taken = 1
         try:
             while True:
@@ -163,11 +180,11 @@ class Run:
         A suspect keeps its turn, and an order with a permit must start its step on time.
         """
         if not (self._is_suspect or self._siblings or self.recorder.order.progress.wait.permit):
-            self._slots.give_back(self._slots_taken)
+            self._slots.give_back(self._flow.name, self._slots_taken)
             self._slots_taken = 0
 
     def _give_back_slots(self) -> None:
-        self._slots.give_back(self._slots_taken)
+        self._slots.give_back(self._flow.name, self._slots_taken)
         if self._is_suspect:
-            self._slots.suspects.give_back(1)
+            self._slots.suspects.give_back(self._flow.name)
         self._slots_taken, self._is_suspect = 0, False

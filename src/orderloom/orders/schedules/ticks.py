@@ -1,20 +1,19 @@
 """One tick of a schedule: calling its function, and submitting the orders that it returns."""
 
-import asyncio
 import hashlib
-import inspect
 from collections.abc import Mapping
 from datetime import UTC, date, datetime
 from functools import partial
 from typing import Any
 from uuid import UUID
 
-from orderloom.cluster.threads import in_thread
+from orderloom.calls.call import Call, Kind
+from orderloom.calls.outcomes import Raised, Returned, TimedOut
+from orderloom.calls.runner import runner
 from orderloom.errors import Invalid, Unavailable
 from orderloom.orders.client.orders import Orders
 from orderloom.orders.definition.desk import Submission
 from orderloom.orders.definition.flows import Flows
-from orderloom.orders.execution.watchdog import Watchdog, watched
 from orderloom.orders.schedules.schedule import Schedule
 
 _AT_A_TIME = 200
@@ -29,10 +28,10 @@ class TickFailed(Exception):
 
 
 class Ticks:
-    def __init__(self, flows: Flows, orders: Orders, watchdog: Watchdog, deps: Any) -> None:
+    def __init__(self, flows: Flows, orders: Orders, deps: Any, lease: float) -> None:
         self._flows = flows
         self._orders = orders
-        self._watchdog = watchdog
+        self._lease = lease
         self._deps = deps
 
     async def run(self, schedule: Schedule, tick: datetime) -> int:
@@ -44,34 +43,26 @@ class Ticks:
     async def _ask(self, schedule: Schedule, tick: datetime) -> dict[str, Any]:
         """A function that is past its timeout is left behind: what it returns is never used."""
         code = schedule.code
-        call = partial(code.function, *((tick, self._deps) if schedule.takes_deps else (tick,)))
-        watch = self._watchdog.start(code.timeout)
-
-        async def answer() -> dict[str, Any] | BaseException:
-            try:
-                watched.set(watch)
-                value = call() if code.is_async else await in_thread(call)
-                return _by_key(await value if inspect.isawaitable(value) else value)
-            except BaseException as error:
-                # This takes in SystemExit too: the function ends only its own tick.
-                return error
-            finally:
-                if not watch.over.done():
-                    watch.over.set_result(True)
-
-        task = asyncio.create_task(answer())
-        try:
-            if not await watch.over:
-                raise TickFailed(f"no result within {code.timeout:g} s")
-            outcome = await task
-        finally:
-            task.cancel()
-            self._watchdog.stop(watch)
-        if isinstance(outcome, TickFailed):
-            raise outcome
-        if isinstance(outcome, BaseException):
-            raise TickFailed(type(outcome).__name__) from outcome
-        return outcome
+        function = partial(code.function, *((tick, self._deps) if schedule.takes_deps else (tick,)))
+        call = Call(
+            Kind("schedule", schedule.name),
+            tick.isoformat(),
+            function,
+            is_async=code.is_async,
+            timeout=code.timeout,
+            lease=self._lease,
+        )
+        call.read = _by_key
+        match await runner().run(call):
+            case Returned(dict() as wanted):
+                return wanted
+            case Raised(TickFailed() as failure):
+                raise failure
+            case Raised(error):
+                raise TickFailed(type(error).__name__) from error
+            case TimedOut(message, interrupt):
+                raise TickFailed(message[0].lower() + message[1:]) from interrupt
+        raise Unavailable(f"The schedule {schedule.name} has been put off")
 
     async def _submit(self, schedule: Schedule, tick: datetime, wanted: dict[str, Any]) -> None:
         """Details that do not fit fail the tick, once the orders of all other keys are stored."""

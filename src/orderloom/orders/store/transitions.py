@@ -12,7 +12,7 @@ from pydantic_core import from_json
 
 from orderloom.cluster.wakeups import Wakeups
 from orderloom.db.batching import GroupCommit
-from orderloom.db.lending.lender import Loan
+from orderloom.db.lending.loan import Loan
 from orderloom.db.pool import Database
 from orderloom.db.sql import Statements
 from orderloom.events.producers import outbox

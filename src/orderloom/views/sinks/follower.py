@@ -78,7 +78,7 @@ class Follower:
         copy.stay_in(self._sink.target.territory(self._sink.view))
         generation = await registry.live(self._sink.view)
         model = code.row_model if (code := registry.code_of(generation)) else None
-        async with self._connected(generation) as store:
+        async with self._connected(term, generation) as store:
             feed = Feed(db, generation, words=store.searchable)
             feeding = Feeding(db, term, self._lease, feed, store, copy)
             await feeding.take_over(owner_of(registry.views, generation), model, self._deployment)
@@ -86,10 +86,11 @@ class Follower:
                 await feeding.run(alarm, partial(self._wakeups.send, FILLED))
 
     @asynccontextmanager
-    async def _connected(self, generation: Generation) -> AsyncIterator[Store]:
+    async def _connected(self, term: Term, generation: Generation) -> AsyncIterator[Store]:
         target = self._sink.target
         if isinstance(target, Function):
-            yield FunctionStore(target, self._db, self._subscription.id, Feed(self._db, generation))
+            feed, report = Feed(self._db, generation), partial(self._note_failure, term)
+            yield FunctionStore(target, self._db, self._subscription, feed, self._lease, report)
         else:
             async with target.connect(self._sink.view, self._settings) as store:
                 yield store

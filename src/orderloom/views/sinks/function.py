@@ -3,21 +3,22 @@
 import asyncio
 import inspect
 import random
-import threading
-from collections.abc import AsyncIterator, Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
 from pydantic import BaseModel
 from pydantic_core import to_jsonable_python
 
-from orderloom.cluster.guard import Guard, Overrun
-from orderloom.cluster.threads import in_thread
+from orderloom.calls.call import Call, Kind
+from orderloom.calls.outcomes import Deferred, Raised, TimedOut
+from orderloom.calls.runner import runner, wait_out
 from orderloom.db.pages import key_pages
 from orderloom.db.pool import Connection, Database
 from orderloom.db.sql import Statements
 from orderloom.errors import Unavailable
+from orderloom.events.subscriptions.subscription import Subscription
 from orderloom.views.definition.shape import Shape
 from orderloom.views.definition.words import leaves
 from orderloom.views.generations.feed import Feed
@@ -26,8 +27,7 @@ from orderloom.views.query.records import as_row
 from orderloom.views.sinks.store import RowChange, Rows, Store
 
 _WITNESSES = 4
-_LONGEST_BLOCK = 2.0
-"""Seconds for which an async function may hold the event loop."""
+_FIRST_SIZE = 32
 
 _sql = Statements(__file__)
 
@@ -36,31 +36,11 @@ _sql = Statements(__file__)
 class Function:
     call: Callable[[list[RowChange]], Any]
     timeout: float
-    _busy: threading.Lock = field(default_factory=threading.Lock)
 
     kind = "function"
 
     def territory(self, view: str) -> str:
         return "a function's store"
-
-    async def give(self, changes: list[RowChange]) -> None:
-        if inspect.iscoroutinefunction(self.call):
-            outcome = self.call(changes)
-        else:
-            outcome = await in_thread(partial(self._call_alone, changes))
-        if inspect.iscoroutine(outcome):
-            await Guard(_LONGEST_BLOCK).awaited(outcome)
-        elif inspect.isawaitable(outcome):
-            await outcome
-
-    def _call_alone(self, changes: list[RowChange]) -> Any:
-        """A thread cannot be stopped. One that is out of time must not write after the next."""
-        if not self._busy.acquire(blocking=False):
-            raise Unavailable("A call of the function ran out of time, and has not yet returned")
-        try:
-            return self.call(changes)
-        finally:
-            self._busy.release()
 
 
 class FunctionStore(Store):
@@ -73,13 +53,21 @@ class FunctionStore(Store):
         self,
         function: Function,
         db: Database,
-        subscription: int,
+        subscription: Subscription,
         feed: Feed,
+        lease: float,
+        report: Callable[[Exception], Awaitable[None]],
     ) -> None:
+        """`report` shows a trouble in the sink's status, while the sink waits for it to pass."""
         self._function = function
         self._db = db
-        self._subscription = subscription
+        self._subscription = subscription.id
+        self._name = subscription.name
         self._feed = feed
+        self._lease = lease
+        self._report = report
+        self._size = _FIRST_SIZE
+        """How many rows the function is given at once: as many as it takes within its timeout."""
 
     async def resume(self, mark: str, fence: int) -> bool:
         return True
@@ -96,7 +84,10 @@ class FunctionStore(Store):
         keys = [each.key for each in changes if each.row]
         new = await self._db.fetchval(_sql.add, self._subscription, keys)
         refused: dict[str, str] = {}
-        await self._offer(changes, changes, refused)
+        rest = changes
+        while rest:
+            some, rest = rest[: self._size], rest[self._size :]
+            await self._offer(some, changes, refused)
         gone = [each.key for each in changes if not each.row and each.key not in refused]
         if not_held := gone + [key for key in new if key in refused]:
             await self._db.execute(_sql.remove, self._subscription, not_held)
@@ -138,20 +129,31 @@ class FunctionStore(Store):
 
     async def _call(self, changes: Sequence[RowChange]) -> str | None:
         """Why it failed, without the rows' values."""
-        function, limit = self._function, asyncio.timeout(self._function.timeout)
-        try:
-            async with limit:
-                await function.give(list(changes))
-        except Overrun:
-            # Pause, or the next try would block the event loop again at once.
-            await asyncio.sleep(2 * _LONGEST_BLOCK)
-            return f"The function did not await for {_LONGEST_BLOCK:g} s: make it a plain def"
-        except (Exception, SystemExit, asyncio.CancelledError) as error:
-            if (task := asyncio.current_task()) and task.cancelling():
-                raise
-            if limit.expired():
-                return f"The function took over {function.timeout:g} s"
-            return describe(error, leaves(to_jsonable_python([each.row for each in changes])))
+        function, outcome = self._function, None
+        while outcome is None or isinstance(outcome, Deferred):
+            await asyncio.sleep(outcome.seconds if outcome else 0)
+            # A call that was given up must not write after the next one.
+            trouble = Unavailable(f"The function took over {function.timeout:g} s, and still runs")
+            await wait_out("sink", self._name, partial(self._report, trouble))
+            call = Call(
+                Kind("sink", self._name),
+                self._name,
+                partial(function.call, list(changes)),
+                is_async=inspect.iscoroutinefunction(function.call),
+                timeout=function.timeout,
+                lease=self._lease,
+            )
+            outcome = await runner().run(call)
+        if isinstance(outcome, Raised):
+            values = leaves(to_jsonable_python([each.row for each in changes]))
+            return describe(outcome.error, values)
+        if isinstance(outcome, TimedOut):
+            self._size = max(len(changes) // 2, 1)
+            return (
+                outcome.message if outcome.error else f"The function took over {call.timeout:g} s"
+            )
+        if len(changes) >= self._size and runner().clock() - call.started < call.timeout * 0.4:
+            self._size = min(2 * self._size, self.batch)
         return None
 
 
