@@ -1,8 +1,10 @@
 """The one place that decides whether a caller may use a route, of the API or of the console."""
 
 from collections.abc import Awaitable, Callable
+from contextvars import ContextVar
 from dataclasses import dataclass
-from typing import Annotated, Any, TypeVar
+from functools import wraps
+from typing import Annotated, Any, TypeVar, cast
 
 from fastapi import Depends, HTTPException, Request
 from fastapi.security import HTTPBearer
@@ -11,9 +13,12 @@ from orderloom.grants import VERBS, Grants
 from orderloom.runtime import Runtime
 from orderloom.web.callers import Caller
 from orderloom.web.keys import Keys, digest_of
+from orderloom.web.veil import Veil
 
 Finder = Callable[[Request], Awaitable[str]]
-_Endpoint = TypeVar("_Endpoint", bound=Callable[..., Any])
+_Endpoint = TypeVar("_Endpoint", bound=Callable[..., Awaitable[Any]])
+
+_veil: ContextVar[Veil] = ContextVar("veil")
 
 
 @dataclass(frozen=True)
@@ -21,16 +26,18 @@ class Need:
     verb: str | None
     thing: str | Finder | None = None
 
-    async def check(self, request: Request, caller: Caller) -> None:
-        if self.verb is None or caller.may(self.verb, "*"):
-            return
-        if isinstance(self.thing, str):
-            caller.require(self.verb, self.thing.format_map(request.path_params))
-            return
-        # First, so that a stranger to the verb cannot learn from a 404 what exists.
-        caller.require(self.verb)
-        if self.thing:
-            caller.require(self.verb, await self.thing(request))
+    async def check(self, request: Request, caller: Caller) -> str | None:
+        """Returns the thing, unless the caller's grants make it needless to look for."""
+        if self.verb is None or (caller.may(self.verb, "*") and caller.may("personal", "*")):
+            return None
+        if callable(self.thing):
+            # First, so that a stranger to the verb cannot learn from a 404 what exists.
+            caller.require(self.verb)
+            thing = await self.thing(request)
+        else:
+            thing = self.thing and self.thing.format_map(request.path_params)
+        caller.require(self.verb, thing)
+        return thing
 
 
 def needs(verb: str | None, thing: str | Finder | None = None) -> Callable[[_Endpoint], _Endpoint]:
@@ -39,15 +46,26 @@ def needs(verb: str | None, thing: str | Finder | None = None) -> Callable[[_End
     `thing` may hold path parameters, as in `"{name}"`, or be a function that finds it. Without
     one, a grant on any thing lets the caller in, and the route itself asks `caller_of(request)`
     about the things that it comes to. A verb of None lets in every known caller.
+
+    What the route returns passes through the caller's veil.
     """
     if verb is not None and verb not in VERBS:
         raise ValueError(f"{verb} is not among the verbs in orderloom.grants")
 
     def mark(endpoint: _Endpoint) -> _Endpoint:
-        endpoint.need = Need(verb, thing)  # type: ignore[attr-defined]
-        return endpoint
+        @wraps(endpoint)
+        async def veiled(**arguments: Any) -> Any:
+            return veil().over(await endpoint(**arguments))
+
+        veiled.need = Need(verb, thing)  # type: ignore[attr-defined]
+        return cast(_Endpoint, veiled)
 
     return mark
+
+
+def veil() -> Veil:
+    """Over what this request's caller may not see. A route that makes its own bytes applies it."""
+    return _veil.get()
 
 
 def need_of(endpoint: object) -> Need | None:
@@ -58,7 +76,9 @@ async def admit(request: Request, caller: Caller, need: Need | None) -> None:
     request.state.caller = caller
     if need is None:
         raise HTTPException(403, "This route names no grant, so it is closed")
-    await need.check(request, caller)
+    thing = await need.check(request, caller)
+    flow = thing if need.verb == "read" else None
+    _veil.set(Veil(caller, (await runtime_of(request)).app.flows, flow or "*"))
 
 
 def caller_of(request: Request) -> Caller:

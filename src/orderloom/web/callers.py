@@ -1,11 +1,12 @@
 """Whoever has sent a request: a key, a person who has signed in, or a reader with a token."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import partial
 
 from orderloom.errors import Forbidden
 from orderloom.grants import Grants
+from orderloom.orders.client.filters import OrderFilter
 from orderloom.views.generations.sight import Owner, Sight
 from orderloom.views.query.tokens import Reader
 
@@ -40,7 +41,28 @@ class Caller:
     def may_in_bulk(self, action: str, flow: str | None) -> bool:
         return self.may("read", flow or "*") and self.may(action, flow or "*")
 
-    def require_in_bulk(self, action: str, flow: str | None) -> None:
+    def require_in_bulk(self, action: str, wanted: OrderFilter) -> None:
         """A filter that names no flow reaches them all."""
-        self.require("read", flow or "*")
-        self.require(action, flow or "*")
+        self.require("read", wanted.flow or "*")
+        self.require(action, wanted.flow or "*")
+        self._require_for_errors(wanted)
+
+    def narrowed(self, wanted: OrderFilter, verb: str, flows: Iterable[str]) -> OrderFilter:
+        """The filter, kept to the flows that the verb is allowed on."""
+        if wanted.flow:
+            self.require(verb, wanted.flow)
+        elif not self.may(verb, "*"):
+            wanted = wanted.but(flows=[each for each in flows if self.may(verb, each)])
+        self._require_for_errors(wanted)
+        return wanted
+
+    def require_to_look_up(self, person: str | None) -> None:
+        """Whether an email address finds somebody is itself personal."""
+        if person and "@" in person:
+            self.require("personal", "*")
+
+    def _require_for_errors(self, wanted: OrderFilter) -> None:
+        """Whether an order matches would tell what its error says."""
+        if wanted.error or wanted.wording:
+            for flow in [wanted.flow] if wanted.flow else wanted.flows or ["*"]:
+                self.require("personal", flow)

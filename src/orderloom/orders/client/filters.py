@@ -99,6 +99,8 @@ class OrderFilter(Conditions):
     """An order matches if it meets every condition that is given."""
 
     ids: Annotated[list[Text], Field(max_length=MAX_IDS)] | None = None
+    flows: list[Text] | None = None
+    """Any of these."""
 
     @classmethod
     def of(cls, zone: tzinfo | None = UTC, /, **conditions: Any) -> Self:

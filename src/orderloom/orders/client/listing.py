@@ -37,6 +37,7 @@ class Summary:
     id: str
     number: int
     flow: str
+    flow_version: int
     progress: OrderState
     cause: str | None
     fields: dict[str, str]
@@ -79,7 +80,7 @@ class Matches:
             else:
                 yield self._part(_sql.part_unfinished, statuses=self.bind(unfinished))
         if ended := [each for each in statuses if each.ended]:
-            kinds = self._conditions(flow=wanted.flow, version=wanted.version)
+            kinds = self._conditions(flow=wanted.flow, flows=wanted.flows, version=wanted.version)
             yield self._part(_sql.part_ended, statuses=self.bind(ended), kinds=kinds)
 
     def _among_few(self, **more: object) -> str:
@@ -137,6 +138,7 @@ class Listing:
                 row["id"],
                 row["number"],
                 row["flow"],
+                row["flow_version"],
                 state_from_json(row["progress"]),
                 row["cause"],
                 from_json(row["fields"] or "{}"),

@@ -35,7 +35,7 @@ def add_pages(console: Console) -> None:
         request: Request, runtime: Connected, action: Action, actor: Actor
     ) -> Response:
         wanted = filter_of(request)
-        caller_of(request).require_in_bulk(action, wanted.flow)
+        caller_of(request).require_in_bulk(action, wanted)
         bulk = await runtime.orders.bulk.propose(action, wanted, actor=actor)
         return redirect(request, f"/bulk-actions/{bulk.id}")
 
@@ -45,7 +45,7 @@ def add_pages(console: Console) -> None:
         request: Request, runtime: Connected, id: int, actor: Actor, form: Form
     ) -> Response:
         bulk = await runtime.orders.bulk.get(id)
-        caller_of(request).require_in_bulk(bulk.action, bulk.filter.flow)
+        caller_of(request).require_in_bulk(bulk.action, bulk.filter)
         await runtime.orders.bulk.start(
             id, actor=actor, reason=form.get("reason", "").strip() or None
         )
@@ -55,6 +55,6 @@ def add_pages(console: Console) -> None:
     @needs("read", flow_of_bulk_action)
     async def stop(request: Request, runtime: Connected, id: int) -> Response:
         bulk = await runtime.orders.bulk.get(id)
-        caller_of(request).require_in_bulk(bulk.action, bulk.filter.flow)
+        caller_of(request).require_in_bulk(bulk.action, bulk.filter)
         await runtime.orders.bulk.stop(id)
         return redirect(request, f"/bulk-actions/{id}")

@@ -8,7 +8,7 @@ from orderloom.db.pages import DEFAULT_LIMIT
 from orderloom.orders.client.census import take_census
 from orderloom.orders.client.filters import Conditions, OrderFilter
 from orderloom.orders.machine.state import OrderStatus
-from orderloom.web.access import Connected, needs
+from orderloom.web.access import Connected, caller_of, needs
 from orderloom.web.console.order_search import Search
 from orderloom.web.console.rendering import render
 from orderloom.web.console.routers import Console
@@ -25,16 +25,22 @@ def filter_of(request: Request) -> OrderFilter:
 
 def add_pages(console: Console) -> None:
     @console.pages.get("/orders")
-    @needs("read", "*")
+    @needs("read")
     async def show_orders(
         request: Request,
         runtime: Connected,
         q: Annotated[str, Query(max_length=200)] = "",
         cursor: str | None = None,
     ) -> Response:
-        wanted, listing = filter_of(request), runtime.orders.listing
-        search = Search(listing, runtime.views, runtime.app, q.strip()) if q.strip() else None
-        page = await (search or listing).summaries(wanted, limit=DEFAULT_LIMIT, cursor=cursor)
+        caller, listing, flows = caller_of(request), runtime.orders.listing, runtime.app.flows.names
+        wanted = filter_of(request)
+        allowed = caller.narrowed(wanted, "read", flows)
+        search = (
+            Search(listing, runtime.views, runtime.app, q.strip(), caller.sight)
+            if q.strip()
+            else None
+        )
+        page = await (search or listing).summaries(allowed, limit=DEFAULT_LIMIT, cursor=cursor)
         return render(
             request,
             "orders.html",
@@ -43,6 +49,6 @@ def add_pages(console: Console) -> None:
             page=page,
             census=await take_census(runtime.db),
             counted=not search and wanted.given.keys() <= _COUNTED,
-            flows=runtime.app.flows.names,
+            flows=[each for each in flows if caller.may("read", each)],
             statuses=list(OrderStatus),
         )

@@ -6,12 +6,14 @@ from typing import Any
 
 from orderloom.db.pages import MAX_LIMIT, Page
 from orderloom.declarations import Declarations
-from orderloom.errors import Unavailable
+from orderloom.errors import Forbidden, Unavailable
 from orderloom.orders.client.filters import OrderFilter
 from orderloom.orders.client.listing import Listing, Summary
 from orderloom.views.client import ViewClient
 from orderloom.views.definition.shape import Shape
 from orderloom.views.definition.words import leaves, words_of
+from orderloom.views.generations.sight import Sight
+from orderloom.views.reports import RowPage
 from orderloom.web.console.rows import is_keyed_by_order, main_filters
 
 _LINES_SHOWN = 2
@@ -42,7 +44,9 @@ class Search:
     about the newest orders until a page is full. The two take turns until one has finished.
     """
 
-    def __init__(self, listing: Listing, views: ViewClient, app: Declarations, text: str) -> None:
+    def __init__(
+        self, listing: Listing, views: ViewClient, app: Declarations, text: str, sight: Sight
+    ) -> None:
         self.behind = False
         """A view is behind or down, so orders may have been missed."""
         self.views: dict[str, Shape] = {}
@@ -52,6 +56,7 @@ class Search:
         self._listing = listing
         self._view_client = views
         self._app = app
+        self._sight = sight
         self._text = text
         self._words = set(words_of(text))
 
@@ -105,9 +110,16 @@ class Search:
         """A page of the ids that match in a view or, for None, by how they start."""
         if view is None:
             return await self._listing.ids_starting(self._text, limit=MAX_LIMIT, cursor=cursor)
-        rows = await self._view_client.rows(view, q=self._text, limit=MAX_LIMIT, cursor=cursor)
+        rows = await self._rows(view, cursor=cursor)
         self.behind |= not rows.fresh
         return Page(items=[row["key"] for row in rows.items], next_cursor=rows.next_cursor)
+
+    async def _rows(self, view: str, **more: Any) -> RowPage:
+        query = {"q": self._text, "limit": MAX_LIMIT, **more}
+        try:
+            return await self._view_client.reader.page(view, query, self._sight)
+        except Forbidden:
+            return RowPage(items=[], next_cursor=None, as_of=None, fresh=True)
 
     @property
     def _searchable(self) -> list[str]:
@@ -116,7 +128,7 @@ class Search:
     async def _rows_among(self, ids: list[str]) -> list[tuple[str, dict[str, Any]]]:
         found = []
         for name in self._searchable if ids else ():
-            rows = await self._view_client.rows(name, q=self._text, key__in=ids, limit=MAX_LIMIT)
+            rows = await self._rows(name, key__in=ids)
             found += [(name, row) for row in rows.items]
         return found
 

@@ -3,7 +3,7 @@
 from fastapi import Request, Response
 
 from orderloom.errors import Invalid
-from orderloom.web.access import Connected, needs
+from orderloom.web.access import Connected, caller_of, needs
 from orderloom.web.console.access import Actor, Form
 from orderloom.web.console.rendering import redirect, render
 from orderloom.web.console.routers import Console
@@ -30,6 +30,7 @@ def add_pages(console: Console) -> None:
         person, order_id = ids.get("person"), ids.get("order_id")
         if ids.get("again") != (person or order_id):
             raise Invalid("The two ids differ, so nothing was erased.")
+        caller_of(request).require_to_look_up(person)
         await runtime.erasures.request(
             person=person, order_id=order_id, even_if_unknown="even_if_unknown" in form, actor=actor
         )

@@ -10,6 +10,7 @@ from fastapi import Request, Response
 from fastapi.responses import HTMLResponse, RedirectResponse
 
 from orderloom.grants import Grants
+from orderloom.web.access import veil
 from orderloom.web.console import formats
 
 _DONE = "__done"
@@ -73,7 +74,7 @@ def render(request: Request, template: str, status_code: int = 200, /, **values:
         may=caller.may if caller else Grants().allows,
         may_act=caller is not None and caller.may("operate", "*"),
         form_token=getattr(request.state, "form_token", None),
-        **values,
+        **(veil().over(values) if caller and status_code < 400 else values),
     )
     return HTMLResponse(html, status_code)
 

@@ -1,17 +1,17 @@
 """Browsing a view's rows, with the filters and the search that its API has."""
 
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Awaitable, Callable, Iterable, Mapping
 from contextlib import suppress
+from functools import partial
 
 from fastapi import Request, Response
 
-from orderloom.errors import Invalid
-from orderloom.views.client import ViewClient
+from orderloom.errors import Forbidden, Invalid
 from orderloom.views.definition.columns import Column
 from orderloom.views.definition.shape import Shape
 from orderloom.views.reports import RowPage
-from orderloom.web.access import Connected, needs
+from orderloom.web.access import Connected, caller_of, needs
 from orderloom.web.console.rendering import render
 from orderloom.web.console.routers import Console
 
@@ -23,12 +23,15 @@ def add_pages(console: Console) -> None:
         shape = await runtime.views.shape(name)
         # A form sends its empty fields too.
         asked = {field: value for field, value in request.query_params.items() if value.strip()}
-        # A search store puts the best match first.
-        if not ("q" in asked and runtime.views.sinks.searches(name)):
+        sight = caller_of(request).sight
+        find = partial(runtime.views.reader.page, name, sight=sight)
+        # A search store puts the best match first, and an index may be on a hidden field.
+        ranked = "q" in asked and runtime.views.sinks.searches(name)
+        if not (ranked or await runtime.views.hides(name, sight)):
             asked.setdefault("sort", _indexed_order(shape, asked))
         try:
-            page, refusal = await _rows_as_meant(runtime.views, name, shape, asked), None
-        except Invalid as error:
+            page, refusal = await _rows_as_meant(find, shape, asked), None
+        except (Forbidden, Invalid) as error:
             page, refusal = None, str(error)
         return render(
             request,
@@ -48,13 +51,13 @@ def add_pages(console: Console) -> None:
             request,
             "row.html",
             name=name,
-            answer=await runtime.views.row(name, key),
+            answer=await runtime.views.reader.row(name, key, None, caller_of(request).sight),
             is_an_order=is_keyed_by_order(runtime.app.flows.names, await runtime.views.shape(name)),
         )
 
 
 async def _rows_as_meant(
-    views: ViewClient, name: str, shape: Shape, asked: Mapping[str, str]
+    find: Callable[[Mapping[str, str]], Awaitable[RowPage]], shape: Shape, asked: Mapping[str, str]
 ) -> RowPage:
     """A paste brings spaces along, but a stored text can have them too, so it is tried first."""
     meant = {field: _as_meant(shape, field, value.strip()) for field, value in asked.items()}
@@ -62,9 +65,9 @@ async def _rows_as_meant(
     to_the_letter = meant | {field: asked[field] for field in texts & asked.keys()}
     if to_the_letter != meant:
         with suppress(Invalid):
-            if (page := await views.rows(name, **to_the_letter)).items:
+            if (page := await find(to_the_letter)).items:
                 return page
-    return await views.rows(name, **meant)
+    return await find(meant)
 
 
 def _as_meant(shape: Shape, field: str, value: str) -> str:

@@ -9,7 +9,7 @@ from orderloom.web.console.routers import Console
 
 def add_pages(console: Console) -> None:
     @console.pages.get("/signals")
-    @needs("read", "*")
+    @needs("read")
     async def show_unclaimed(
         request: Request, runtime: Connected, cursor: str | None = None
     ) -> Response:

@@ -11,7 +11,7 @@ from orderloom.errors import Conflict, NotFound, Unavailable
 from orderloom.events.log.protocol import Log
 from orderloom.events.producers.relays import list_relays
 from orderloom.views.reports import ViewStatus
-from orderloom.web.access import Connected, needs
+from orderloom.web.access import Connected, caller_of, needs
 from orderloom.web.console.plots import WINDOWS, WindowName, lag_plot
 from orderloom.web.console.rendering import redirect, render
 from orderloom.web.console.routers import Console
@@ -38,6 +38,8 @@ def add_pages(console: Console) -> None:
     async def show_difference(
         request: Request, runtime: Connected, name: str, generation: int
     ) -> Response:
+        # The other generation may have personal values where the live one has none.
+        caller_of(request).require("personal", name)
         view = await runtime.views.status(name)
         if generation not in (each.id for each in view.generations if each.state != "loading"):
             raise NotFound(f"{name} has no generation {generation}")

@@ -34,7 +34,7 @@ def add_routes(routers: Routers, app: Declarations) -> None:
         request: Request, response: Response, runtime: Connected, body: BulkRequest
     ) -> BulkAction:
         """Count the orders that match now. A dispatcher then works through them."""
-        caller_of(request).require_in_bulk(body.action, body.filter.flow)
+        caller_of(request).require_in_bulk(body.action, body.filter)
         bulk, actor = runtime.orders.bulk, caller_of(request).actor
         if body.dry_run:
             response.status_code = 200
@@ -60,5 +60,5 @@ def add_routes(routers: Routers, app: Declarations) -> None:
     async def stop_bulk_action(request: Request, runtime: Connected, id: int) -> BulkAction:
         """Leave alone the orders that it has not reached."""
         bulk = await runtime.orders.bulk.get(id)
-        caller_of(request).require_in_bulk(bulk.action, bulk.filter.flow)
+        caller_of(request).require_in_bulk(bulk.action, bulk.filter)
         return await runtime.orders.bulk.stop(id)

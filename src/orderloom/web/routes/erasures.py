@@ -31,6 +31,7 @@ def add_routes(routers: Routers, app: Declarations) -> None:
     @needs("erase", "*")
     async def erase(body: ErasureRequest, request: Request, runtime: Connected) -> ErasureReport:
         """Record the erasure for good. A projector carries it out; it cannot be undone."""
+        caller_of(request).require_to_look_up(body.person)
         return await runtime.erasures.request(
             person=body.person,
             order_id=body.order_id,

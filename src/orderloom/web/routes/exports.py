@@ -4,7 +4,7 @@ from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, aclosing
 from typing import Annotated
 
-from fastapi import Depends, Query
+from fastapi import Depends, Query, Request
 from fastapi.responses import StreamingResponse
 from pydantic import TypeAdapter, ValidationError
 
@@ -13,7 +13,7 @@ from orderloom.declarations import Declarations
 from orderloom.errors import Invalid
 from orderloom.events.envelope import Name
 from orderloom.events.sources.snapshots import MEDIA_TYPE, write_snapshot
-from orderloom.web.access import Connected, needs
+from orderloom.web.access import Connected, caller_of, needs
 from orderloom.web.budget import Budget
 from orderloom.web.routers import Routers
 from orderloom.web.streaming import unbroken
@@ -48,6 +48,7 @@ def add_routes(routers: Routers, app: Declarations) -> None:
     @routers.api.get("/api/sources/{source}/export", tags=["events"], response_class=Lines)
     @needs("export", "{source}")
     async def export_source(
+        request: Request,
         source: str,
         runtime: Connected,
         stack: Annotated[AsyncExitStack, Depends(_until_sent)],
@@ -57,6 +58,10 @@ def add_routes(routers: Routers, app: Declarations) -> None:
         """What `orderloom export` prints. A download that broke off lacks its closing count."""
         wanted = _keys_in(keys, sample)
         export = app.sources.export_named(source)
+        # A snapshot without its personal values would erase them wherever it was loaded.
+        if app.views.privacy(source).fields:
+            flow = source.removesuffix(".Details")
+            caller_of(request).require("personal", flow if flow in app.flows.names else source)
         stack.enter_context(downloads.holding())
         # A connection of its own, so that slow downloads cannot use up the pool.
         db = await stack.enter_async_context(Database.open(runtime.db.url, size=1))

@@ -5,15 +5,18 @@ from typing import Any
 
 from fastapi import Request, Response
 from pydantic import AwareDatetime, BaseModel, Field, ValidationError, field_validator
+from pydantic_core import from_json
 
+from orderloom.codec.storable import check_storable
 from orderloom.declarations import Declarations
 from orderloom.errors import Invalid
-from orderloom.orders.client.submission import MAX_KEY_LENGTH, PRIORITIES
+from orderloom.orders.client.orders import Orders
+from orderloom.orders.client.submission import MAX_KEY_LENGTH, PRIORITIES, Accepted, checked_details
 from orderloom.orders.definition.desk import Submission
 from orderloom.orders.definition.flow import Flow
 from orderloom.orders.definition.flows import Flows
 from orderloom.orders.reports import Order
-from orderloom.web.access import caller_of, needs, runtime_of
+from orderloom.web.access import caller_of, needs, runtime_of, veil
 from orderloom.web.flows import require_flow
 from orderloom.web.guard import check_query, read_body
 from orderloom.web.openapi import any_of, json_body
@@ -140,8 +143,34 @@ async def _submit(request: Request, flow: Flow[Any], order_id: str | None) -> Re
         caller_of(request).actor,
         **options,
     )
-    order, created = await (await runtime_of(request)).orders.submit(flow, submission)
-    return Response(order.model_dump_json(), 201 if created else 200, None, "application/json")
+    orders, caller = (await runtime_of(request)).orders, caller_of(request)
+    if caller.may("personal", flow.name):
+        order, created = await orders.submit(flow, submission)
+    else:
+        order, created = await _submit_blind(orders, flow, submission)
+    answer = veil().over(order).model_dump_json()
+    return Response(answer, 201 if created else 200, None, "application/json")
+
+
+async def _submit_blind(orders: Orders, flow: Flow[Any], submission: Submission) -> Accepted:
+    """Whether a repeat of somebody else's order fits must not depend on its personal values.
+
+    Otherwise the answer would confirm a guess at them.
+    """
+    key = submission.idempotency_key
+    check_storable([submission.id, key])
+    ids = [submission.id] if submission.id else []
+    ids += await orders.listing.ids_with_key(key, [flow.name]) if key else []
+    for order_id in await orders.statuses(ids) if ids else ():
+        if (await orders.audit(order_id, limit=1)).items[0].actor == submission.actor:
+            continue
+        existing, given = await orders.get(order_id), checked_details(flow, submission.details)[1]
+        shown = veil().details(flow.name, flow.version, from_json(given))
+        if (existing.flow, veil().over(existing).details) != (flow.name, shown):
+            field = "id" if order_id == submission.id else "Idempotency-Key"
+            raise Invalid.of({field: "was already used for an order with other details"})
+        return Accepted(existing, created=False)
+    return await orders.submit(flow, submission)
 
 
 def _options(query: Mapping[str, str]) -> dict[str, Any]:

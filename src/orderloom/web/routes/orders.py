@@ -8,7 +8,7 @@ from pydantic import BaseModel, ConfigDict, Field
 from orderloom.db.pages import DEFAULT_LIMIT, HIGHEST_ID, MAX_LIMIT, Page
 from orderloom.declarations import Declarations
 from orderloom.orders.client.commands import MAX_REASON_LENGTH
-from orderloom.orders.client.filters import Conditions
+from orderloom.orders.client.filters import Conditions, OrderFilter
 from orderloom.orders.definition.flows import Flows
 from orderloom.orders.reports import AuditEntry, Order
 from orderloom.web.access import Connected, caller_of, needs, runtime_of
@@ -57,10 +57,14 @@ def add_routes(routers: Routers, app: Declarations) -> None:
         check_query(request, *OrderQuery.model_fields)
 
     @routers.any_query.get("/api/orders", tags=["orders"], dependencies=[Depends(check_filters)])
-    @needs("get", "*")
-    async def list_orders(runtime: Connected, query: Annotated[OrderQuery, Query()]) -> Page[Order]:
+    @needs("get")
+    async def list_orders(
+        request: Request, runtime: Connected, query: Annotated[OrderQuery, Query()]
+    ) -> Page[Order]:
         """Newest first. A page of very large orders ends early, with a `next_cursor`."""
-        return await runtime.orders.page(**dict(query))
+        conditions = OrderFilter.of(**query.model_dump(exclude={"limit", "cursor"}))
+        wanted = caller_of(request).narrowed(conditions, "get", app.flows.names)
+        return await runtime.orders.page(limit=query.limit, cursor=query.cursor, **wanted.given)
 
     @routers.any_query.get("/api/orders/{id}", tags=["orders"])
     @needs("get", flow_of_order)

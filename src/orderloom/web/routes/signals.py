@@ -70,7 +70,7 @@ def add_routes(routers: Routers, app: Declarations) -> None:
         return await _send_to_key(request, flow, name, key, once)
 
     @routers.api.get("/api/signals/unclaimed", tags=["operations"])
-    @needs("read", "*")
+    @needs("read")
     async def list_unclaimed_signals(
         runtime: Connected, limit: Limit = DEFAULT_LIMIT, cursor: str | None = None
     ) -> Page[UnclaimedSignal]:
