@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from fastapi import Request, Response
@@ -17,7 +18,7 @@ from orderloom.orders.client.inspection import Inspection, earlier_details, insp
 from orderloom.orders.client.rerun import find_rerun
 from orderloom.orders.machine.state import OrderState, OrderStatus
 from orderloom.orders.reports import AuditEntry
-from orderloom.web.access import Connected, caller_of, needs
+from orderloom.web.access import Connected, caller_of, needs, veil
 from orderloom.web.console.access import Actor, Form
 from orderloom.web.console.rendering import Links, render
 from orderloom.web.console.routers import Console
@@ -161,8 +162,10 @@ async def _amendments(db: Database, seen: Inspection) -> dict[int, dict[str, tup
     """By revision, newest first: each field that changed, with its old and its new value."""
     if seen.order.revision == 1:
         return {}
-    amendments, new = {}, seen.order.details
-    for revision, old in (await earlier_details(db, seen.number, RECENT_AMENDMENTS)).items():
+    shown = partial(veil().details, seen.order.flow, seen.order.flow_version)
+    amendments, new = {}, shown(seen.order.details)
+    for revision, details in (await earlier_details(db, seen.number, RECENT_AMENDMENTS)).items():
+        old = shown(details)
         amendments[revision + 1] = {
             name: (old.get(name), new.get(name))
             for name in old | new
