@@ -10,6 +10,7 @@ from datetime import UTC, datetime, timedelta
 from time import monotonic
 from typing import TYPE_CHECKING, Any
 
+from pydantic import SecretStr
 from pydantic_core import to_json
 
 from orderloom.app import App
@@ -29,6 +30,9 @@ from orderloom.roles.node import running_node
 from orderloom.runtime import Runtime
 from orderloom.settings import DEFAULT_CONCURRENCY
 from orderloom.views.sinks.store import Server
+
+_NO_URL = SecretStr("")
+"""None would let the environment's URL through, and an empty text is refused as a mistake."""
 
 if TYPE_CHECKING:
     import httpx
@@ -276,8 +280,8 @@ async def harness(
         # Whatever the environment or the app names, a test must never reach real data.
         isolated = {
             "database_url": url,
-            "read_database_url": "",
-            "broker_url": "",
+            "read_database_url": _NO_URL,
+            "broker_url": _NO_URL,
             "external_sinks": False,
         }
         defaults = {"api_key": secrets.token_urlsafe(), "poll_interval": 0.02}
