@@ -30,7 +30,7 @@ async def test_northwind_ends_equal_in_every_store_whatever_is_killed(
 
         async def are_fed_by(name):
             sinks = await books.views.sinks.statuses()
-            return [(each.projector, each.state) for each in sinks] == [(name, "following")] * 2
+            return [(each.holder, each.state) for each in sinks] == [(name, "following")] * 2
 
         killed = await processes.serve("projector", "--node", "killed")
         await eventually(lambda: are_fed_by("killed"), timeout=90)
@@ -70,7 +70,7 @@ async def test_northwind_ends_equal_in_every_store_whatever_is_killed(
 
         await eventually(are_equal, timeout=120, every=0.5)
     listed = json.loads((await processes.run("sinks", "list", "--json")).stdout)["items"]
-    assert [(each["kind"], each["dead_letters"]) for each in listed] == [
+    assert [(each["target"], each["dead_letters"]) for each in listed] == [
         ("opensearch", 0),
         ("redis", 0),
     ]

@@ -181,7 +181,7 @@ async def test_a_command_feeds_a_sink_itself_and_a_removed_one_is_waited_for(dat
             await books.views.sinks.drop(NAME)
     async with connected(make_app(), database_url) as books, books.client() as client:
         [listed] = (await client.get("/api/sinks")).json()["items"]
-        assert (listed["name"], listed["kind"]) == (NAME, None)
+        assert (listed["name"], listed["target"]) == (NAME, None)
         assert (await client.post(f"/api/sinks/{NAME}/drop")).status_code == 204
         assert await books.views.sinks.statuses() == []
 

@@ -22,7 +22,7 @@ async def test_a_standby_takes_over_from_a_frozen_and_a_killed_projector(databas
         sent = 0
 
         async def active():
-            return (await books.status()).generations[0].projector
+            return (await books.status()).generations[0].holder
 
         async def stop_the_active_one_at_work(stop):
             nonlocal sent

@@ -93,7 +93,7 @@ async def test_a_rebuild_is_not_left_to_a_projector_that_serves(database_url):
         await books.send(invoice("i1"))
         await books.views.rebuilds.start("balances", holder="a slow command")
         await asyncio.sleep(0.3)
-        assert (await books.status()).generations[1].projector == "a slow command"
+        assert (await books.status()).generations[1].holder == "a slow command"
         assert len(built_by_server) == 1
 
 

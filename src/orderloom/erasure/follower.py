@@ -36,6 +36,7 @@ class FollowerSubscriber(Subscriber):
     """Lists the follower among the subscriptions."""
 
     kind = "erasure"
+    declared = ("erasures",)
 
     def __init__(self, db: Database) -> None:
         self.db = db

@@ -11,19 +11,16 @@ from orderloom.cluster.loops import keep_running
 from orderloom.cluster.wakeups import Wakeups
 from orderloom.db.pool import Database
 from orderloom.db.sql import Statements
-from orderloom.errors import Conflict
 from orderloom.events.log.protocol import Log, LogBroken
 from orderloom.events.subscriptions import letters, progress
 from orderloom.events.subscriptions.leases import VACANT, Lease, Term, new_holder
 from orderloom.events.subscriptions.letters import Blanker
-from orderloom.events.subscriptions.overview import statuses_of
 from orderloom.events.subscriptions.progress import Position
-from orderloom.events.subscriptions.subscriber import Subscriber
+from orderloom.events.subscriptions.subscriber import Particulars, Subscriber
 from orderloom.events.subscriptions.subscription import Subscription, reached
 from orderloom.reactions.attempts import Attempts
 from orderloom.reactions.queue import Entry, Queue, Setback
 from orderloom.reactions.registry import Rule, Rules
-from orderloom.reactions.reports import ReactionStatus
 from orderloom.reactions.starts import Starts
 from orderloom.reactions.worker import QUEUED, Worker
 from orderloom.settings import Settings
@@ -45,6 +42,7 @@ class Reactions(Subscriber):
         settings: Settings,
     ) -> None:
         self.db = db
+        self.declared = rules.by_name
         self._rules = rules
         self._dependencies = dependencies
         self._blank = blank
@@ -100,26 +98,22 @@ class Reactions(Subscriber):
 
     # Watching
 
-    async def statuses(self) -> list[ReactionStatus]:
-        queues = {row["subscription"]: row for row in await self.db.fetch(_sql.queues)}
-        queue_of = {e.name: queues[e.id] for e in await self.subscriptions() if e.id in queues}
-        sources = {rule.name: rule.source.name for rule in self._rules}
-        return [
-            ReactionStatus.model_validate(
-                {**each.model_dump(), **queue_of[each.name], "source": sources.get(each.name)}
-            )
-            for each in await statuses_of(self)
-            if each.name in queue_of
-        ]
+    async def particulars(self) -> Particulars:
+        rules = self._rules.by_name
+        sources = {each.id: rules[each.name].source.name for each in await self._deployed()}
+        return {
+            row["subscription"]: {**row, "source": sources.get(row["subscription"])}
+            for row in await self.db.fetch(_sql.queues)
+        }
 
     async def have_read(self, end: dict[int, int]) -> bool:
         """Whether each of this code's reactions has read the log that far."""
-        positions = [await Position.of(self.db, each) for each in await self._declared()]
+        positions = [await Position.of(self.db, each) for each in await self._deployed()]
         return all(reached(position.offsets, end) for position in positions)
 
     async def first_due(self) -> datetime | None:
         """When an event is next to be run, on the orders' clock. One that runs now is overdue."""
-        ids = [each.id for each in await self._declared()]
+        ids = [each.id for each in await self._deployed()]
         return cast(datetime | None, await self.db.fetchval(_sql.first_due, ids))
 
     # Mending
@@ -148,17 +142,12 @@ class Reactions(Subscriber):
 
     async def resume(self, name: str) -> None:
         """Go on after the log has lost events, with those that it still has."""
-        subscription = await self.named(name)
-        if not (await Position.of(self.db, subscription)).stopped:
-            raise Conflict(f"The reaction {name} has not stopped")
-        await self._starts.resume(subscription)
+        await self._starts.resume(await self.ready_for("resume", name))
         self._wakeups.send(VACANT)
 
     async def drop(self, name: str) -> None:
         """Forget one that the code no longer has, with its waiting events and dead letters."""
-        subscription = await self.named(name)
-        if name in self._rules.by_name or (await Position.of(self.db, subscription)).held:
-            raise Conflict(f"The reaction {name} is still deployed. Take it out of the code first.")
+        subscription = await self.ready_for("drop", name)
         await self._starts.hold(subscription, None)
         await progress.remove(self.db, subscription)
 
@@ -171,5 +160,5 @@ class Reactions(Subscriber):
     def _queue(self, subscription: Subscription) -> Queue:
         return Queue(self.db, subscription, self._blank)
 
-    async def _declared(self) -> list[Subscription]:
+    async def _deployed(self) -> list[Subscription]:
         return [each for each in await self.subscriptions() if each.name in self._rules.by_name]

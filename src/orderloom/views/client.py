@@ -56,7 +56,7 @@ class ViewClient:
         registry = self.registry = Registry(views, read_db, db, wakeups, settings.node_timeout)
         writers = self.writers = Writers(views, read_db, wakeups, settings.node_timeout)
         positions = self.positions = Positions(read_db, wakeups, settings.poll_interval)
-        self.subscriber = ViewSubscriber(registry, writers)
+        self.subscriber = ViewSubscriber(registry, writers, self.statuses)
         self.eraser = GenerationEraser(registry, writers, positions)
         self.sinks = SinkClient(sinks, read_db, registry, wakeups, settings)
         self._reconciler = Reconciler(writers, positions, db, settings, self.sinks.check)

@@ -141,12 +141,17 @@ class GenerationStatus(Freshness):
     skipped: int = Field(description="Events of a type that no source knows.")
     gaps: int = Field(description="Times that an entity's version rose by more than one.")
     conflicts: int = Field(description="Events of an equal version with other data.")
-    projector: str | None = Field(description="Who projects it now.")
+    holder: str | None = Field(description="The node that reads the log for it now.")
     stopped: str | None = Field(description="Why it cannot read on, and the remedy.")
     offsets: dict[int, int]
     created_at: datetime
     caught_up_at: datetime | None
     comparison: Comparison | None = Field(description="The last one with the live generation.")
+
+    @computed_field(deprecated="Read holder.")  # type: ignore[prop-decorator]
+    @property
+    def projector(self) -> str | None:
+        return self.holder
 
 
 class ViewStatus(Freshness):

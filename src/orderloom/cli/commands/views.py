@@ -46,7 +46,7 @@ async def list_views(call: Invocation, as_json: AsJson = False) -> None:
             "Lag",
             "Dead letters",
             "Drift",
-            "Projector",
+            "Holder",
         ],
         [
             (
@@ -59,7 +59,7 @@ async def list_views(call: Invocation, as_json: AsJson = False) -> None:
                 f"{each.lag_seconds:,.1f} s",
                 each.dead_letters,
                 _drift(view) if each.state == "live" else "",
-                each.projector or "none",
+                each.holder or "none",
             )
             for view in views
             for each in view.generations
@@ -208,7 +208,7 @@ def _tell_live(view: ViewStatus, as_json: bool) -> None:
         print_json(view)
     else:
         say(f"Generation {live.id} of {view.name}, version {live.version}, is live.")
-        if live.projector is None:
+        if live.holder is None:
             say(f"No projector that has version {live.version} is running, so it will fall behind.")
 
 

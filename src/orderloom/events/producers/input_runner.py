@@ -9,7 +9,7 @@ from orderloom.calls.guard import Guard
 from orderloom.cluster.loops import until_done
 from orderloom.cluster.wakeups import Wakeups
 from orderloom.db.pool import Database
-from orderloom.errors import Conflict, Invalid, NotFound
+from orderloom.errors import Invalid, NotFound
 from orderloom.events.envelope import Event
 from orderloom.events.log.protocol import Log, LogBroken
 from orderloom.events.log.stream import Message
@@ -28,8 +28,6 @@ from orderloom.events.producers.reserved import refuse_reserved
 from orderloom.events.sources.source import family_of
 from orderloom.events.subscriptions import letters, progress
 from orderloom.events.subscriptions.leases import VACANT, Lease, Term, new_holder
-from orderloom.events.subscriptions.overview import statuses_of
-from orderloom.events.subscriptions.reports import SubscriptionStatus
 from orderloom.events.subscriptions.subscriber import Subscriber
 from orderloom.events.subscriptions.subscription import Kind, Subscription
 from orderloom.settings import Settings
@@ -46,7 +44,8 @@ class Inputs(Subscriber):
         self.db = db
         self.offline = False
         """Set by tests, which must not read the brokers that the app names."""
-        self._declared = declared
+        self.declared = declared.inputs
+        self._producers = declared
         self._log = log
         self._wakeups = wakeups
         self._settings = settings
@@ -54,7 +53,7 @@ class Inputs(Subscriber):
 
     async def announce(self) -> None:
         """Views must know of an input before it has run, or they would look fresh without it."""
-        for each in self._declared.inputs.values():
+        for each in self._producers.inputs.values():
             await progress.subscribe(self.db, "input", each.name)
             await self._promise(each).announce()
 
@@ -63,11 +62,8 @@ class Inputs(Subscriber):
         if self.offline:
             return
         async with asyncio.TaskGroup() as group:
-            for each in self._declared.inputs.values():
+            for each in self._producers.inputs.values():
                 group.create_task(until_done(f"input {each.name}", partial(self._hold, each, node)))
-
-    async def statuses(self) -> list[SubscriptionStatus]:
-        return await statuses_of(self)
 
     async def retry(self, subscription: Subscription, identity: int) -> str | None:
         input = self._on_a_broker(subscription.name)
@@ -90,20 +86,15 @@ class Inputs(Subscriber):
 
     async def resume(self, name: str) -> None:
         """Accept that messages are lost, and start again with the oldest that is still there."""
-        subscription = await self.named(name)
+        subscription = await self.ready_for("resume", name)
         async with self.db.transaction() as connection:
-            if not (await progress.Position.of(connection, subscription)).stopped:
-                raise Conflict(f"The input {name} has not stopped.")
             await progress.start_at(connection, subscription, None, {})
             await rows.note_gap(connection, name)
         self._wakeups.send(VACANT)
 
     async def drop(self, name: str) -> None:
         """Forget its offsets and dead letters, and let views stop waiting for it."""
-        subscription = await self.named(name)
-        position = await progress.Position.of(self.db, subscription)
-        if name in self._declared.inputs or position.held:
-            raise Conflict(f"The input {name} is still deployed. Take it out of the code first.")
+        subscription = await self.ready_for("drop", name)
         await rows.forget(self.db, name)
         await Promise(self._producer, self._log, name, ()).withdraw()
         await progress.remove(self.db, subscription)
@@ -124,7 +115,7 @@ class Inputs(Subscriber):
 
     async def stand_in(self) -> None:
         """For tests, which have no broker: relay the tables, and take every producer as alive."""
-        for each in self._declared.inputs.values():
+        for each in self._producers.inputs.values():
             promise, time = self._promise(each), None
             await promise.announce()
             if isinstance(each, OutboxTable):
@@ -169,16 +160,16 @@ class Inputs(Subscriber):
     def _promise(self, input: Input | OutboxTable) -> Promise:
         if isinstance(input, OutboxTable):
             return Promise(self._producer, self._log, input.name, None)
-        possible = input.families or self._declared.unclaimed_families() or None
+        possible = input.families or self._producers.unclaimed_families() or None
         return Promise(self._producer, self._log, input.name, possible, learns=not input.families)
 
     def _check_type(self, families: frozenset[str] | None, event: Event) -> None:
-        refuse_reserved([event], self._declared.captures)
+        refuse_reserved([event], self._producers.captures)
         if families and family_of(event.type) not in families:
             raise Invalid.of({"type": "is not among the input's types="})
 
     def _on_a_broker(self, name: str) -> Input:
-        input = self._declared.inputs.get(name)
+        input = self._producers.inputs.get(name)
         if not isinstance(input, Input):
             raise NotFound(f"This app has no input named {name[:100]} that reads a broker.")
         return input

@@ -2,11 +2,12 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, get_args
 
 from pydantic import Field, TypeAdapter
 
 Kind = Literal["view", "reaction", "sink", "input", "erasure"]
+KINDS: tuple[Kind, ...] = get_args(Kind)
 
 OFFSETS: TypeAdapter[dict[Any, int]] = TypeAdapter(
     dict[Annotated[int | str, Field(union_mode="left_to_right")], int]

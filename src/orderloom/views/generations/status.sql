@@ -3,7 +3,7 @@ SELECT id, view, version, state, definition, snapshots, drift, created_at, log, 
        -- A comparison with a generation that is no longer the live one says nothing.
        (SELECT own.compared FROM orderloom.view_generations AS live
         WHERE live.id = (own.compared ->> 'live')::integer AND live.state = 'live') AS compared,
-       applied, skipped, gaps, conflicts, caught_up_at, stopped, as_of, now(), holder AS projector,
+       applied, skipped, gaps, conflicts, caught_up_at, stopped, as_of, now(), holder,
        greatest(extract(epoch FROM now() - coalesce(as_of, created_at)), 0)::float8 AS lag_seconds,
        extract(epoch FROM apply_delay)::float8 AS apply_delay_seconds,
        (SELECT count(*) FROM orderloom.subscription_letters WHERE subscription = id) AS dead_letters,

@@ -1,15 +1,16 @@
 """Trying a view's dead letters again."""
 
-from collections.abc import Mapping
+from collections.abc import Awaitable, Callable, Mapping
 
 from orderloom.db.sql import Statements
 from orderloom.events.subscriptions import letters
 from orderloom.events.subscriptions.letters import Letter
-from orderloom.events.subscriptions.subscriber import Subscriber
+from orderloom.events.subscriptions.subscriber import Particulars, Subscriber
 from orderloom.events.subscriptions.subscription import Subscription
 from orderloom.views.generations.registry import Registry
 from orderloom.views.projection.arrivals import Arrivals
 from orderloom.views.projection.writers import Writers
+from orderloom.views.reports import ViewStatus
 
 _sql = Statements(__file__)
 
@@ -17,13 +18,29 @@ _sql = Statements(__file__)
 class ViewSubscriber(Subscriber):
     kind = "view"
 
-    def __init__(self, registry: Registry, writers: Writers) -> None:
+    def __init__(
+        self, registry: Registry, writers: Writers, views: Callable[[], Awaitable[list[ViewStatus]]]
+    ) -> None:
         self.db = writers.db
+        self.declared = registry.views.names
+        self._view_statuses = views
         self._registry = registry
         self._writers = writers
 
     async def subscriptions(self) -> list[Subscription]:
         return [each.subscription for each in await self._registry.all_prepared()]
+
+    async def particulars(self) -> Particulars:
+        return {
+            each.id: {
+                "fresh": each.fresh,
+                "filling": each.caught_up_at is None,
+                "waiting": each.queued_rows,
+                "drift": view.drift if each.state == "live" else None,
+            }
+            for view in await self._view_statuses()
+            for each in view.generations
+        }
 
     async def retry(self, subscription: Subscription, identity: int) -> str | None:
         """An event that has been superseded changes nothing."""

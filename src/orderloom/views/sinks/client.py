@@ -12,12 +12,11 @@ import asyncpg
 from orderloom.cluster.loops import in_background, keep_running
 from orderloom.cluster.wakeups import Wakeups
 from orderloom.db.pool import Database
-from orderloom.errors import Conflict, Unavailable, unknown_name
+from orderloom.errors import Unavailable
 from orderloom.events.subscriptions import letters, progress
-from orderloom.events.subscriptions.subscriber import Subscriber
+from orderloom.events.subscriptions.subscriber import Particulars, Subscriber
 from orderloom.events.subscriptions.subscription import Subscription
 from orderloom.settings import Settings
-from orderloom.telemetry.logs import log
 from orderloom.views.definition.shape import Shape
 from orderloom.views.generations import feed
 from orderloom.views.generations.feed import Feed
@@ -33,7 +32,6 @@ from orderloom.views.sinks.checking import StoreCheck
 from orderloom.views.sinks.follower import FILLED, Follower
 from orderloom.views.sinks.function import forget_keys, holds_refused_rows
 from orderloom.views.sinks.registry import Sink, Sinks
-from orderloom.views.sinks.reports import SinkStatus
 from orderloom.views.sinks.searching import Searcher
 from orderloom.views.sinks.store import Server
 
@@ -57,6 +55,7 @@ class SinkClient(Subscriber):
             for sink in sinks
             if settings.external_sinks or not isinstance(sink.target, Server)
         }
+        self.declared = self._sinks
         for sink in self._sinks.values():
             if isinstance(sink.target, Server):
                 sink.target.check_settings(settings)
@@ -83,30 +82,42 @@ class SinkClient(Subscriber):
 
     # For operators
 
-    async def statuses(self) -> list[SinkStatus]:
-        """Also of sinks whose code this process lacks."""
-        if not (states := await self._states()):
-            return []
+    async def subscriptions(self) -> list[Subscription]:
+        """Also those of sinks whose code this process lacks."""
+        states = await self._states()
+        return [Subscription(row["subscription"], self.kind, name) for name, row in states.items()]
+
+    async def particulars(self) -> Particulars:
         max_lags = {each.id: each.shape.max_lag for each in await self._registry.all()}
-        return [self._status(name, row, max_lags) for name, row in sorted(states.items())]
+        return {
+            row["subscription"]: {
+                "view": row["view"],
+                "target": self._sinks[name].target.kind if name in self._sinks else None,
+                "as_of": row["as_of"],
+                "lag_seconds": max((row["now"] - row["behind_since"]).total_seconds(), 0),
+                "fresh": not row["error"]
+                and is_fresh(row["as_of"], row["now"], max_lags.get(row["live"], 0)),
+                "filling": not row["following"],
+                "drift": row["drift"],
+                "error": row["error"],
+            }
+            for name, row in (await self._states()).items()
+        }
 
     async def refill(self, name: str) -> None:
         """Have it given every row again."""
-        subscription = await self._named(name)
+        subscription = await self.ready_for("refill", name)
         async with self.db.transaction() as connection:
             await progress.start_at(connection, subscription, None, {})
             await copies.start_over(connection, subscription.id)
 
     async def drop(self, name: str) -> None:
         """Forget a sink whose code is gone. Its store stays as it is, out of reach of erasures."""
-        subscription = await self._named(name)
-        if name in self._sinks or (await self._states())[name]["holder"]:
-            raise Conflict(f"The sink {name} is still deployed. Remove it from the code first.")
+        subscription = await self.ready_for("drop", name)
         async with self.db.transaction() as connection:
             await progress.remove(connection, subscription)
             await copies.remove(connection, subscription.id)
             await forget_keys(connection, subscription.id)
-        log.info("a sink was dropped", sink=name)
 
     async def retry(self, subscription: Subscription, identity: int) -> str | None:
         letter = await letters.read(self.db, subscription, identity)
@@ -224,33 +235,10 @@ class SinkClient(Subscriber):
             self._subscriptions[sink.name] = subscription
         return self._subscriptions[sink.name]
 
-    async def _named(self, name: str) -> Subscription:
-        states = await self._states()
-        if name not in states:
-            raise unknown_name("sink", name, states)
-        return Subscription(states[name]["subscription"], self.kind, name)
-
     async def _states(self) -> dict[str, asyncpg.Record]:
         for sink in self._sinks.values():
             await self._subscription_of(sink)
         return {row["name"]: row for row in await copies.states(self.db)}
-
-    def _status(self, name: str, row: asyncpg.Record, max_lags: dict[int, float]) -> SinkStatus:
-        max_lag = max_lags.get(row["live"], 0)
-        return SinkStatus(
-            name=name,
-            view=row["view"],
-            kind=self._sinks[name].target.kind if name in self._sinks else None,
-            state="failing" if row["error"] else "following" if row["following"] else "filling",
-            as_of=row["as_of"],
-            fresh=not row["error"] and is_fresh(row["as_of"], row["now"], max_lag),
-            lag_seconds=max((row["now"] - row["behind_since"]).total_seconds(), 0),
-            rows_sent=row["applied"],
-            dead_letters=row["dead_letters"],
-            drift=row["drift"],
-            projector=row["holder"],
-            error=row["error"],
-        )
 
 
 def _is_failing(state: asyncpg.Record) -> bool:

@@ -19,21 +19,18 @@ DELETE FROM orderloom.sink_copies WHERE subscription = $1;
 UPDATE orderloom.sink_copies SET generation = NULL, settled = 0 WHERE subscription = $1;
 
 -- name: states
-SELECT name, subscription, copy.generation, settled, error, holder, applied, now(),
+SELECT name, subscription, copy.generation, settled, error, holder, now(),
        CASE WHEN shown IS NOT NULL THEN as_of END AS as_of,
        coalesce(as_of, live.created_at, now()) AS behind_since,
        copy.view, live.id AS live,
        coalesce(copy.generation = live.id AND settled > 0, false) AS following,
-       letters.count AS dead_letters, letters.last AS refused_at,
+       (SELECT max(updated_at) FROM orderloom.subscription_letters AS letter
+        WHERE letter.subscription = copy.subscription) AS refused_at,
        (SELECT count(*) FROM orderloom.sink_findings AS finding
         WHERE finding.subscription = copy.subscription) AS drift
 FROM orderloom.sink_copies AS copy
 JOIN orderloom.subscription_progress USING (subscription)
-LEFT JOIN orderloom.view_generations AS live ON live.view = copy.view AND live.state = 'live',
-LATERAL (
-    SELECT count(*), max(updated_at) AS last FROM orderloom.subscription_letters AS letter
-    WHERE letter.subscription = copy.subscription
-) AS letters;
+LEFT JOIN orderloom.view_generations AS live ON live.view = copy.view AND live.state = 'live';
 
 -- name: searchable
 SELECT as_of, columns FROM orderloom.sink_copies JOIN orderloom.subscription_progress USING (subscription)

@@ -37,7 +37,7 @@ def add_pages(console: Console) -> None:
         try:
             views: list[ViewStatus] | None = await runtime.views.statuses()
             lag = await lag_plot(runtime, views or (), shown)
-            sinks = await runtime.views.sinks.statuses()
+            sinks = await runtime.subscriptions.statuses("sink")
         except Unavailable:
             # The views may have a database of their own, and the orders go on without it.
             views, lag, sinks = None, None, []
@@ -53,9 +53,7 @@ def add_pages(console: Console) -> None:
             window=shown,
             ended=await ending_plots(runtime, shown),
             views=views,
-            sinks=sinks,
-            inputs=await runtime.inputs.statuses(),
-            reactions=await runtime.reactions.statuses(),
+            subscriptions=await runtime.subscriptions.statuses("input", "reaction") + sinks,
             lag=lag,
             relay_lag=await relay_lag(runtime.log, views or ()),
         )

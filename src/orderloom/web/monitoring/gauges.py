@@ -16,6 +16,7 @@ from orderloom.events.producers.cdc.slot import list_slots
 from orderloom.events.producers.outbox import backlog
 from orderloom.events.producers.relays import list_relays
 from orderloom.events.subscriptions.reports import SubscriptionStatus
+from orderloom.events.subscriptions.subscription import KINDS
 from orderloom.orders.client.census import list_troubles, take_census
 from orderloom.orders.dispatch.usage import list_limits
 from orderloom.orders.machine.state import OrderStatus
@@ -204,7 +205,7 @@ async def _views(runtime: Runtime) -> list[Metric]:
 
 
 async def _sinks(runtime: Runtime) -> list[Metric]:
-    sinks = await runtime.views.sinks.statuses()
+    sinks = await runtime.subscriptions.statuses("sink")
     of_sinks = partial(_family_of_field, "sink", sinks)
     failing = {sink.name: sink.state == "failing" for sink in sinks}
     return [
@@ -212,13 +213,13 @@ async def _sinks(runtime: Runtime) -> list[Metric]:
         of_sinks("fresh", "Whether it works, and its lag is under its view's max_lag."),
         of_sinks("dead_letters", "Rows that it refuses."),
         of_sinks("drift", "Rows that were seen to be wrong in it, and not yet to be right."),
-        of_sinks("rows_sent", "Rows and removals that it has taken.", counter=True),
+        of_sinks("rows_sent", "Rows and removals that it has taken.", "applied", counter=True),
         _family("sink_failing", "Whether its store or its function is failing.", ["sink"], failing),
     ]
 
 
 async def _reactions(runtime: Runtime) -> list[Metric]:
-    reactions = await runtime.reactions.statuses()
+    reactions = await runtime.subscriptions.statuses("reaction")
     of_reactions = partial(_family_of_field, "reaction", reactions)
     return [
         of_reactions("events", "Events that it has dealt with.", "applied", counter=True),
@@ -229,7 +230,7 @@ async def _reactions(runtime: Runtime) -> list[Metric]:
 
 async def _subscriptions(runtime: Runtime) -> list[Metric]:
     """Views have gauges of their own."""
-    found = [each for each in await runtime.subscriptions.statuses() if each.kind != "view"]
+    found = await runtime.subscriptions.statuses(*(kind for kind in KINDS if kind != "view"))
 
     def of_each(name: str, about: str, read: Callable[[SubscriptionStatus], Any]) -> Metric:
         values = {(each.kind, each.name): read(each) for each in found}

@@ -1,8 +1,8 @@
-"""Subscriptions, and the dead letters that they could not take."""
+"""The dead letters: what subscriptions could not take."""
 
-from orderloom.db.pages import DEFAULT_LIMIT, Page, page_of
+from orderloom.db.pages import DEFAULT_LIMIT, Page
 from orderloom.declarations import Declarations
-from orderloom.events.subscriptions.reports import DeadLetter, Retry, SubscriptionStatus
+from orderloom.events.subscriptions.reports import DeadLetter, Retry
 from orderloom.web.access import Connected, needs
 from orderloom.web.guard import Limit
 from orderloom.web.routers import Routers
@@ -10,14 +10,6 @@ from orderloom.web.things import subscription_of_letter
 
 
 def add_routes(routers: Routers, app: Declarations) -> None:
-    @routers.api.get("/api/subscriptions", tags=["subscriptions"])
-    @needs("monitor", "subscriptions")
-    async def list_subscriptions(
-        runtime: Connected, limit: Limit = DEFAULT_LIMIT, cursor: str | None = None
-    ) -> Page[SubscriptionStatus]:
-        """Every view, reaction, sink and input, with its lag and its dead letters."""
-        return page_of(await runtime.subscriptions.statuses(), limit, cursor)
-
     @routers.api.get("/api/dead-letters", tags=["subscriptions"])
     @needs("monitor", "subscriptions")
     async def list_dead_letters(

@@ -1,6 +1,0 @@
--- name: statuses
-SELECT subscription, as_of, applied, holder, stopped,
-       extract(epoch FROM greatest(now(), as_of) - as_of)::float8 AS lag_seconds,
-       (SELECT count(*) FROM orderloom.subscription_dead_letters
-        WHERE subscription = progress.subscription) AS dead_letters
-FROM orderloom.subscription_progress AS progress WHERE subscription = ANY ($1::integer[]);
