@@ -6,7 +6,7 @@ import sys
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, Secret, SecretStr, ValidationError, field_validator
+from pydantic import Field, Secret, SecretStr, TypeAdapter, ValidationError, field_validator
 from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 
 from orderloom.errors import Invalid, Misconfigured
@@ -97,6 +97,22 @@ class Settings(BaseSettings):
     """Seconds of silence after which the service behind an export_url counts as away."""
     api_key: SecretStr | None = None
     """An operator's key. Unset: the first start makes one and shows it."""
+    oidc_issuer: str | None = None
+    """The OpenID provider's URL. With a client id, people sign in to the console there."""
+    oidc_client_id: str | None = None
+    """The console's client at that provider."""
+    oidc_client_secret: SecretStr | None = None
+    """That client's secret."""
+    oidc_roles: str = ""
+    """Which group has which role, as group=role,group=role or as a JSON object."""
+    oidc_groups_claim: str = "groups"
+    """The claim that lists a person's groups. Dots lead inside a claim."""
+    oidc_audience: str | None = None
+    """The API takes the provider's access tokens for this audience. Unset: none."""
+    oidc_scopes: str | None = None
+    """The scopes to ask for. Unset: openid profile email, and groups if it is offered."""
+    oidc_redirect_url: str | None = None
+    """The public URL of /console/sign-in/callback. Unset: as the request has it."""
     node_timeout: float = Field(default=10, gt=0)
     """Seconds of silence after which a node's work is taken over."""
     stall_after: float = Field(default=60, gt=0)
@@ -142,6 +158,26 @@ class Settings(BaseSettings):
             return dev or sys.stderr.isatty()
         return self.log_format == "text"
 
+    @field_validator("oidc_issuer")
+    @classmethod
+    def _check_issuer(cls, given: str | None) -> str | None:
+        """Whoever can change its answers on their way can sign in as anybody."""
+        if given and not re.match(
+            r"https://|http://(localhost|127(\.\d+){3}|\[::1])(:\d+)?(/|$)", given
+        ):
+            raise ValueError("must start with https://, unless it is on this machine")
+        return given
+
+    @field_validator("oidc_roles")
+    @classmethod
+    def _check_roles(cls, given: str) -> str:
+        _read_roles(given)
+        return given
+
+    @property
+    def roles_by_group(self) -> dict[str, list[str]]:
+        return _read_roles(self.oidc_roles)
+
     @property
     def embedded_folder(self) -> Path:
         if self.data_dir:
@@ -154,3 +190,20 @@ class Settings(BaseSettings):
                 f"{ROOTS_OLD_FOLDER}. To start with an empty one, run `mkdir -m 700 {folder}`."
             )
         return folder
+
+
+def _read_roles(text: str) -> dict[str, list[str]]:
+    wrong = ValueError('must be group=role,group=role, or JSON such as {"group": ["role"]}')
+    if text.lstrip().startswith("{"):
+        try:
+            given = TypeAdapter(dict[str, str | list[str]]).validate_json(text)
+        except ValidationError:
+            raise wrong from None
+        return {group: [each] if isinstance(each, str) else each for group, each in given.items()}
+    roles: dict[str, list[str]] = {}
+    for pair in filter(str.strip, text.split(",")):
+        group, _, role = map(str.strip, pair.partition("="))
+        if not (group and role) or "=" in role:
+            raise wrong
+        roles.setdefault(group, []).append(role)
+    return roles

@@ -3,8 +3,8 @@
 from collections.abc import Awaitable, Callable
 from contextvars import ContextVar
 from dataclasses import dataclass
-from functools import wraps
-from typing import Annotated, Any, TypeVar, cast
+from functools import lru_cache, wraps
+from typing import TYPE_CHECKING, Annotated, Any, TypeVar, cast
 
 from fastapi import Depends, HTTPException, Request
 from fastapi.security import HTTPBearer
@@ -14,6 +14,9 @@ from orderloom.runtime import Runtime
 from orderloom.web.callers import Caller
 from orderloom.web.keys import Keys, digest_of
 from orderloom.web.veil import Veil
+
+if TYPE_CHECKING:
+    from orderloom.web.provider import Provider
 
 Finder = Callable[[Request], Awaitable[str]]
 _Endpoint = TypeVar("_Endpoint", bound=Callable[..., Awaitable[Any]])
@@ -112,13 +115,16 @@ class RequireGrantToCall(RequireGrant):
 
 
 async def bearer_of(request: Request, *, takes_readers: bool = False) -> Caller:
-    """Whom the header `Authorization` names."""
+    """Whom the header `Authorization` names. The provider is asked last, since it may be away."""
     scheme, _, token = request.headers.get("authorization", "").partition(" ")
-    caller = None
+    token, caller = token.strip(), None
     if scheme.lower() == "bearer":
-        if takes_readers:
-            caller = await _reader_with(await runtime_of(request), token.strip())
-        caller = caller or await (await keys_of(request)).identify(digest_of(token.strip()))
+        runtime = await runtime_of(request)
+        caller = await _reader_with(runtime, token) if takes_readers else None
+        caller = caller or await keys_of(runtime).identify(digest_of(token))
+        if caller is None and (provider := provider_of(runtime)):
+            person = await provider.person_with_token(token)
+            caller = provider.caller(person) if person else None
     if caller is None:
         raise _unknown("Send a valid API key in the header `Authorization: Bearer KEY`")
     return caller
@@ -146,10 +152,16 @@ async def runtime_of(request: Request) -> Runtime:
 Connected = Annotated[Runtime, Depends(runtime_of)]
 
 
-async def keys_of(request: Request) -> Keys:
-    runtime, state = await runtime_of(request), request.app.state
-    if getattr(state, "keys_runtime", None) is not runtime:
-        state.keys_runtime = runtime
-        state.keys = Keys(runtime.db, runtime.settings.api_key, runtime.app.roles)
-    keys: Keys = state.keys
-    return keys
+@lru_cache(maxsize=8)
+def keys_of(runtime: Runtime) -> Keys:
+    return Keys(runtime.db, runtime.settings.api_key, runtime.app.roles)
+
+
+@lru_cache(maxsize=8)
+def provider_of(runtime: Runtime) -> "Provider | None":
+    """Raises `Misconfigured` if its settings are wrong."""
+    if not runtime.settings.oidc_issuer:
+        return None
+    from orderloom.web.provider import Provider
+
+    return Provider(runtime.settings, runtime.app.roles)

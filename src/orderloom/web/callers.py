@@ -4,11 +4,22 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import partial
 
+from pydantic import BaseModel
+
 from orderloom.errors import Forbidden
 from orderloom.grants import Grants
 from orderloom.orders.client.filters import OrderFilter
 from orderloom.views.generations.sight import Owner, Sight
 from orderloom.views.query.tokens import Reader
+
+
+class Person(BaseModel):
+    """What a session keeps of someone whom the OpenID provider has vouched for."""
+
+    issuer: str
+    name: str
+    login: str
+    groups: list[str]
 
 
 @dataclass(frozen=True)

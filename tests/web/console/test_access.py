@@ -9,7 +9,12 @@ from orderloom.web.routes.console import build_console
 from tests.support.processes import API_KEY
 from tests.support.waiting import eventually
 
-PUBLIC = ("/console/sign-in", "/console/static/x")
+PUBLIC = (
+    "/console/sign-in",
+    "/console/static/x",
+    "/console/sign-in/provider",
+    "/console/sign-in/callback",
+)
 
 
 def routes(method):

@@ -50,15 +50,17 @@ async def run_roles(
         runtime = await stack.enter_async_context(call.connect(needs_app=needs_app))
         if assignment["listener"] is not None:
             # Imported here because a child that does not listen is smaller without them.
+            from orderloom.web.access import keys_of, provider_of
             from orderloom.web.api import create_api
-            from orderloom.web.keys import Keys
             from orderloom.web.server import serving
 
             listener = stack.enter_context(socket.socket(fileno=assignment["listener"]))
             listener.set_inheritable(False)
             groups = None if "web" in roles else ("health", "metrics")
             api = create_api(call.app, call.app.runtime, groups)
-            if "web" in roles and (key := await Keys(runtime.db, settings.api_key).create_first()):
+            # Wrong settings for signing in are refused now, and not at the first sign-in.
+            provider_of(runtime)
+            if "web" in roles and (key := await keys_of(runtime).create_first()):
                 say(f"The operator's API key, shown only this once: {key}")
         name, concurrency = assignment["node"], assignment["concurrency"]
         node = await stack.enter_async_context(

@@ -7,7 +7,16 @@ from urllib.parse import parse_qsl
 from fastapi import Depends, HTTPException, Request
 
 from orderloom.codec import storable
-from orderloom.web.access import Connected, admit, bearer_of, caller_of, keys_of, need_of
+from orderloom.runtime import Runtime
+from orderloom.web.access import (
+    Connected,
+    admit,
+    bearer_of,
+    caller_of,
+    keys_of,
+    need_of,
+    provider_of,
+)
 from orderloom.web.callers import Caller
 from orderloom.web.console import sessions
 from orderloom.web.guard import read_body
@@ -22,11 +31,19 @@ def may_visit(caller: Caller) -> bool:
     return caller.may("read") or caller.may("monitor")
 
 
+async def caller_for(runtime: Runtime, holder: sessions.Holder | None) -> Caller | None:
+    if isinstance(holder, bytes):
+        return await keys_of(runtime).identify(holder)
+    provider = provider_of(runtime) if holder else None
+    return provider.caller(holder) if provider and holder else None
+
+
 async def require_visitor(request: Request, runtime: Connected) -> None:
     """A session, or a key in the header as the API takes it, with the page's grant."""
     token = request.cookies.get(COOKIE)
-    key = await sessions.find_session(runtime.db, token) if token else None
-    caller = await (await keys_of(request)).identify(key) if key else None
+    caller = (
+        await caller_for(runtime, await sessions.find_session(runtime.db, token)) if token else None
+    )
     if token and caller:
         request.state.form_token = sessions.form_token(token)
     else:

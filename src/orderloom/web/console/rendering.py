@@ -10,7 +10,7 @@ from fastapi import Request, Response
 from fastapi.responses import HTMLResponse, RedirectResponse
 
 from orderloom.grants import Grants
-from orderloom.web.access import veil
+from orderloom.web.access import runtime_of, veil
 from orderloom.web.console import formats
 
 _DONE = "__done"
@@ -77,6 +77,20 @@ def render(request: Request, template: str, status_code: int = 200, /, **values:
         **(veil().over(values) if caller and status_code < 400 else values),
     )
     return HTMLResponse(html, status_code)
+
+
+async def sign_in_form(
+    request: Request, error: str | None = None, status: int = 200, wanted: str | None = None
+) -> Response:
+    settings = (await runtime_of(request)).settings
+    return render(
+        request,
+        "sign_in.html",
+        status,
+        error=error,
+        next=wanted or request.query_params.get("next"),
+        has_provider=bool(settings.oidc_issuer and settings.oidc_client_id),
+    )
 
 
 def redirect(request: Request, path: str, /, done: str | None = None, **query: object) -> Response:

@@ -7,7 +7,7 @@ from fastapi import APIRouter, Depends, Request, Response
 from fastapi.routing import APIRoute
 
 from orderloom.web.console.access import require_own_form, require_visitor
-from orderloom.web.console.rendering import Links, redirect, render
+from orderloom.web.console.rendering import Links, redirect, render, sign_in_form
 from orderloom.web.problems import problem_of, problem_response
 
 _HEADERS = {
@@ -31,7 +31,7 @@ class _PageRoute(APIRoute):
             try:
                 response = await handle(request)
             except Exception as error:
-                response = _refusal(request, error)
+                response = await _refusal(request, error)
             for name, value in _HEADERS.items():
                 response.headers.setdefault(name, value)
             return response
@@ -39,7 +39,7 @@ class _PageRoute(APIRoute):
         return answer
 
 
-def _refusal(request: Request, error: Exception) -> Response:
+async def _refusal(request: Request, error: Exception) -> Response:
     if "text/html" not in request.headers.get("accept", ""):
         return problem_response(error)
     problem = problem_of(error)
@@ -47,7 +47,7 @@ def _refusal(request: Request, error: Exception) -> Response:
         return render(request, "error.html", problem.status, problem=problem)
     if request.method != "GET":
         ended = "Your session has ended, so nothing was done. Sign in and try again."
-        return render(request, "sign_in.html", 401, error=ended, next=Links(request).referring_page)
+        return await sign_in_form(request, ended, 401, Links(request).referring_page)
     return redirect(request, "/sign-in", next=Links(request).here_in_console)
 
 

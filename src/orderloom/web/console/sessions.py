@@ -1,4 +1,4 @@
-"""Tokens that stand for an API key: a browser's session, and a link that signs in once.
+"""Tokens that stand for an API key or a person: a browser's session, and a link that signs in once.
 
 A token has no rights of its own. Each request looks its key up again, so revoking or replacing
 the key ends its sessions on every web process.
@@ -10,9 +10,13 @@ from datetime import timedelta
 
 from orderloom.db.pool import Database
 from orderloom.db.sql import Statements
+from orderloom.web.callers import Person
 from orderloom.web.keys import digest_of
 
 LIFETIME = timedelta(hours=12)
+
+Holder = bytes | Person
+"""Bytes are the digest of a key."""
 
 _sql = Statements(__file__)
 
@@ -22,18 +26,17 @@ async def sign_in_link(db: Database, base_url: str, key: str) -> str:
     return f"{base_url}/console/sign-in?token={await _issue(db, 'link', digest_of(key))}"
 
 
-async def use_link(db: Database, token: str) -> bytes | None:
-    """The digest of the link's key, the first time."""
-    return await _key_of(db, _sql.use_link, token)
+async def use_link(db: Database, token: str) -> Holder | None:
+    """Only the first time."""
+    return await _holder_of(db, _sql.use_link, token)
 
 
-async def start_session(db: Database, key_digest: bytes) -> str:
-    return await _issue(db, "session", key_digest)
+async def start_session(db: Database, holder: Holder) -> str:
+    return await _issue(db, "session", holder)
 
 
-async def find_session(db: Database, token: str) -> bytes | None:
-    """The digest of the session's key."""
-    return await _key_of(db, _sql.find_session, token)
+async def find_session(db: Database, token: str) -> Holder | None:
+    return await _holder_of(db, _sql.find_session, token)
 
 
 async def end_session(db: Database, token: str) -> None:
@@ -45,15 +48,19 @@ def form_token(session: str) -> str:
     return _derive(session, b"form").hex()
 
 
-async def _issue(db: Database, kind: str, key_digest: bytes) -> str:
+async def _issue(db: Database, kind: str, holder: Holder) -> str:
     token = secrets.token_urlsafe(24)
-    await db.execute(_sql.issue, digest_of(token), kind, _seal(key_digest, token), LIFETIME)
+    sealed = _seal(holder, token) if isinstance(holder, bytes) else None
+    person = holder.model_dump_json() if isinstance(holder, Person) else None
+    await db.execute(_sql.issue, digest_of(token), kind, sealed, person, LIFETIME)
     return token
 
 
-async def _key_of(db: Database, statement: str, token: str) -> bytes | None:
-    sealed = await db.fetchval(statement, digest_of(token))
-    return _seal(sealed, token) if sealed else None
+async def _holder_of(db: Database, statement: str, token: str) -> Holder | None:
+    if (row := await db.fetchrow(statement, digest_of(token))) is None:
+        return None
+    sealed, person = row
+    return _seal(sealed, token) if sealed else Person.model_validate_json(person)
 
 
 def _seal(key_digest: bytes, token: str) -> bytes:
