@@ -32,6 +32,20 @@ shipment = app.flow("shipment", details=Parcel)
 Ordering = Context[Cart, Services]
 
 
+# The service in labels/ is written in TypeScript.
+if labels_url := os.environ.get("LABELS_URL"):
+    shipment.remote(
+        "label",
+        url=labels_url,
+        secret=os.environ["LABELS_SECRET"],
+        input=lambda ctx: {"address": ctx.details.address},
+        result=str,
+        undo=True,
+        timeout=10,
+        expose=True,
+    )
+
+
 @shipment.step(pivot=True)
 async def hand_over(ctx: Context[Parcel, Services]) -> None:
     parcel = ctx.details

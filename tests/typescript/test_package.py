@@ -128,3 +128,20 @@ async def test_a_service_that_is_killed_in_a_step_and_then_rejects(
     assert [each["work"] for each in (killed, rejected, undone)] == ["run", "run", "undo"]
     assert killed["attempt"] == 1 < rejected["attempt"]
     assert killed["idempotency_key"] == rejected["idempotency_key"] == undone["run_key"]
+
+
+async def test_the_fulfilment_example_has_its_labels_printed(project, processes, monkeypatch):
+    shutil.copy(ROOT / "examples/fulfilment/labels/server.ts", project)
+    compile(project, "server.ts")
+    labels = start(processes, project / "server.js", LABELS_SECRET=SECRET, PORT=0)
+    monkeypatch.setenv("LABELS_URL", (await labels.wait_for(r"Listening on (\S+)"))[1])
+    monkeypatch.setenv("LABELS_SECRET", SECRET)
+    server = await processes.serve(app="examples.fulfilment.app:app")
+    lines = [{"sku": "flooded/TEA", "quantity": 1, "price": "4.00"}]
+    parcel = {"customer_id": "c", "address": "1 Mill Lane", "lines": lines, "warehouse": "flooded"}
+    async with server.client() as api:
+        (await api.put("/api/flows/shipment/orders/1", json=parcel)).raise_for_status()
+        order = (await api.get("/api/orders/1?wait=60")).json()
+    assert (order["status"], order["failure"]["step"]) == ("FAILED", "hand_over")
+    code = (await labels.wait_for(r"Printed (LBL-\w+)"))[1]
+    await labels.wait_for(f"Voided {code}")

@@ -130,13 +130,13 @@ class Reactions(Subscriber):
             setback = await attempts_of(rule).run(entry)
         if setback and await self._queue(subscription).committed([entry]):
             setback = None
-        await self._settle(subscription, entry, setback)
+        await self._settle(subscription, entry, setback, ran=True)
         return setback.cause if setback else None
 
     async def discard(self, subscription: Subscription, identity: int) -> None:
         """The later events of its key go on."""
         if entry := await self._queue(subscription).dead(self.db, identity):
-            await self._settle(subscription, entry, None)
+            await self._settle(subscription, entry, None, ran=False)
         else:
             await super().discard(subscription, identity)
 
@@ -151,10 +151,14 @@ class Reactions(Subscriber):
         await self._starts.hold(subscription, None)
         await progress.remove(self.db, subscription)
 
-    async def _settle(self, subscription: Subscription, entry: Entry, end: Setback | None) -> None:
+    async def _settle(
+        self, subscription: Subscription, entry: Entry, end: Setback | None, *, ran: bool
+    ) -> None:
         async with self.db.transaction(idle_timeout=self._settings.node_timeout) as connection:
             await progress.lock(connection, subscription)
-            await self._queue(subscription).settle_retry(connection, entry, end)
+            settled = await self._queue(subscription).settle_retry(connection, entry, end)
+            if settled and ran and end is None:
+                await progress.count_applied(connection, subscription)
         self._wakeups.send(QUEUED)
 
     def _queue(self, subscription: Subscription) -> Queue:

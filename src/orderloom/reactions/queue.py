@@ -103,15 +103,16 @@ class Queue:
         arguments = int(setback.counts), setback.kind, setback.delay, identity
         await connection.execute(_sql.set_back, entry.id, *arguments)
 
-    async def settle_retry(self, connection: Connection, entry: Entry, end: Setback | None) -> None:
-        """A dead letter that still fails stays one."""
+    async def settle_retry(self, connection: Connection, entry: Entry, end: Setback | None) -> bool:
+        """A dead letter that still fails stays one. False if another has settled it meanwhile."""
         if entry.letter is None or not await self.dead(connection, entry.letter):
-            return
+            return False
         if end is None:
             await self.remove(connection, [entry])
         else:
             await self.set_back(connection, entry, replace(end, delay=None))
         await self.note(connection)
+        return True
 
     async def note(self, connection: Connection) -> bool:
         """Hold the subscription's `as_of` back to its oldest event. True if any is to be run."""

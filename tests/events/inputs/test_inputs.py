@@ -109,6 +109,18 @@ async def test_a_message_that_cannot_be_read_is_a_dead_letter_that_new_code_mend
 
 
 @pytest.mark.slow
+async def test_a_letter_whose_message_is_gone_says_so_once_it_is_retried(their_nats, database_url):
+    await their_nats.send("payments", "not json")
+    async with running(payments(their_nats.url, direct=True), database_url) as runtime:
+        await caught_up(runtime)
+        [letter] = await dead_letters(runtime)
+        await their_nats.purge("payments")
+        retried = await runtime.subscriptions.dead_letters.retry(letter.id)
+        [letter] = await dead_letters(runtime)
+    assert "no longer has this message" in letter.cause and letter.cause == retried.cause
+
+
+@pytest.mark.slow
 async def test_a_letter_that_is_retried_after_an_erasure_brings_no_value_back(
     their_nats, database_url
 ):

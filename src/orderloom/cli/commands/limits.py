@@ -24,6 +24,7 @@ async def list_all(call: Invocation, as_json: AsJson = False) -> None:
             "At work": each.in_use,
             "Waiting": each.waiting,
             "Longest wait (s)": each.longest_wait_seconds and round(each.longest_wait_seconds, 1),
+            "Clears in (s)": each.clears_in_seconds and round(each.clears_in_seconds, 1),
         },
         empty="The app has no limits. Define one with `app.limit(name, per_second=5)`.",
         as_json=as_json,

@@ -73,6 +73,7 @@ class Inputs(Subscriber):
         topic, _, place = (letter.place or "").rpartition(" ")
         async with aclosing(Topics(input, self._settings)) as topics:
             if (message := await topics.fetch(topic, place)) is None:
+                await letters.restate(self.db, subscription, identity, _GONE)
                 return _GONE
             translation = await self._translator(input, topics).translate([message], again=True)
         delivery = self._delivery(input, subscription)

@@ -92,6 +92,10 @@ async def read(
     return Letter.of(row) if row else None
 
 
+async def restate(db: Database, subscription: Subscription, identity: int, cause: str) -> None:
+    await db.execute(_sql.set_causes, subscription.id, [identity], cause)
+
+
 async def clear(
     db: Connection | Database, subscription: Subscription, identities: Collection[int]
 ) -> None:
@@ -104,7 +108,7 @@ async def erase_causes(
     """Of the letters whose key or data names one of these persons or orders."""
     candidates = connection.cursor(_sql.may_name, subscription.id, pattern_for(subjects))
     theirs = [identity async for identity, key, data in candidates if subjects & ids_in(key, data)]
-    await connection.execute(_sql.erase_causes, subscription.id, theirs, ERASED_CAUSE)
+    await connection.execute(_sql.set_causes, subscription.id, theirs, ERASED_CAUSE)
 
 
 def stored(db: Database) -> StoredEvents:

@@ -27,6 +27,6 @@ DELETE FROM orderloom.subscription_dead_letters WHERE subscription = $1 AND iden
 SELECT identity, entity_key, payload FROM orderloom.subscription_dead_letters
 WHERE subscription = $1 AND (entity_key ~* $2 OR payload ~* $2);
 
--- name: erase_causes
+-- name: set_causes
 UPDATE orderloom.subscription_dead_letters SET cause = $3
 WHERE subscription = $1 AND identity = ANY ($2::bigint[]);

@@ -83,6 +83,11 @@ async def start_at(
     await db.execute(_sql.start_at, subscription.id, log, stored, *(reserved or (None, None)))
 
 
+async def count_applied(connection: Connection, subscription: Subscription) -> None:
+    """For an event that was dealt with apart from the batches, as a dead letter is."""
+    await connection.execute(_sql.count_applied, subscription.id)
+
+
 async def lock(connection: Connection, subscription: Subscription) -> Locked:
     """Makes this transaction the only one that writes for the subscription."""
     row = await connection.fetchrow(_sql.lock, subscription.id)

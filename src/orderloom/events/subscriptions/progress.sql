@@ -23,6 +23,9 @@ SET log = $2, offsets = $3, bookmarks = '{}', stopped = NULL, fence = fence + 1,
     holder = $4, lease_until = clock_timestamp() + make_interval(secs => $5)
 WHERE id = $1;
 
+-- name: count_applied
+UPDATE orderloom.subscriptions SET applied = applied + 1 WHERE id = $1;
+
 -- name: lock
 SELECT fence, as_of, queued_since IS NOT NULL
 FROM orderloom.subscriptions WHERE id = $1 FOR NO KEY UPDATE;

@@ -23,6 +23,9 @@ class LimitReport(BaseModel):
     in_use: int = Field(default=0, description="Orders that have passed it and are still at work.")
     waiting: int = 0
     longest_wait_seconds: float | None = None
+    clears_in_seconds: float | None = Field(
+        default=None, description="How long its queue takes at its rate. Null if it has a key."
+    )
 
 
 async def list_limits(db: Database, own: Mapping[str, Limit]) -> list[LimitReport]:
@@ -40,5 +43,7 @@ async def list_limits(db: Database, own: Mapping[str, Limit]) -> list[LimitRepor
         if row := usage.get(name):
             report.in_use, report.waiting = row["in_use"], row["waiting"]
             report.longest_wait_seconds = row["longest_wait"]
+            if report.waiting and quota.per_second and name in own and not own[name].key:
+                report.clears_in_seconds = report.waiting / quota.per_second
         reports.append(report)
     return reports

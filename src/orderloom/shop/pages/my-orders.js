@@ -23,8 +23,12 @@ function progressOf(order) {
     return `We could not complete this order.${refund}`;
   }
   if (order.status === "ROLLING_BACK") return "This order is being cancelled.";
-  if (order.shipment_location) return `${order.shipment_status}, ${order.shipment_location}`;
-  if (order.shipment_status) return "On its way.";
+  if (order.shipment_status) {
+    // A carrier may report any status, such as OUT_FOR_DELIVERY.
+    const status = order.shipment_status.toLowerCase().replace(/[_-]/g, " ");
+    const words = status === "created" ? "On its way" : status[0].toUpperCase() + status.slice(1);
+    return order.shipment_location ? `${words}: ${order.shipment_location}` : `${words}.`;
+  }
   return order.payment_status === "captured" ? "Paid. We are packing it." : "We have your order.";
 }
 
@@ -54,7 +58,6 @@ function draw() {
   const time = (order) => Date.parse(order.placed_at) || Number.MAX_VALUE;
   const newestFirst = [...orders.values()].reverse().sort((a, b) => time(b) - time(a));
   find("#orders").replaceChildren(...newestFirst.slice(0, shown).map(card));
-  find("#customer").textContent = newestFirst[0]?.customer_name ?? "";
   find("#empty").hidden = !loaded || orders.size > 0;
   find("#more").hidden = orders.size <= shown;
 }
