@@ -4,6 +4,7 @@ import asyncio
 import itertools
 import random
 from contextlib import AsyncExitStack, suppress
+from decimal import Decimal
 
 import httpx
 import pytest
@@ -32,7 +33,7 @@ BUYERS = ["ann", "bob", "cy"]
 @pytest.mark.parametrize("log", ["postgres", "nats"])
 async def test_processes_are_replaced_and_put_back_and_replaced_again(processes, db, old, new, log):
     async with broker_settings(log, processes.folder) as broker, AsyncExitStack() as stack:
-        processes.settings.update(broker, **{"with": "cdc"})
+        processes.settings.update(broker, app="tests.upgrade.later:app", **{"with": "cdc"})
         fleet = Fleet(db, stack)
         first = await fleet.join(old)
         for buyer in BUYERS:
@@ -99,7 +100,7 @@ class Fleet:
             person = f"erased-{len(self.erased)}"
             await name_buyer(self.db, person, "Eve")
             details = {"buyer_id": person, "total": "1", "address": "2 Mill Lane"}
-            await call(http, "PUT", f"orders/{person}", details)
+            await call(http, "PUT", f"flows/sale/orders/{person}", details)
             await call(http, "POST", "erasures", {"person": person})
             self.expected[person] = DONE
             self.erased.add(person)
@@ -127,8 +128,8 @@ class Fleet:
             "fails_once": dice.choice([None, "reserve", "charge", "pack", "refund", "book"]),
         }
         path = f"orders/{order_id}"
-        await self.anywhere(dice, lambda http: call(http, "PUT", path, details))
-        await self.anywhere(dice, lambda http: call(http, "PUT", path, details))
+        for _ in range(2):
+            await self.anywhere(dice, lambda http: call(http, "PUT", f"flows/sale/{path}", details))
         await move_parcel(self.db, order_id, "depot")
         self.expected[order_id] = UNDONE if details["rejected"] else DONE
         await asyncio.sleep(dice.random() / 2)
@@ -160,4 +161,16 @@ class Fleet:
         assert {key for key, row in rows.items() if row["address"] is None} == self.erased
         for person in self.erased:
             assert (await order_with(http, person))["details"]["address"] is None
+        await eventually(lambda: self.followers_agree(http, rows), 60, every=0.3)
         assert await every_item(http, "dead-letters") == []
+
+    async def followers_agree(self, http, rows):
+        """The reaction has run once for each order, and the sink and the totals have them all."""
+        thanked = [row[0] for row in await self.db.fetch("SELECT subject FROM notes")]
+        assert sorted(thanked) == sorted(key for key in rows if self.expected[key] == DONE)
+        copies = {key: tuple(rest) for key, *rest in await self.db.fetch("TABLE copies")}
+        assert copies == {key: (row["status"], row["address"]) for key, row in rows.items()}
+        accounts = await every_item(http, "views/accounts/rows")
+        assert sum(each["sales"] for each in accounts) == len(rows)
+        spent = sum(Decimal(each["spent"]) for each in accounts)
+        return spent == sum(Decimal(row["total"]) for row in rows.values())

@@ -1,0 +1,2 @@
+CREATE TABLE notes (subject text, what text);
+CREATE TABLE copies (key text PRIMARY KEY, status text, address text);
