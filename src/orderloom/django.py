@@ -4,6 +4,7 @@ import asyncio
 import re
 from collections.abc import AsyncIterator, Hashable
 from contextlib import ExitStack, asynccontextmanager, suppress
+from dataclasses import dataclass, field
 from typing import Any
 from urllib.parse import quote, urlencode
 
@@ -37,13 +38,12 @@ _FOR_DJANGO_ALONE = (
 )
 
 
+@dataclass(unsafe_hash=True)
 class Django(Adapter):
     """`transactional=Django()` runs a plain `def` inside `transaction.atomic()` on that alias."""
 
-    is_async = False
-
-    def __init__(self, alias: str = DEFAULT_DB_ALIAS) -> None:
-        self.alias = alias
+    alias: str = DEFAULT_DB_ALIAS
+    is_async: bool = field(default=False, init=False, repr=False)
 
     def __str__(self) -> str:
         return f"Django's database {self.alias!r}"
@@ -97,6 +97,7 @@ class _Atomic(BlockingTransaction):
         self.db: Any = None
         self._alias = alias
         self._block = ExitStack()
+        self._savepoint = ExitStack()
         self._opened_on: object = object()
 
     def open(self, settings: dict[str, str]) -> None:
@@ -110,16 +111,28 @@ class _Atomic(BlockingTransaction):
     def select(self, statement: str, argument: str) -> Any:
         return select_value(self.db, statement, argument)
 
+    def set_savepoint(self) -> None:
+        # Django would set none in a transaction that it has marked for rollback, and not say so.
+        self.db.validate_no_broken_transaction()
+        savepoint = self._block.enter_context(ExitStack())
+        savepoint.enter_context(transaction.atomic(self._alias))
+        self._savepoint = savepoint
+
+    def back_to_savepoint(self) -> None:
+        self.db.set_rollback(True)
+        self._savepoint.close()
+        self.db.validate_no_broken_transaction()
+
     def commit(self) -> None:
         self._block.close()
 
     def close(self) -> bool:
         if self.db is None:
             return True
-        if self.db.in_atomic_block:
-            self.db.set_rollback(True)
-        with suppress(Exception):
-            self._block.close()
+        # As if for an error, so that each block rolls back. One that is only marked for rollback
+        # would clear the mark, and the block around it would commit.
+        with suppress(Exception), self._block:
+            raise transaction.TransactionManagementError
         # Django drops a connection whose rollback fails, and may have opened another since.
         is_lost = self.db.connection is not self._opened_on or (
             self.db.errors_occurred and not self.db.is_usable()

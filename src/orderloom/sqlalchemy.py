@@ -5,7 +5,7 @@ from contextlib import asynccontextmanager, suppress
 from typing import TYPE_CHECKING, Any
 
 from sqlalchemy import URL, Connection, QueuePool, create_engine, event, text
-from sqlalchemy.orm import Session, sessionmaker
+from sqlalchemy.orm import Session, SessionTransaction, sessionmaker
 
 from orderloom.db.callers import select_value
 from orderloom.db.lending.protocol import (
@@ -44,6 +44,12 @@ class SQLAlchemy(Adapter):
 
     def __str__(self) -> str:
         return "its SQLAlchemy session"
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, SQLAlchemy) and other._sessions is self._sessions
+
+    def __hash__(self) -> int:
+        return hash(self._sessions)
 
     def transaction(self) -> Transaction | BlockingTransaction:
         session: Any = self._sessions()
@@ -97,6 +103,7 @@ class _SessionTransaction(BlockingTransaction):
     def __init__(self, session: Session) -> None:
         self.db = session
         self._connection: Connection | None = None
+        self._savepoint: SessionTransaction | None = None
 
     def open(self, settings: dict[str, str]) -> None:
         self._connection = self.db.connection()
@@ -107,6 +114,18 @@ class _SessionTransaction(BlockingTransaction):
     def select(self, statement: str, argument: str) -> Any:
         self.db.flush()
         return select_value(self.db, statement, argument)
+
+    def set_savepoint(self) -> None:
+        self.db.flush()
+        # The next step reads rows afresh, as it would in a session of its own.
+        self.db.expire_all()
+        savepoint = self.db.begin_nested()
+        self.db.connection()  # Only this sends the statement.
+        self._savepoint = savepoint
+
+    def back_to_savepoint(self) -> None:
+        assert self._savepoint
+        self._savepoint.rollback()
 
     def commit(self) -> None:
         event.remove(self.db, "before_commit", _refuse_commit)
@@ -139,6 +158,12 @@ class _AsyncSessionTransaction(Transaction):
 
     async def select(self, statement: str, argument: str) -> Any:
         return await self.db.run_sync(lambda _: self._blocking.select(statement, argument))
+
+    async def set_savepoint(self) -> None:
+        await self.db.run_sync(lambda _: self._blocking.set_savepoint())
+
+    async def back_to_savepoint(self) -> None:
+        await self.db.run_sync(lambda _: self._blocking.back_to_savepoint())
 
     async def commit(self) -> None:
         await self.db.run_sync(lambda _: self._blocking.commit())

@@ -25,6 +25,12 @@ class InThread(Transaction):
     async def select(self, statement: str, argument: str) -> Any:
         return await self._run(self._blocking.select, statement, argument)
 
+    async def set_savepoint(self) -> None:
+        await self._run(self._blocking.set_savepoint)
+
+    async def back_to_savepoint(self) -> None:
+        await self._run(self._blocking.back_to_savepoint)
+
     async def commit(self) -> None:
         await self._run(self._blocking.commit)
 

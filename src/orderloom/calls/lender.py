@@ -46,11 +46,13 @@ class Lender:
         adapter: Adapter | None,
         prepare: Callable[[Any], None],
         commit: Callable[[Loan, Any], Awaitable[Any]],
+        longest_statement: float = 0,
     ) -> Outcome:
         """`prepare` hands the user's code its `db`. No adapter means asyncpg.
 
         If the function returns, `commit` gets its value, and the outcome has what `commit` returns.
-        Whatever that does not commit is rolled back.
+        Whatever that does not commit is rolled back. It may run further calls, with `run_within`,
+        and `longest_statement` is then the longest of their timeouts.
         """
         shares, member = self._shares_of(adapter), call.kind.name
         if not await shares.take(member, patience=min(call.timeout / 2, _LONGEST_WAIT)):
@@ -58,7 +60,7 @@ class Lender:
         outcome: Outcome | None = None
         took = 0.0
         try:
-            async with self.lend(adapter, call.timeout) as loan:
+            async with self.lend(adapter, max(call.timeout, longest_statement)) as loan:
                 prepare(loan.transaction.db)
                 outcome = await run_within(loan, call)
                 took = runner().clock() - call.started

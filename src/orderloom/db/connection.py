@@ -6,7 +6,7 @@ from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass
 from datetime import datetime
 from time import monotonic
-from typing import TYPE_CHECKING, Any, Literal, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import asyncpg
 
@@ -96,7 +96,8 @@ class OwnConnection(Connection):
         self._top_xact = self.transaction()
         await self.execute(f"{before}; BEGIN ISOLATION LEVEL READ COMMITTED; {after}")
 
-    async def end(self, how: Literal["COMMIT", "ROLLBACK"]) -> None:
+    async def end(self, how: str) -> None:
+        """`how` ends with COMMIT or ROLLBACK."""
         self._top_xact = None
         if self.is_in_transaction():
             await self.execute(how)

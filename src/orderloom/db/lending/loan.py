@@ -7,16 +7,12 @@ from typing import Any, TypeVar
 
 from orderloom.db.functions import with_installed_names
 from orderloom.db.lending.own import OwnTransaction
-from orderloom.db.lending.protocol import Transaction
+from orderloom.db.lending.protocol import EndedByUser, Transaction
 
 T = TypeVar("T")
 
 DEADLINE = 30
 """For a call on another library's connection, which Orderloom's own watch does not cover."""
-
-
-class EndedByUser(Exception):
-    """The user's code has committed or rolled back the transaction itself."""
 
 
 class Loan:
@@ -30,6 +26,12 @@ class Loan:
         if answer is None:
             raise EndedByUser
         return answer
+
+    async def set_savepoint(self) -> None:
+        await self.in_time(self.transaction.set_savepoint())
+
+    async def back_to_savepoint(self) -> None:
+        await self.in_time(self.transaction.back_to_savepoint())
 
     async def commit(self) -> None:
         await self.in_time(self.transaction.commit())

@@ -6,11 +6,14 @@ from typing import Any, NoReturn, cast
 from asyncpg.connection import _ConnectionProxy
 
 from orderloom.db.connection import OwnConnection
-from orderloom.db.lending.protocol import Transaction
+from orderloom.db.lending.protocol import EndedByUser, Transaction
 from orderloom.db.pool import RESET_SESSION, Connection, Database, is_broken
 from orderloom.errors import Misconfigured
 
 _CLEAN_SESSION = f"BEGIN; {RESET_SESSION}; DISCARD TEMP; SELECT pg_advisory_unlock_all(); COMMIT"
+# A commit reads this cursor, and so fails unless the cursor has been closed. Otherwise a step that
+# commits by itself would also commit the steps before it, without their transitions.
+_FORBID_COMMIT = "DECLARE orderloom_step CURSOR WITH HOLD FOR SELECT 1 / (random() * 0)::integer"
 _OUTLAST_A_TRANSACTION = (
     "set_type_codec",
     "set_builtin_type_codec",
@@ -47,6 +50,7 @@ class OwnTransaction(Transaction):
         self._pool = pool
         self._held = AsyncExitStack()
         self._connection: OwnConnection | None = None
+        self._has_savepoint = False
 
     async def open(self, settings: dict[str, str]) -> None:
         connection = await self._held.enter_async_context(self._pool.connection())
@@ -59,9 +63,23 @@ class OwnTransaction(Transaction):
     async def select(self, statement: str, argument: str) -> Any:
         return await self.db.fetchval(statement.format("$1"), argument)
 
+    async def set_savepoint(self) -> None:
+        if not self.db.is_in_transaction():
+            raise EndedByUser
+        statement = "SAVEPOINT orderloom_step"
+        await self.db.execute(
+            statement if self._has_savepoint else f"{_FORBID_COMMIT}; {statement}"
+        )
+        self._has_savepoint = True
+
+    async def back_to_savepoint(self) -> None:
+        await self.db.execute("ROLLBACK TO orderloom_step")
+
     async def commit(self) -> None:
         assert self._connection
-        await self._connection.end("COMMIT")
+        await self._connection.end(
+            "CLOSE orderloom_step; COMMIT" if self._has_savepoint else "COMMIT"
+        )
 
     async def close(self) -> bool:
         connection, is_lost = self._connection, True

@@ -11,6 +11,10 @@ _ABOUT_THE_SERVER = (
 )
 
 
+class EndedByUser(Exception):
+    """The user's code has committed or rolled back the transaction itself."""
+
+
 class Transaction(ABC):
     """One use of one connection. `close` is always called, even if `open` has failed."""
 
@@ -24,6 +28,14 @@ class Transaction(ABC):
     @abstractmethod
     async def select(self, statement: str, argument: str) -> Any:
         """The one value of `statement`, in which `{}` stands for the argument."""
+
+    @abstractmethod
+    async def set_savepoint(self) -> None:
+        """Raises if what has been done so far has left the transaction broken."""
+
+    @abstractmethod
+    async def back_to_savepoint(self) -> None:
+        """To the latest that was set. Raises if that is gone."""
 
     @abstractmethod
     async def commit(self) -> None: ...
@@ -46,6 +58,10 @@ class BlockingTransaction(ABC):
     @abstractmethod
     def select(self, statement: str, argument: str) -> Any: ...
     @abstractmethod
+    def set_savepoint(self) -> None: ...
+    @abstractmethod
+    def back_to_savepoint(self) -> None: ...
+    @abstractmethod
     def commit(self) -> None: ...
     @abstractmethod
     def close(self) -> bool: ...
@@ -55,7 +71,7 @@ class BlockingTransaction(ABC):
 
 
 class Adapter(ABC):
-    """What `transactional=` takes, beside True."""
+    """What `transactional=` takes, beside True. Two that can share a transaction are equal."""
 
     is_async: bool
     """Whether the user's code must be an `async def`, or else a plain one."""
