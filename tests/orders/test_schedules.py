@@ -167,7 +167,7 @@ async def block(tick):
     ("function", "cause"),
     [
         (hang, "no result within 0.2 s"),
-        (block, "BlockedTheLoop"),
+        (block, "blocked the event loop"),
         (lambda tick: threading.Event().wait(20), "no result within 0.2 s"),
         (lambda tick: exit(1), "SystemExit"),
         (lambda tick: [], "it returned a list"),
