@@ -1,11 +1,12 @@
 """Calling users' pure functions, such as a view's. Each runs once, in place, for a limited time."""
 
 import asyncio
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Callable, Sequence
 from time import monotonic
 from typing import TypeVar
 
 from orderloom.calls.interruption import Watch, interrupter, watched
+from orderloom.calls.quarantine import KILLS_ITS_PROCESS, Alive, contain_each
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -17,10 +18,7 @@ _LONGEST_PAUSE = 0.25
 
 
 class Overrun(Exception):
-    """A user's function did not end in time."""
-
-    def __init__(self, seconds: float) -> None:
-        super().__init__(f"took over {seconds:g} s, and was stopped")
+    """A user's function did not end in time, or its process did not outlive it."""
 
 
 class Guard:
@@ -35,12 +33,31 @@ class Guard:
         self,
         function: Callable[[T], R],
         items: Sequence[T],
-        alive: Callable[[], Awaitable[object]] | None = None,
+        alive: Alive | None = None,
+        *,
+        work: str = "",
+        subject: Callable[[T], object] | None = None,
     ) -> list[R | Overrun]:
         """The result for each item.
 
         While calls are slow, `alive` is awaited between them, to keep a lease or a transaction.
+        `work` and `subject` say which call is which, in case one of them kills the process.
         """
+        if subject is None:
+            return await self._map(function, items, alive)
+        results: list[R | Overrun] = [Overrun(KILLS_ITS_PROCESS)] * len(items)
+
+        async def call(places: Sequence[int]) -> None:
+            made = await self._map(function, [items[place] for place in places], alive)
+            for place, result in zip(places, made, strict=True):
+                results[place] = result
+
+        await contain_each(work, range(len(items)), lambda at: subject(items[at]), call, alive)
+        return results
+
+    async def _map(
+        self, function: Callable[[T], R], items: Sequence[T], alive: Alive | None
+    ) -> list[R | Overrun]:
         results: list[R | Overrun] = []
         shown_alive = monotonic()
         while len(results) < len(items):
@@ -77,4 +94,6 @@ class Guard:
                 raise
         finally:
             watch.is_running = False
-        return Overrun(self._seconds) if watch.was_interrupted else result
+        if watch.was_interrupted:
+            return Overrun(f"took over {self._seconds:g} s, and was stopped")
+        return result

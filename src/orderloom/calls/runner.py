@@ -10,7 +10,7 @@ import contextvars
 import inspect
 import threading
 from collections.abc import Awaitable, Callable
-from contextlib import AbstractAsyncContextManager, suppress
+from contextlib import suppress
 from functools import partial
 from time import monotonic
 from typing import Any
@@ -42,8 +42,6 @@ def runner() -> "Runner":
 class Runner:
     def __init__(self, loop: asyncio.AbstractEventLoop) -> None:
         self.loop = loop
-        self.around: Callable[[Call], AbstractAsyncContextManager[object]] | None = None
-        """Entered before each call starts, and left when it has its outcome."""
         self.given_up: set[Call] = set()
         """The calls that have been told to stop, and whose code still runs."""
         self._running: set[Call] = set()
@@ -52,12 +50,6 @@ class Runner:
         self._ticked_at = monotonic()
         self._stalled = 0.0
         note_what_calls_start(loop)
-
-    async def run(self, call: Call) -> Outcome:
-        if self.around:
-            async with self.around(call):
-                return await self._run(call)
-        return await self._run(call)
 
     def still_running(self, role: str, subject: str) -> list[asyncio.Future[None]]:
         """For each call about that subject which was given up: when it has stopped."""
@@ -71,7 +63,7 @@ class Runner:
         """Stands still while the loop does, so that no call times out for another's fault."""
         return min(monotonic(), self._ticked_at + 2 * _TICK) - self._stalled
 
-    async def _run(self, call: Call) -> Outcome:
+    async def run(self, call: Call) -> Outcome:
         if not self._ticker:
             self._tick()
             self._ticker = asyncio.Task(self._keep_ticking(), context=contextvars.Context())

@@ -6,13 +6,14 @@ import os
 import secrets
 import socket
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
+from contextlib import AbstractAsyncContextManager, suppress
 from datetime import datetime
 from time import monotonic
 
 import psutil
 from pydantic import BaseModel
 
+from orderloom.calls.quarantine import Quarantine, Slots
 from orderloom.cluster.loops import keep_running
 from orderloom.db.pool import Database
 from orderloom.db.sql import Statements
@@ -70,11 +71,15 @@ class Node:
         self._plans = list(plans)
         self._limits = json.dumps(limits or {})
         self._lease_ends = 0.0
+        self._follows_a_death = False
         self._process = psutil.Process()
 
     def holds_lease(self, node_id: str) -> bool:
         """Whether work given to `node_id` is still this process's to do."""
         return node_id == self.id and monotonic() < self._lease_ends
+
+    def quarantine(self, slots: Slots) -> AbstractAsyncContextManager[None]:
+        return Quarantine.open(self._db.url, slots, self.timeout, lambda: self._follows_a_death)
 
     async def keep_alive(self) -> None:
         async def beat_later() -> None:
@@ -91,12 +96,12 @@ class Node:
         usage = self.load(), self._process.cpu_percent(), self._process.memory_info().rss
         if not (
             self.holds_lease(self.id)
-            and (started := await self._db.fetchval(_sql.renew, self.id, plans, *usage))
+            and (news := await self._db.fetchrow(_sql.renew, self.id, plans, *usage))
             and self.holds_lease(self.id)
         ):
             self._lease_ends = 0
             new_id = f"{self.name}/{secrets.token_hex(4)}"
-            started = await self._db.fetchval(
+            news = await self._db.fetchrow(
                 _sql.join,
                 new_id,
                 self.name,
@@ -112,7 +117,8 @@ class Node:
                 log.warning("the node lost its lease and has rejoined", node=new_id, was=self.id)
             self.id = new_id
         self._lease_ends = sent_at + self.timeout
-        self.server_started = started
+        assert news
+        self.server_started, self._follows_a_death = news
 
     async def leave(self) -> None:
         """Remove the node's row, so that others take over at once.

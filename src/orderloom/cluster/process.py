@@ -1,8 +1,12 @@
 """This process, as one of those that `orderloom serve` runs."""
 
+from collections import Counter
 from collections.abc import Iterable
 
 from prometheus_client import REGISTRY, Metric
+from prometheus_client.core import GaugeMetricFamily
+
+from orderloom.calls.runner import runner
 
 
 class Process:
@@ -13,14 +17,18 @@ class Process:
 
     async def metrics(self) -> list[Metric]:
         """What the server's processes have counted."""
-        return list(REGISTRY.collect())
-
-    def ask_for_replacement(self, reason: str) -> None:
-        """Drain and end, if there is a parent to start another."""
+        return own_metrics()
 
 
 current = Process()
 
 
-def ask_for_replacement(reason: str) -> None:
-    current.ask_for_replacement(reason)
+def own_metrics() -> list[Metric]:
+    given_up = GaugeMetricFamily(
+        "orderloom_calls_given_up",
+        "Calls that are out of time and still run.",
+        labels=["kind", "name"],
+    )
+    for labels, count in Counter(call.kind[:2] for call in runner().given_up).items():
+        given_up.add_metric(labels, count)
+    return [*REGISTRY.collect(), given_up]

@@ -112,7 +112,9 @@ class EventBlanker:
                         spared = (read_elsewhere or {}).get(before.type, {})
                         event = _blanked(reading, before, known, spared) or before
                         trim = partial(self._without_strays, reading, erased=known, spared=spared)
-                        [trimmed] = await self._guard.map(trim, [event], alive)
+                        [trimmed] = await self._guard.map(
+                            trim, [event], alive, work="erasing", subject=repr
+                        )
                         event = event if isinstance(trimmed, Overrun) else trimmed
                     elif reading.data is not None and before.type not in source.upcasters:
                         event = _blanked(reading, before, known, {}) or before
@@ -142,7 +144,13 @@ class EventBlanker:
         # Not only the types that it claims: a version that it ignores holds the same people.
         families = source.families
         own = {place: each for place, each in events.items() if family_of(each.type) in families}
-        read = await self._guard.map(partial(_read, source, privacy), list(own.values()), alive)
+        read = await self._guard.map(
+            partial(_read, source, privacy),
+            list(own.values()),
+            alive,
+            work=f"erasing {source.name}",
+            subject=repr,
+        )
         return {
             place: _read(source, privacy, event, readable=False) if isinstance(it, Overrun) else it
             for (place, event), it in zip(own.items(), read, strict=True)

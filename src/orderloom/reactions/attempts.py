@@ -8,6 +8,7 @@ from orderloom.calls.call import Call, Kind
 from orderloom.calls.guard import Guard, Overrun
 from orderloom.calls.lender import Lender
 from orderloom.calls.outcomes import Returned
+from orderloom.calls.quarantine import KillsItsProcess, contain
 from orderloom.calls.runner import runner
 from orderloom.db.lending.loan import Loan
 from orderloom.events.envelope import Event
@@ -36,7 +37,12 @@ class Attempts:
         """By entry, how many attempts in a row the database has undone."""
 
     async def judge(self, events: list[Event]) -> list[Verdict]:
-        verdicts = await Guard(self._lease / 2).map(self._rule.judge, events)
+        verdicts = await Guard(self._lease / 2).map(
+            self._rule.judge,
+            events,
+            work=f"`when` of {self._rule.name}",
+            subject=self._rule.digest_of,
+        )
         return [
             Verdict(True, trouble=f"Its `when` or a validator {each}")
             if isinstance(each, Overrun)
@@ -79,9 +85,13 @@ class Attempts:
         )
         if rule.transactional:
             prepare = partial(setattr, context, "_connection")
-            outcome = await self._lender.run(call, rule.adapter, prepare, partial(_commit, entry))
+            run = partial(self._lender.run, call, rule.adapter, prepare, partial(_commit, entry))
         else:
-            outcome = await runner().run(call)
+            run = partial(runner().run, call)
+        try:
+            outcome = await contain(f"reaction {rule.name}", entry.id, run)
+        except KillsItsProcess as fatal:
+            return Setback("KillsItsProcess", str(fatal), delay=None)
         if isinstance(outcome, Returned):
             return None
         match setback_of(outcome, transactional=rule.transactional, reaction=rule.name):

@@ -9,11 +9,15 @@ from typing import Any
 import structlog
 
 from orderloom.calls.lender import check_adapter
+from orderloom.calls.quarantine import Slots
 from orderloom.cluster.nodes import Node
 from orderloom.db.pool import Database
 from orderloom.orders.schedules.scheduler import declare
 from orderloom.runtime import Runtime
 from orderloom.settings import DEFAULT_CONCURRENCY, WORKERS
+
+_FOLLOWERS_SLOTS = 1_000_000
+"""What follows the log has limits of its own. It takes slots only so that one can run alone."""
 
 
 @asynccontextmanager
@@ -66,7 +70,7 @@ async def running_node(
             if processes:
                 await declare(runtime.db, runtime.app.schedules, node.id, starting=True)
             with structlog.contextvars.bound_contextvars(node=node.name):
-                async with asyncio.TaskGroup() as group:
+                async with node.quarantine(Slots(_FOLLOWERS_SLOTS)), asyncio.TaskGroup() as group:
                     tasks = {
                         role: group.create_task(_run(role, runtime, node))
                         for role in roles

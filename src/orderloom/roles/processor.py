@@ -24,5 +24,6 @@ async def run(runtime: Runtime, node: Node) -> None:
         scheduler = Scheduler(
             app.schedules, app.flows.names, ticks, runtime.db, runtime.wakeups, node
         )
-        async with in_background(scheduler.run()):
+        # Schedules share the steps' slots, so that a call of either kind can run alone.
+        async with node.quarantine(processor.slots), in_background(scheduler.run()):
             await processor.run()

@@ -11,10 +11,12 @@ import traceback
 from collections.abc import Callable, Iterable
 from contextlib import AsyncExitStack
 from functools import partial
+from time import monotonic
 
 import uvloop
 from prometheus_client import REGISTRY, Metric
 
+from orderloom.calls.runner import runner
 from orderloom.cli.command import Invocation, run_command
 from orderloom.cli.output import printable, say
 from orderloom.cli.serving.counts import Counts, Family
@@ -72,6 +74,8 @@ async def run_roles(
         on_working(node, _name_of_database(settings))
         # What is loaded by now stays, and the collector need not walk it again and again.
         gc.freeze()
+        if "projector" in roles and not {"web", "processor"} & set(roles):
+            await stack.enter_async_context(in_background(_stop_if_stuck(settings, stop)))
         await stop.wait()
         node.stopping.set()
         runtime.orders.waiters.release_all()
@@ -79,6 +83,20 @@ async def run_roles(
     last_resort = threading.Timer(0.2 if node.load() else _WAIT_FOR_THREADS, os._exit, [0])
     last_resort.daemon = True
     last_resort.start()
+
+
+async def _stop_if_stuck(settings: Settings, stop: asyncio.Event) -> None:
+    """Only the end of its process ends a thread. The parent then starts another child.
+
+    A child with orders or an API is never stopped for this, because they would have to wait.
+    """
+    while not stop.is_set():
+        await asyncio.sleep(BEAT)
+        for call in runner().given_up:
+            # A call that is merely slow gets several timeouts, so that it can still finish.
+            if monotonic() - (call.given_up_at or 0) > max(settings.stall_after, 4 * call.timeout):
+                log.error("a call will not end, so its process stops", call=" ".join(call.kind))
+                stop.set()
 
 
 def _name_of_database(settings: Settings) -> str:
@@ -124,11 +142,6 @@ class ChildProcess(process.Process):
             raise Unavailable("The server's parent process does not answer")
         return [_metric_of(name, family) for name, family in gathering.result().items()]
 
-    def ask_for_replacement(self, reason: str) -> None:
-        if not self._stop.is_set():
-            log.warning("the process drains, so that it can be replaced", cause=reason)
-            self._stop.set()
-
     def _on_working(self, node: Node, database: str) -> None:
         # Before this there is nothing to drain, and the signal ends the process at once.
         loop = asyncio.get_running_loop()
@@ -149,7 +162,7 @@ class ChildProcess(process.Process):
                 case "down":
                     self.down = body
                 case "count":
-                    self._parent.send("counts", _counts_of(REGISTRY.collect()))
+                    self._parent.send("counts", _counts_of(process.own_metrics()))
                 case "gathered" if self._gathering:
                     self._gathering.set_result(body)
         # The parent has gone, on a system where the tether does nothing.

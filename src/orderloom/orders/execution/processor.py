@@ -5,6 +5,7 @@ from contextlib import suppress
 from typing import Any
 
 from orderloom.calls.lender import Lender
+from orderloom.calls.quarantine import Slots
 from orderloom.calls.runner import runner
 from orderloom.cluster.loops import keep_running
 from orderloom.cluster.nodes import Node
@@ -15,7 +16,7 @@ from orderloom.orders import topics
 from orderloom.orders.definition.flows import Flows
 from orderloom.orders.execution.attempts import Attempts
 from orderloom.orders.execution.recorder import Recorder
-from orderloom.orders.execution.run import Run, Slots
+from orderloom.orders.execution.run import Run
 from orderloom.orders.store.transitions import Assignment, Store
 
 
@@ -36,7 +37,7 @@ class Processor:
         self._node = node
         self._poll_interval = poll_interval
         self._store = Store(db, wakeups)
-        self._slots = Slots(node.capacity)
+        self.slots = Slots(node.capacity)
         self._attempts = Attempts(flows, self._store, Lender(step_db, node.timeout), deps, node)
         self._innocent: set[str] = set()
         """The orders that were dropped with a lease, until the database has been told."""
@@ -71,7 +72,7 @@ class Processor:
             async with asyncio.timeout(self._node.timeout):
                 await self._node.beat()
                 await self._take_in()
-        self._slots.open_wide()
+        self.slots.open_wide()
         while any(not run.overrunning for run in self._runs.values()):
             await asyncio.sleep(0.01)
 
@@ -104,7 +105,7 @@ class Processor:
     def _start(self, order: Assignment) -> None:
         flow = self._flows[order.plan_id]
         recorder = Recorder(self._store, self._node, flow.plan, order)
-        run = Run(flow, recorder, self._attempts, self._slots)
+        run = Run(flow, recorder, self._attempts, self.slots)
         task = asyncio.Task(run.perform())
         self._runs[task] = run
         task.add_done_callback(self._forget)

@@ -4,8 +4,8 @@ import asyncio
 from functools import partial
 from typing import Any
 
+from orderloom.calls.quarantine import LOSSES_BEFORE_ALONE, LOSSES_OF_A_SUSPECT, Slots
 from orderloom.calls.runner import wait_out
-from orderloom.calls.shares import Shares
 from orderloom.orders import metrics
 from orderloom.orders.definition.flow import Flow
 from orderloom.orders.execution.attempts import Attempts
@@ -19,7 +19,7 @@ from orderloom.orders.machine.outcomes import (
     Resumed,
     SetAside,
 )
-from orderloom.orders.machine.state import LOSSES_BEFORE_ALONE, LOSSES_OF_A_SUSPECT, Work
+from orderloom.orders.machine.state import Work
 from orderloom.telemetry.logs import log, logged_order
 
 SLOT_PATIENCE = 0.5
@@ -27,19 +27,6 @@ SLOT_PATIENCE = 0.5
 
 _RESUMED = Resumed()
 _CONTINUED = Continued()
-
-
-class Slots(Shares):
-    """An order takes one while its code runs, or all if it must run alone."""
-
-    def __init__(self, size: int) -> None:
-        super().__init__(size)
-        self.suspects = Shares(1)
-        """An order that may be killing processes takes this too."""
-
-    def open_wide(self) -> None:
-        super().open_wide()
-        self.suspects.open_wide()
 
 
 class Run:

@@ -27,7 +27,7 @@ class ScheduleReport(BaseModel):
     overdue_seconds: float = Field(default=0, description="How long ago the next tick was due.")
     last_tick: datetime | None = Field(default=None, description="The latest that succeeded.")
     last_orders: int | None = None
-    failed_ticks: int = Field(default=0, description="Ticks that are being tried again.")
+    failed_ticks: int = Field(default=0, description="Ticks that are tried again, or set aside.")
     first_failed_tick: datetime | None = None
     cause: str | None = Field(default=None, description="Why the last of them failed.")
 
@@ -74,7 +74,10 @@ class ScheduleControl:
         return await self.get(name)
 
     async def resume(self, name: str, *, actor: str) -> ScheduleReport:
-        """Go on with the first tick after now. Those that fell in the pause make no orders."""
+        """Go on with the first tick after now. Those that fell in the pause make no orders.
+
+        Ticks that were set aside for killing their process are tried again, paused or not.
+        """
         report = await self.get(name)
         calendar = Calendar(report.cron, report.timezone)
         next_tick = calendar.tick_after(await self._db.fetchval(_sql.now))

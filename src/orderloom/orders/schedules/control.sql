@@ -1,8 +1,8 @@
 -- name: list
 SELECT name, flow, cron, timezone, paused_by, next_tick, last_tick, last_orders,
-       cardinality(failed_ticks) AS failed_ticks,
-       CASE WHEN failed_ticks <> '{}' THEN cause END AS cause,
-       (SELECT min(tick) FROM unnest(failed_ticks) AS tick) AS first_failed_tick
+       cardinality(failed_ticks || dead_ticks) AS failed_ticks,
+       CASE WHEN failed_ticks || dead_ticks <> '{}' THEN cause END AS cause,
+       (SELECT min(tick) FROM unnest(failed_ticks || dead_ticks) AS tick) AS first_failed_tick
 FROM orderloom.schedules
 WHERE name = ANY ($1) OR seen_at > now() - interval '5 minutes';
 
@@ -15,8 +15,12 @@ VALUES ($1, $2, $3, $4, orderloom.now(), $5)
 ON CONFLICT (name) DO UPDATE SET paused_by = coalesce(stored.paused_by, $5);
 
 -- name: resume
-UPDATE orderloom.schedules SET paused_by = NULL, next_tick = $2
-WHERE name = $1 AND paused_by IS NOT NULL;
+UPDATE orderloom.schedules
+SET paused_by = NULL, next_tick = CASE WHEN paused_by IS NULL THEN next_tick ELSE $2 END,
+    failed_ticks = failed_ticks || dead_ticks, dead_ticks = '{}',
+    retry_at = CASE WHEN dead_ticks = '{}' THEN retry_at ELSE orderloom.now() END
+WHERE name = $1;
 
 -- name: give_up
-UPDATE orderloom.schedules SET failed_ticks = '{}', failures = 0, retry_at = NULL WHERE name = $1;
+UPDATE orderloom.schedules SET failed_ticks = '{}', dead_ticks = '{}', failures = 0, retry_at = NULL
+WHERE name = $1;

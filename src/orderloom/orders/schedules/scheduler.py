@@ -10,6 +10,7 @@ from functools import partial
 from random import random
 from time import monotonic
 
+from orderloom.calls.quarantine import KillsItsProcess
 from orderloom.cluster.loops import keep_running
 from orderloom.cluster.nodes import Node
 from orderloom.cluster.wakeups import Alarm, Wakeups
@@ -89,6 +90,8 @@ class Scheduler:
         which = schedule.name, node_id, tick, calendar.tick_after(tick)
         try:
             orders = await self._ticks.run(schedule, calendar.local(tick))
+        except KillsItsProcess as fatal:
+            await self._db.execute(_sql.set_aside, *which, str(fatal))
         except TickFailed as failure:
             log.error(
                 "a schedule's tick failed and will be tried again",

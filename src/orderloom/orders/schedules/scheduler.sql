@@ -53,3 +53,15 @@ SET node = NULL,
     retry_at = CASE WHEN next_tick = $3 OR failed_ticks <> '{}'
                     THEN orderloom.now() + make_interval(secs => $6) END
 WHERE name = $1 AND node = $2;
+
+-- name: set_aside
+-- A second such tick pauses the schedule. Otherwise each one to come would kill a processor.
+UPDATE orderloom.schedules
+SET node = NULL,
+    next_tick = CASE WHEN next_tick = $3 THEN $4 ELSE next_tick END,
+    failed_ticks = array_remove(failed_ticks, $3),
+    retry_at = CASE WHEN array_remove(failed_ticks, $3) <> '{}' THEN retry_at END,
+    dead_ticks = array_remove(dead_ticks, $3) || $3,
+    paused_by = CASE WHEN dead_ticks = '{}' THEN paused_by ELSE coalesce(paused_by, 'Orderloom') END,
+    cause = $5
+WHERE name = $1 AND node = $2;

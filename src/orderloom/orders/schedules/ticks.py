@@ -9,6 +9,7 @@ from uuid import UUID
 
 from orderloom.calls.call import Call, Kind
 from orderloom.calls.outcomes import Raised, Returned, TimedOut
+from orderloom.calls.quarantine import contain
 from orderloom.calls.runner import runner
 from orderloom.errors import Invalid, Unavailable
 from orderloom.orders.client.orders import Orders
@@ -53,7 +54,8 @@ class Ticks:
             lease=self._lease,
         )
         call.read = _by_key
-        match await runner().run(call):
+        # Not by tick: a function that has killed its process at one will often do so at the next.
+        match await contain(f"schedule {schedule.name}", None, partial(runner().run, call)):
             case Returned(dict() as wanted):
                 return wanted
             case Raised(TickFailed() as failure):

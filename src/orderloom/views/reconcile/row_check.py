@@ -22,20 +22,28 @@ async def check_rows(
     report, known = findings.report, await findings.known(ROWS)
     waiting: set[str] = set()
     async for keys in _keys(writers, generation, report.sample, known):
+        # A dead letter's function may kill the process, so only a repair tries it again.
+        dead = set() if findings.repair else await _dead(writers, generation, keys)
         async with writers.open(generation) as writer:
             queued = {key for (key,) in await writer.fetch(_sql.queued, keys)}
             settled = [key for key in keys if key not in queued]
             # Build the rows again to see which change. A repair keeps those writes, and a plain
             # check rolls them back.
             async with writer.trial(keep=findings.repair):
-                writer.touch(settled)
+                writer.touch(key for key in settled if key not in dead)
                 changed, failed = await writer.build_touched(view)
+                failed |= dead - queued
                 changed |= {key for (key,) in await writer.fetch(_sql.restore_words, settled)}
         waiting |= queued
         report.rows_checked += len(settled)
         report.rows_wrong += len(changed | failed)
         await findings.add(ROWS, dict.fromkeys(sorted(changed | failed), "row"), failed)
     await findings.clear(ROWS, None if report.sample is None else known, waiting)
+
+
+async def _dead(writers: Writers, generation: Generation, keys: list[str]) -> set[str]:
+    rows = await writers.db.fetch(_sql.dead, generation.subscription.id, keys)
+    return {key for (key,) in rows}
 
 
 async def _keys(

@@ -24,6 +24,10 @@ SELECT ARRAY(
 -- name: queued
 SELECT row_key FROM {queue} WHERE row_key = ANY ($1::text[]);
 
+-- name: dead
+SELECT row_key FROM orderloom.subscription_letters
+WHERE subscription = $1 AND kind = 'row' AND row_key = ANY ($2::text[]);
+
 -- name: restore_words
 INSERT INTO {terms} SELECT unnest(_words), key FROM {rows} WHERE key = ANY ($1::text[])
 ON CONFLICT DO NOTHING

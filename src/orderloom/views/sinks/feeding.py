@@ -13,6 +13,7 @@ from typing import Any
 from pydantic import BaseModel
 from pydantic_core import to_json
 
+from orderloom.calls.quarantine import without_the_fatal
 from orderloom.cluster.wakeups import Alarm
 from orderloom.db.pool import Database
 from orderloom.errors import Unavailable
@@ -143,6 +144,7 @@ class Feeding:
             self._has_letters = bool(keys)
             self._retry_pause = min(2 * self._retry_pause, _LAST_RETRY)
             self._retry_at = monotonic() + self._retry_pause
+            keys = await without_the_fatal(f"sink {self._subscription.name}", keys)
             await self._send(await self._feed.rows(keys), again=True)
 
     async def _check_store(self) -> None:

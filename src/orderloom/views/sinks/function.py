@@ -6,6 +6,7 @@ import random
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
+from operator import attrgetter
 from typing import Any
 
 from pydantic import BaseModel
@@ -13,6 +14,7 @@ from pydantic_core import to_jsonable_python
 
 from orderloom.calls.call import Call, Kind
 from orderloom.calls.outcomes import Deferred, Raised, TimedOut
+from orderloom.calls.quarantine import KillsItsProcess, contain_each
 from orderloom.calls.runner import runner, wait_out
 from orderloom.db.pages import key_pages
 from orderloom.db.pool import Connection, Database
@@ -87,7 +89,9 @@ class FunctionStore(Store):
         rest = changes
         while rest:
             some, rest = rest[: self._size], rest[self._size :]
-            await self._offer(some, changes, refused)
+            offer = partial(self._offer, batch=changes, refused=refused)
+            for fatal in await contain_each(f"sink {self._name}", some, attrgetter("key"), offer):
+                refused[fatal.key] = str(KillsItsProcess())
         gone = [each.key for each in changes if not each.row and each.key not in refused]
         if not_held := gone + [key for key in new if key in refused]:
             await self._db.execute(_sql.remove, self._subscription, not_held)

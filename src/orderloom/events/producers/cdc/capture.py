@@ -100,7 +100,11 @@ class Capture:
                 connection, columns, rows[half:]
             )
         made = await Guard(FUNCTION_TIMEOUT).map(
-            partial(self._data, columns), records, alive=lambda: connection.execute("SELECT")
+            partial(self._data, columns),
+            records,
+            lambda: connection.execute("SELECT"),
+            work=f"capture {self.table}",
+            subject=tuple,
         )
         return [
             refusal(f"its @app.cdc function {each}") if isinstance(each, Overrun) else each

@@ -1,0 +1,232 @@
+"""Finding the call that kills its process, and setting it aside.
+
+A call that was under way when its process died has a loss. Every call in that process shares the
+loss, so each measure waits until the milder one has not helped: a suspect first runs beside no
+other suspect, then alone, and only then is it set aside.
+
+A step's losses are counted in its order's state, which is saved before each attempt anyway. Any
+other call is noted here before it starts. That costs writes, so it is done only for a while after a
+process has died.
+"""
+
+import asyncio
+import hashlib
+import secrets
+from collections import Counter, defaultdict
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from contextvars import ContextVar
+from time import monotonic
+from typing import TypeVar
+
+from orderloom.calls.shares import Shares
+from orderloom.db.pool import Database
+from orderloom.db.sql import Statements
+from orderloom.errors import Unavailable
+from orderloom.telemetry.logs import log
+
+T = TypeVar("T")
+Alive = Callable[[], Awaitable[object]]
+
+LOSSES_OF_A_SUSPECT = 3
+LOSSES_BEFORE_ALONE = 4
+MOST_LOSSES = 6
+KILLS_ITS_PROCESS = "killed its process again and again, and was set aside"
+
+_LOSSES_BEFORE_A_NOTE = 2
+"""What the time before the notes counts for. So one note that is left makes a suspect."""
+_TIME_TO_RECORD = 1
+"""Seconds in which the caller stores its dead letter."""
+
+_PROCESS = secrets.token_hex(8)
+_sql = Statements(__file__)
+_current: ContextVar["Quarantine | None"] = ContextVar("quarantine", default=None)
+
+
+class KillsItsProcess(Exception):
+    def __init__(self) -> None:
+        super().__init__(f"The function {KILLS_ITS_PROCESS}")
+
+
+class Slots(Shares):
+    """A call takes one while its code runs, or all if it must run alone."""
+
+    def __init__(self, size: int) -> None:
+        super().__init__(size)
+        self.suspects = Shares(1)
+        """A call that may be killing processes takes this too."""
+
+    def open_wide(self) -> None:
+        super().open_wide()
+        self.suspects.open_wide()
+
+
+async def contain_each(
+    work: str,
+    items: Sequence[T],
+    subject: Callable[[T], object],
+    call: Callable[[Sequence[T]], Awaitable[object]],
+    alive: Alive | None = None,
+) -> list[T]:
+    """Give `call` all the items, at once or in parts, except those that are set aside and returned.
+
+    `work` names the function. The `repr` of an item's `subject` must be the same in every process.
+    `alive` is awaited during a long wait for a turn, to keep a lease or a transaction.
+    """
+    quarantine = _current.get()
+    if quarantine is None or not items or not quarantine.is_wary():
+        await call(items)
+        return []
+    # What a function calls in turn has its caller's note, and would wait for its caller's slot.
+    token = _current.set(None)
+    try:
+        return await quarantine.run(work, [(_hash(subject(it)), it) for it in items], call, alive)
+    finally:
+        _current.reset(token)
+
+
+async def contain(work: str, subject: object, call: Callable[[], Awaitable[T]]) -> T:
+    """The same for one call. Raises `KillsItsProcess` in place of making it."""
+    results: list[T] = []
+
+    async def make(_: object) -> None:
+        results.append(await call())
+
+    if await contain_each(work, [subject], lambda it: it, make):
+        raise KillsItsProcess
+    return results[0]
+
+
+async def without_the_fatal(work: str, subjects: Sequence[T]) -> list[T]:
+    """For a retry that nobody has asked for: those that have not been set aside."""
+    if not (quarantine := _current.get()):
+        return list(subjects)
+    losses, excuses = await quarantine.record_of(work)
+    hashed = ((_hash(subject), subject) for subject in subjects)
+    return [subject for it, subject in hashed if losses[it] < MOST_LOSSES and not excuses[it]]
+
+
+class Quarantine:
+    def __init__(
+        self, db: Database, slots: Slots, lease: float, is_wary: Callable[[], bool]
+    ) -> None:
+        self.is_wary = is_wary
+        self._db = db
+        self._slots = slots
+        self._lease = lease
+        self._refused_until: dict[tuple[str, int], float] = {}
+        self._excusing: set[asyncio.Task[None]] = set()
+
+    @classmethod
+    @asynccontextmanager
+    async def open(
+        cls, url: str, slots: Slots, lease: float, is_wary: Callable[[], bool]
+    ) -> AsyncIterator[None]:
+        """It holds for the tasks that are started in the block. `is_wary` says when to take notes.
+
+        Its pool is its own, because callers hold connections while they wait for it.
+        """
+        async with Database.open(url, size=2) as db:
+            outer = _current.get()
+            _current.set(quarantine := cls(db, slots, lease, is_wary))
+            try:
+                yield
+            finally:
+                _current.set(outer)
+                for task in quarantine._excusing:
+                    task.cancel()
+
+    async def run(
+        self,
+        work: str,
+        items: list[tuple[int, T]],
+        call: Callable[[Sequence[T]], Awaitable[object]],
+        alive: Alive | None,
+    ) -> list[T]:
+        lost, excused = await self.record_of(work)
+        by_losses, set_aside = defaultdict[int, list[tuple[int, T]]](list), []
+        for subject, item in items:
+            losses = lost[subject]
+            if losses >= MOST_LOSSES and self._refuses(work, subject, excused[subject]):
+                set_aside.append(item)
+            else:
+                by_losses[losses].append((subject, item))
+        for losses, group in sorted(by_losses.items()):
+            async with self._turn(work, losses, alive):
+                for part in [[each] for each in group] if losses else [group]:
+                    async with self._noted(work, [subject for subject, _ in part], bool(losses)):
+                        await call([item for _, item in part])
+                    if alive and losses:
+                        await alive()
+        return set_aside
+
+    async def record_of(self, work: str) -> tuple[Counter[int], Counter[int]]:
+        """By subject: its losses, and how often it has been let run again after a verdict."""
+        losses, excuses = Counter[int](), Counter[int]()
+        for note in await self._db.fetch(_sql.left_by_others, work, _PROCESS):
+            (excuses if note["excused"] else losses).update(set(note["subjects"]))
+        losses.update(dict.fromkeys(losses, _LOSSES_BEFORE_A_NOTE))
+        return losses, excuses
+
+    def _refuses(self, work: str, subject: int, excuses: int) -> bool:
+        """A verdict is given once. Whoever asks again may have mended the code or the data.
+
+        That call runs alone. If it kills the process too, the next verdict holds for longer, so
+        that a batch with several such items, or one that is tried twice, comes to its end.
+        """
+        if (work, subject) in self._refused_until:
+            return monotonic() < self._refused_until[work, subject]
+        log.error(f"a call {KILLS_ITS_PROCESS}", call=work)
+        holds_for = excuses * self._lease / 2
+        self._refused_until[work, subject] = monotonic() + holds_for
+
+        async def excuse() -> None:
+            await asyncio.sleep(holds_for + _TIME_TO_RECORD)
+            with suppress(Unavailable):
+                await self._db.execute(_sql.excuse_last_loss, work, subject)
+                del self._refused_until[work, subject]
+
+        self._excusing.add(task := asyncio.create_task(excuse()))
+        task.add_done_callback(self._excusing.discard)
+        return True
+
+    @asynccontextmanager
+    async def _turn(self, work: str, losses: int, alive: Alive | None) -> AsyncIterator[None]:
+        slots = self._slots
+        async with AsyncExitStack() as held:
+
+            async def take(shares: Shares, count: int) -> None:
+                await shares.take(work, count)
+                held.callback(shares.give_back, work, count)
+
+            async def take_all() -> None:
+                if losses >= LOSSES_OF_A_SUSPECT:
+                    await take(slots.suspects, 1)
+                await take(slots, slots.size if losses >= LOSSES_BEFORE_ALONE else 1)
+
+            taking = asyncio.create_task(take_all())
+            try:
+                while not (await asyncio.wait([taking], timeout=self._lease / 4))[0]:
+                    if alive:
+                        await alive()
+            finally:
+                taking.cancel()
+            yield
+
+    @asynccontextmanager
+    async def _noted(self, work: str, subjects: list[int], is_suspect: bool) -> AsyncIterator[None]:
+        note = await self._db.fetchval(_sql.note, work, subjects, _PROCESS)
+        try:
+            yield
+        finally:
+            # The call's outcome matters more. A note that stays counts as a loss, elsewhere.
+            with suppress(Unavailable):
+                await self._db.execute(_sql.strike_out, note)
+        if is_suspect:
+            with suppress(Unavailable):
+                await self._db.execute(_sql.acquit, work, *subjects)
+
+
+def _hash(subject: object) -> int:
+    digest = hashlib.blake2b(ascii(subject).encode(), digest_size=8).digest()
+    return int.from_bytes(digest, signed=True)

@@ -1,0 +1,90 @@
+"""An app in which any of users' functions kills its process, when a note's text tells it to."""
+
+import os
+import signal
+import threading
+import time
+from pathlib import Path
+from typing import Annotated
+
+from pydantic import BaseModel
+
+from orderloom import App, Event, Message, One
+
+APP = f"{__name__}:app"
+app = App()
+
+
+def meet(text, place):
+    """Each call leaves a line in the working folder's file `calls`."""
+    with Path("calls").open("a") as calls:
+        calls.write(f"{place}: {text}\n")
+    if Path("mended").exists():
+        return
+    if text == f"kill {place}":
+        os.kill(os.getpid(), signal.SIGKILL)
+    elif text == f"hang {place}":
+        threading.Event().wait()
+    elif text == f"slow {place}":
+        while not Path("gate").exists():
+            time.sleep(0.01)
+    while text == f"spin {place}":
+        try:
+            while True:
+                pass
+        except BaseException:
+            pass
+
+
+class Note(BaseModel):
+    text: str
+
+
+noting = app.flow("noting", details=Note)
+
+
+@noting.step
+def accept(ctx):
+    meet(ctx.details.text, "step")
+
+
+@app.view
+def fragile(note: Annotated[Note, One(noting.Details)]) -> Note:
+    meet(note.text, "view")
+    return Note(text=note.text)
+
+
+@app.view
+def sturdy(note: Annotated[Note, One(noting.Details)]) -> Note:
+    return Note(text=note.text)
+
+
+@app.on(noting.Details, timeout=float(os.environ.get("ORDERLOOM_TEST_TIMEOUT", 30)))
+def react(ctx):
+    meet(ctx.state.text, "reaction")
+
+
+@app.sink(sturdy)
+def copy(changes):
+    for change in changes:
+        meet(change.row["text"], "sink")
+
+
+if os.environ.get("ORDERLOOM_TEST_SCHEDULE"):
+
+    @app.schedule(noting, cron="* * * * * *")
+    def every_second(tick):
+        meet("kill schedule", "schedule")
+        return {}
+
+
+if url := os.environ.get("ORDERLOOM_TEST_INPUT_URL"):
+
+    @app.source("memo", types=["Memo.v1"])
+    class Memo(BaseModel):
+        text: str
+
+    @app.input("memos", url=url, topics=["payments"], types=["Memo.v1"])
+    def memos(message: Message) -> Event:
+        meet(text := message.value.decode(), "input")
+        return Event(Memo(text=text), type="Memo.v1", key=text, version=1)
