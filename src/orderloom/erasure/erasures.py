@@ -84,6 +84,10 @@ class Erasures:
         next_cursor = cursor_after(rows, limit, "id")
         return Page(items=list(map(self._report, rows[:limit])), next_cursor=next_cursor)
 
+    async def held_up(self) -> list[ErasureReport]:
+        """The oldest few that have failed, wait for orders, or are not done after a minute."""
+        return list(map(self._report, await self._db.fetch(_sql.held_up)))
+
     async def work(self) -> None:
         """Do what can be done now of every erasure that no other process is working on."""
         await Eraser(self._places, self._app.erase_hooks, self._lease).work()

@@ -9,6 +9,12 @@ SELECT * FROM orderloom.erasures WHERE id = $1;
 -- name: page
 SELECT * FROM orderloom.erasures WHERE id < $1 ORDER BY id DESC LIMIT $2;
 
+-- name: held_up
+SELECT * FROM orderloom.erasures
+WHERE finished_at IS NULL
+  AND (error IS NOT NULL OR cardinality(waiting_for) > 0 OR requested_at < now() - interval '1 min')
+ORDER BY error IS NULL, id LIMIT 5;
+
 -- name: untold
 SELECT uid, plain_person AS person, order_id, order_ids AS orders FROM orderloom.erasures
 WHERE uid IS NOT NULL AND passed_at IS NOT NULL AND told IS DISTINCT FROM cardinality(order_ids)

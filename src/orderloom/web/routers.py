@@ -20,7 +20,3 @@ class Routers:
     """Its routes call `check_query` themselves, since the busiest read the request by hand."""
     schemas: dict[str, Any] = field(default_factory=dict)
     """OpenAPI components that routes refer to and FastAPI cannot see."""
-
-    @property
-    def operator(self) -> APIRouter:
-        return self.api

@@ -33,8 +33,11 @@ _BLANKS: dict[type, dict[str, Any]] = {
     UnclaimedSignal: {"key": HIDDEN, "body": None},
     Trouble: {"example": None, "wordings": ()},
     OrderFilter: {"error": HIDDEN, "wording": HIDDEN},
+    # An order's `cause` is only the class of its error.
+    Order: {},
 }
-"""Other reports mark such fields as `Personal`."""
+_ERROR_TEXTS = ("error", "cause", "message", "traceback")
+"""Any other report hides the fields with these names, and those that it marks as `Personal`."""
 
 
 class Veil:
@@ -74,7 +77,7 @@ class Veil:
         if isinstance(value, Order):
             changes["details"] = self.details(flow, value.flow_version, value.details)
         if not self._caller.may("personal", flow):
-            blanks = _BLANKS.get(type(value)) or _marked(value)
+            blanks = _BLANKS[type(value)] if type(value) in _BLANKS else _of_report(value)
             changes |= {name: each for name, each in blanks.items() if changes[name] is not None}
             if isinstance(value, Summary):
                 changes["fields"] = self._plain_fields(value)
@@ -107,12 +110,12 @@ def _field_names(value: object) -> list[str]:
     return []
 
 
-def _marked(value: object) -> dict[str, Any]:
+def _of_report(value: object) -> dict[str, Any]:
     fields = type(value).model_fields if isinstance(value, BaseModel) else {}
     return {
         name: HIDDEN if isinstance(getattr(value, name), str) else None
         for name, field in fields.items()
-        if any(isinstance(each, Personal) for each in field.metadata)
+        if name in _ERROR_TEXTS or any(isinstance(each, Personal) for each in field.metadata)
     }
 
 

@@ -19,16 +19,13 @@ from orderloom.web.access import (
 )
 from orderloom.web.callers import Caller
 from orderloom.web.console import sessions
+from orderloom.web.console.sections import sections_for
 from orderloom.web.guard import read_body
 
 COOKIE = "orderloom_session"
 NO_VISITOR = "The console is for those with a grant to read or to monitor. You have neither."
 
 _MOST_FIELDS = 20
-
-
-def may_visit(caller: Caller) -> bool:
-    return caller.may("read") or caller.may("monitor")
 
 
 async def caller_for(runtime: Runtime, holder: sessions.Holder | None) -> Caller | None:
@@ -48,7 +45,7 @@ async def require_visitor(request: Request, runtime: Connected) -> None:
         request.state.form_token = sessions.form_token(token)
     else:
         caller = await bearer_of(request)
-    if not may_visit(caller):
+    if not sections_for(caller):
         raise HTTPException(403, NO_VISITOR)
     await admit(request, caller, need_of(request.scope["route"].endpoint))
 

@@ -9,10 +9,11 @@ from orderloom.errors import Unavailable
 from orderloom.orders.client.census import Census, list_troubles, take_census
 from orderloom.runtime import Runtime
 from orderloom.views.reports import ViewStatus
-from orderloom.web.access import Connected, needs
+from orderloom.web.access import Connected, caller_of, needs
 from orderloom.web.console.plots import WINDOWS, WindowName, ending_plots, lag_plot
-from orderloom.web.console.rendering import render
+from orderloom.web.console.rendering import redirect, render
 from orderloom.web.console.routers import Console
+from orderloom.web.console.sections import sections_for
 from orderloom.web.console.views import relay_lag
 
 
@@ -28,10 +29,12 @@ class Stage:
 def add_pages(console: Console) -> None:
     @console.pages.get("")
     @console.pages.get("/")
-    @needs("monitor", "*")
+    @needs(None)
     async def show_overview(
         request: Request, runtime: Connected, window: WindowName = "5m"
     ) -> Response:
+        if not (caller := caller_of(request)).may("read", "*"):
+            return redirect(request, sections_for(caller)[0].path)
         db, shown = runtime.db, WINDOWS[window]
         census = await take_census(db)
         try:
@@ -54,6 +57,7 @@ def add_pages(console: Console) -> None:
             ended=await ending_plots(runtime, shown),
             views=views,
             subscriptions=await runtime.subscriptions.statuses("input", "reaction") + sinks,
+            erasures=await runtime.erasures.held_up(),
             lag=lag,
             relay_lag=await relay_lag(runtime.log, views or ()),
         )

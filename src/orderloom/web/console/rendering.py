@@ -12,6 +12,7 @@ from fastapi.responses import HTMLResponse, RedirectResponse
 from orderloom.grants import Grants
 from orderloom.web.access import runtime_of, veil
 from orderloom.web.console import formats
+from orderloom.web.console.sections import sections_for
 
 _DONE = "__done"
 """Names the notice to show. No field of a view can be called this."""
@@ -71,8 +72,8 @@ def render(request: Request, template: str, status_code: int = 200, /, **values:
         link=Links(request),
         query=request.query_params,
         visitor=caller,
+        sections=sections_for(caller) if caller else [],
         may=caller.may if caller else Grants().allows,
-        may_act=caller is not None and caller.may("operate", "*"),
         form_token=getattr(request.state, "form_token", None),
         **(veil().over(values) if caller and status_code < 400 else values),
     )

@@ -17,11 +17,11 @@ from orderloom.web.console.access import (
     NO_VISITOR,
     Form,
     caller_for,
-    may_visit,
     require_own_form,
 )
 from orderloom.web.console.rendering import Links, page_in_console, redirect, sign_in_form
 from orderloom.web.console.routers import Console
+from orderloom.web.console.sections import sections_for
 from orderloom.web.keys import digest_of
 
 if TYPE_CHECKING:
@@ -104,7 +104,7 @@ async def _sign_in(request: Request, holder: sessions.Holder, wanted: str) -> Re
     runtime = await runtime_of(request)
     if (caller := await caller_for(runtime, holder)) is None:
         return await sign_in_form(request, "That key is unknown or was revoked.", 401)
-    if not may_visit(caller):
+    if not sections_for(caller):
         in_no_group = f"{caller.name} is in no group that has a role here."
         is_key = isinstance(holder, bytes)
         return await sign_in_form(
