@@ -7,7 +7,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from tests.chaos.faults import draw_faults
+from tests.chaos.faults import FAULTS, KAFKA_FAULTS, draw_faults
 from tests.chaos.run import PATIENCE, run_chaos
 from tests.chaos.sabotage import SAFEGUARDS
 
@@ -17,6 +17,9 @@ parser.add_argument("--orders", type=int, default=10_000)
 parser.add_argument("--faults", type=int, default=66)
 parser.add_argument(
     "--patience", type=float, default=PATIENCE, help="seconds that the healthy flow may stand still"
+)
+parser.add_argument(
+    "--kafka", action="store_true", help="put the log on three Kafka brokers, and kill them too"
 )
 for safeguard in SAFEGUARDS:
     parser.add_argument(
@@ -28,13 +31,15 @@ for safeguard in SAFEGUARDS:
     )
 options = parser.parse_args()
 
+kinds = FAULTS + KAFKA_FAULTS if options.kafka else FAULTS
 folder = Path(tempfile.mkdtemp(prefix="orderloom-chaos-"))
 report = asyncio.run(
     run_chaos(
         folder,
         seed=options.seed,
         orders=options.orders,
-        faults=draw_faults(options.seed, options.faults),
+        faults=draw_faults(options.seed, options.faults, kinds),
+        on_kafka=options.kafka,
         without=options.without,
         patience=options.patience,
     )

@@ -22,16 +22,19 @@ FAULTS = [
     "kill processor",
     "freeze processor",
 ]
+KAFKA_FAULTS = ["kill broker", "kill broker", "kill every broker", "kill broker"]
 
 
-def draw_faults(seed, count):
-    faults = [FAULTS[number % len(FAULTS)] for number in range(count)]
+def draw_faults(seed, count, kinds=FAULTS):
+    faults = [kinds[number % len(kinds)] for number in range(count)]
     random.Random(seed).shuffle(faults)
     return faults
 
 
 class Cluster:
-    def __init__(self, processes, servers, gateway, seed):
+    def __init__(self, processes, servers, gateway, seed, kafka=None):
+        self._kafka = kafka
+        self._brokers_return = None
         self._processes = processes
         self._servers = servers
         self._gateway = gateway
@@ -75,6 +78,10 @@ class Cluster:
                 self._gateway.stop()
                 await asyncio.sleep(GATEWAY_AWAY)
                 await self._gateway.start()
+            case "kill", "broker":
+                await self._kill_brokers([1 + choice % 3], away=choice * 2)
+            case "kill", "every", "broker":
+                await self._kill_brokers(self._kafka.brokers, away=0)
             case "kill", role:
                 (await self._victim(role, choice)).kill()
             case "freeze", role:
@@ -84,6 +91,20 @@ class Cluster:
                 self._recoveries.append(asyncio.create_task(self._thaw_later(victim)))
             case _:
                 raise ValueError(fault)
+
+    async def _kill_brokers(self, nodes, away):
+        """They return while the next faults strike, and before more brokers are killed."""
+
+        async def restart():
+            await asyncio.sleep(away)
+            await self._kafka.start()
+
+        if self._brokers_return:
+            await self._brokers_return
+        for node in nodes:
+            self._kafka.brokers[node].kill()
+        self._brokers_return = asyncio.create_task(restart())
+        self._recoveries.append(self._brokers_return)
 
     async def _supervise(self, place):
         while True:

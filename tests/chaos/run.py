@@ -17,6 +17,7 @@ from tests.chaos.fulfilment import SCHEDULE, draw_purchase
 from tests.chaos.fulfilment_rules import find_fulfilment_violations, read_ticks
 from tests.chaos.gateway import Gateway
 from tests.chaos.sabotage import take_the_fence_out
+from tests.support.kafka import kafka_cluster
 from tests.support.processes import Processes
 from tests.support.replica import replicated
 from tests.support.waiting import eventually, persist
@@ -42,26 +43,36 @@ class Report:
 
 
 async def run_chaos(
-    folder, *, seed, orders, faults, hanging_orders=HANGING, without=None, patience=PATIENCE
+    folder,
+    *,
+    seed,
+    orders,
+    faults,
+    hanging_orders=HANGING,
+    without=None,
+    patience=PATIENCE,
+    on_kafka=False,
 ):
     """`faults` is a list of entries of FAULTS, and `without` is one of SAFEGUARDS."""
     async with AsyncExitStack() as stack:
         servers = await stack.enter_async_context(replicated(settings=("max_connections=300",)))
-        runtime = await stack.enter_async_context(app.connect(database_url=servers.url))
+        kafka = await stack.enter_async_context(kafka_cluster(folder, 3)) if on_kafka else None
+        settings = {"database_url": servers.url, **(kafka.settings if kafka else {})}
+        runtime = await stack.enter_async_context(app.connect(**settings))
         async with runtime.db.connection() as connection:
             await connection.execute(TABLES)
             if without == "fence":
                 await take_the_fence_out(connection)
         processes = Processes(
             folder,
-            database_url=servers.url,
+            **settings,
             app="tests.chaos.app:app",
             node_timeout=NODE_TIMEOUT,
             chaos_without=without,
         )
         stack.callback(processes.close)
         cluster = await stack.enter_async_context(
-            Cluster(processes, servers, Gateway(folder), seed)
+            Cluster(processes, servers, Gateway(folder), seed, kafka)
         )
         chaos = _Chaos(runtime, cluster, seed)
         await chaos.prepare(hanging_orders)

@@ -17,6 +17,16 @@ async def test_orders_and_views_come_out_right_after_every_kind_of_fault(tmp_pat
     assert report.attempts_lost > 0
 
 
+@pytest.mark.timeout(900)
+async def test_they_come_out_right_on_kafka_too_while_its_brokers_are_killed(tmp_path):
+    faults = ["kill broker", "kill relay", "kill projector", "crash postgres"]
+    report = await run_chaos(
+        tmp_path, seed=1, orders=200, faults=faults, hanging_orders=0, patience=90, on_kafka=True
+    )
+    assert report.violations == []
+    assert len(report.accepted) == 200
+
+
 async def violations(folder, without, faults, orders, **options):
     options = {"hanging_orders": 0, "patience": 5} | options
     report = await run_chaos(
