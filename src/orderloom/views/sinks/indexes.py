@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 from zlib import crc32
 
 from pydantic import BaseModel
-from pydantic_core import to_json
+from pydantic_core import from_json, to_json
 
 from orderloom.errors import Unavailable
 from orderloom.views.definition.shape import Shape
@@ -73,11 +73,8 @@ class Indexes(ReadableStore):
         for name, found in self._earlier(indexes).items():
             if self._alias not in found["aliases"]:
                 await self._ask("DELETE", f"/{name}")
-        definition = {
-            "settings": {"auto_expand_replicas": "0-1"},
-            "mappings": mappings(shape, model),
-            "aliases": {self._writer: {}},
-        }
+        # No settings, so that the cluster's defaults and templates decide on shards and copies.
+        definition = {"mappings": mappings(shape, model), "aliases": {self._writer: {}}}
         await self._ask("PUT", f"/{index}", definition)
         self.mark = f"{index} {_uuid((await self._indexes()).get(index, {}))}"
 
@@ -212,14 +209,26 @@ class Indexes(ReadableStore):
         except exceptions.AuthenticationException:
             cause = "refuses the login: set ORDERLOOM_OPENSEARCH_USER and its password"
         except exceptions.TransportError as error:
-            # Only the kind of error: its text may quote a row or a search.
-            kind = error.error if re.fullmatch(r"\w+", str(error.error)) else error.status_code
+            said = _error_in(error.info or error.error)
+            kind = said.get("type", error.status_code)
             cause = f"refuses a request ({kind})"
+            # The reason may quote the request, so it is shown only for those without rows or words.
+            if method == "PUT" or path == "/_aliases":
+                cause += f": {said.get('reason')!s:.500}"
             if kind == "invalid_alias_name_exception":
                 cause = f"has an index named {self._alias}: delete it, or give the sink an alias="
             if error.status_code == 400:
                 raise Refused(f"{self._place} {cause}") from None
         raise Unavailable(f"{self._place} {cause}")
+
+
+def _error_in(answer: Any) -> dict[str, Any]:
+    """OpenSearch's `type` and `reason`. Another answer, such as a proxy's, is all reason."""
+    try:
+        parsed = from_json(answer) if isinstance(answer, str) else answer
+        return dict(parsed["error"])
+    except (ValueError, LookupError, TypeError):
+        return {"reason": answer}
 
 
 def _uuid(index: dict[str, Any]) -> str:

@@ -32,7 +32,7 @@ class OpenSearch(Server):
 
     @asynccontextmanager
     async def connect(self, view: str, settings: Settings) -> AsyncIterator[Indexes]:
-        from opensearchpy import AsyncOpenSearch
+        from opensearchpy import AsyncHttpConnection, AsyncOpenSearch
 
         url, secret = self._url, settings.opensearch_password
         options: dict[str, Any] = {"timeout": _TIMEOUT, "max_retries": 0}
@@ -41,9 +41,11 @@ class OpenSearch(Server):
             options["http_auth"] = user, password
         if url.scheme == "https" and not self._options.keys() & {"ca_certs", "client_cert"}:
             options["ssl_context"] = ssl.create_default_context(cafile=settings.opensearch_ca_file)
+        # The client's default class cannot sign requests, as AWS wants them.
+        connection = _silent(self._options.get("connection_class", AsyncHttpConnection))
         client = AsyncOpenSearch(
             url._replace(netloc=url.netloc.rpartition("@")[2]).geturl(),
-            **options | {"connection_class": _silent_connection()} | self._options,
+            **options | self._options | {"connection_class": connection},
         )
         try:
             yield Indexes(client, self._alias or view, str(self))
@@ -60,10 +62,8 @@ class OpenSearch(Server):
 
 
 @cache
-def _silent_connection() -> type:
-    from opensearchpy import AIOHttpConnection
-
-    class Silent(AIOHttpConnection):
+def _silent(connection: type[Any]) -> type[Any]:
+    class Silent(connection):  # type: ignore[misc]
         """The client would log each request with its body, which holds rows or a search."""
 
         def log_request_success(self, *arguments: Any, **named: Any) -> None:

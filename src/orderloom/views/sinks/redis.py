@@ -3,7 +3,7 @@
 import re
 from collections.abc import AsyncIterator, Callable, Iterator, Mapping, Sequence
 from contextlib import asynccontextmanager, contextmanager
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple, Self
 from urllib.parse import parse_qsl
 
 from pydantic import BaseModel
@@ -72,11 +72,26 @@ class Redis(Server):
         return self._prefix or f"{view}:"
 
 
+class _Memory(NamedTuple):
+    evicted: int = 0
+    """Keys, since the server started."""
+    limit: int = 0
+    """The bytes above which it evicts any key. Zero if it never does."""
+
+    def __str__(self) -> str:
+        return f"{self.evicted}/{self.limit}"
+
+    @classmethod
+    def of(cls, filling: str) -> Self:
+        return cls(*map(int, filling.split("/")[1:]))
+
+
 class _Keys(ReadableStore):
     """One more key names the filling and counts its writes, in the same transactions as the rows.
 
     A writer goes on only while that key is as it left it. So a frozen one cannot put an old row
-    back, and a server that has lost its last writes is noticed.
+    back, and a server that has lost its last writes is noticed. The filling's name ends with
+    the state of the server's memory at its start, by which evictions since then are noticed.
     """
 
     def __init__(self, client: "redis.Redis", prefix: str, place: str) -> None:
@@ -90,12 +105,13 @@ class _Keys(ReadableStore):
             (filling, writes), (wanted, written) = _parts(found), _parts(mark)
             return filling == wanted and writes >= written
 
+        await self._check_evictions(mark)
         return await self._commit(has_all, {})
 
     async def begin(
         self, shape: Shape, model: type[BaseModel] | None, version: int, fence: int, deployment: str
     ) -> None:
-        self.mark = f"{deployment}-{version} 0"
+        self.mark = f"{deployment}-{version}/{await self._memory()} 0"
         with self._explained():
             if (found := await self._client.get(self._marker)) is None:
                 await self._check_unused()
@@ -113,9 +129,11 @@ class _Keys(ReadableStore):
         return {}
 
     async def settle(self) -> None:
-        """Each write is seen at once."""
+        """Each write is seen at once, unless it has pushed out another."""
+        await self.check()
 
     async def check(self) -> None:
+        await self._check_evictions(self.mark)
         with self._explained():
             if _text(await self._client.get(self._marker)) != self.mark:
                 raise self._changed()
@@ -132,6 +150,34 @@ class _Keys(ReadableStore):
                 cursor, found = await self._client.scan(cursor or 0, pattern, self.batch * 5)
             names = map(_text, found)
             yield [name.removeprefix(self._prefix) for name in names if "\0" not in name]
+
+    async def _memory(self) -> _Memory:
+        from redis.exceptions import ResponseError
+
+        with self._explained():
+            try:
+                info = await self._client.info("stats") | await self._client.info("memory")
+            except ResponseError:
+                return _Memory()  # The login may not ask.
+        # The other policies evict only keys that expire, and rows do not.
+        evicts = str(info.get("maxmemory_policy")).startswith("allkeys")
+        return _Memory(info.get("evicted_keys", 0), info.get("maxmemory", 0) if evicts else 0)
+
+    async def _check_evictions(self, mark: str) -> None:
+        """An eviction ends the filling. Another is of use only once the limit has changed."""
+        filling, _ = _parts(mark)
+        then, now = _Memory.of(filling), await self._memory()
+        if now.evicted <= then.evicted or not (then.limit or now.limit):
+            return
+        with self._explained():
+            if _parts(_text(await self._client.get(self._marker)))[0] == filling:
+                await self._client.delete(self._marker)
+        if now.limit == then.limit:
+            raise Unavailable(
+                f"{self._place} evicts keys, so rows are missing. Raise its maxmemory from "
+                f"{now.limit} bytes, or set a maxmemory-policy that is not allkeys-*. "
+                "The sink is then filled again."
+            )
 
     async def _check_unused(self) -> None:
         """Rows may be there from before the marker was evicted. Any other key is not ours."""
