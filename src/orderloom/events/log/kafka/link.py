@@ -32,10 +32,11 @@ class Link:
         self._place = ", ".join(access.servers)
         self._last_error: KafkaError | None = None
         transport = "SSL" if access.tls else "PLAINTEXT"
+        logs_in = access.user or access.options.keys() & {"sasl.mechanism", "sasl.mechanisms"}
         config = {
             "bootstrap.servers": ",".join(access.servers),
             "client.id": "orderloom",
-            "security.protocol": f"SASL_{transport}" if access.user else transport,
+            "security.protocol": f"SASL_{transport}" if logs_in else transport,
             "sasl.mechanism": access.user and "SCRAM-SHA-512",
             "sasl.username": access.user,
             "sasl.password": access.password,

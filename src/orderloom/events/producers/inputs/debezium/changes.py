@@ -152,7 +152,7 @@ def sent_at(heartbeat: Message) -> int | None:
         value, _ = _read_value(heartbeat)
     except (msgspec.MsgspecError, Undecodable, WrongFormat):
         return None
-    return value and value.ts_ms
+    return value.ts_ms if value else None
 
 
 def _read_value(message: Message) -> tuple[_Value | None, Converters | None]:
