@@ -33,6 +33,13 @@ def _in_utc(moment: datetime) -> datetime:
     return moment.astimezone(UTC)
 
 
+def _not_empty(lines: tuple[object, ...]) -> tuple[object, ...]:
+    # With `min_length`, a cart whose only line is wrong would also be told that it has none.
+    if not lines:
+        raise ValueError("must have at least 1 item")
+    return lines
+
+
 def _absent(value: object) -> bool:
     return value is None
 
@@ -44,9 +51,9 @@ _OfTheCustomer = Annotated[Text | None, Personal(of="customer_id")]
 
 
 class Strict(BaseModel):
-    """A misspelt field is refused, not dropped."""
+    """A misspelt field is refused, not dropped. Frozen, a cart is parsed once for all steps."""
 
-    model_config = ConfigDict(extra="forbid")
+    model_config = ConfigDict(extra="forbid", frozen=True)
 
 
 class Line(Strict):
@@ -90,7 +97,9 @@ class Cart(Strict):
     ship_to: ShipTo | None = None
     payment_method: Identifier = "invoice"
     adjustment: Money = Field(default=Decimal(0), description="Shipping, tax and discounts.")
-    lines: list[Line] = Field(min_length=1)
+    lines: Annotated[tuple[Line, ...], AfterValidator(_not_empty)] = Field(
+        json_schema_extra={"minItems": 1}
+    )
 
     @model_validator(mode="after")
     def _costs_something_or_nothing(self) -> Self:
