@@ -7,34 +7,30 @@ import threading
 from collections.abc import Callable, Coroutine, Mapping
 from concurrent.futures import Future
 from datetime import datetime
-from typing import Any, Protocol, TypeVar
-from uuid import UUID
+from functools import wraps
+from typing import Any, Concatenate, ParamSpec, TypeVar, cast
 
-from orderloom.durations import Duration
+from orderloom.operations.operator import Operator
 from orderloom.orders.definition.flow import Flow
 from orderloom.orders.definition.options import D
 from orderloom.orders.reports import Order
-from orderloom.views.query.tokens import DEFAULT_TTL
-from orderloom.views.reports import RowCount, RowPage
 
+P = ParamSpec("P")
 T = TypeVar("T")
 
 
-class Awaited(Protocol):
-    """The calls of `App` that have a blocking form."""
+def _blocking(
+    method: Callable[Concatenate[Operator, P], Coroutine[Any, Any, T]],
+) -> Callable[Concatenate["BlockingApp", P], T]:
+    """An app's method, with its own parameters and docstring, that returns when it is done."""
 
-    @property
-    def get(self) -> Callable[..., Coroutine[Any, Any, Order]]: ...
-    @property
-    def signal(self) -> Callable[..., Coroutine[Any, Any, Order]]: ...
-    @property
-    def cancel(self) -> Callable[..., Coroutine[Any, Any, Order]]: ...
-    @property
-    def rows(self) -> Callable[..., Coroutine[Any, Any, RowPage]]: ...
-    @property
-    def count(self) -> Callable[..., Coroutine[Any, Any, RowCount]]: ...
-    @property
-    def reader_token(self) -> Callable[..., Coroutine[Any, Any, str]]: ...
+    @wraps(method)
+    def wait(self: "BlockingApp", /, *arguments: P.args, **options: P.kwargs) -> T:
+        call = method(self._app, *arguments, **options)
+        # Given a synchronous `db`, it has done its work already.
+        return self._wait_for(call) if asyncio.iscoroutine(call) else cast(T, call)
+
+    return wait
 
 
 class BlockingApp:
@@ -43,7 +39,7 @@ class BlockingApp:
     Any thread may call it. All calls share one pool, which a background thread looks after.
     """
 
-    def __init__(self, app: Awaited) -> None:
+    def __init__(self, app: Operator) -> None:
         self._app = app
         self._lock = threading.Lock()
         self._running: _Loop | None = None
@@ -71,41 +67,48 @@ class BlockingApp:
             )
         )
 
-    def get(self, order_id: str, **options: Any) -> Order:
-        """Do what `app.get` does, and block until it is done."""
-        return self._wait_for(self._app.get(order_id, **options))
-
-    def signal(
-        self,
-        order_id: str,
-        name: str,
-        body: Any = None,
-        *,
-        idempotency_key: str | None = None,
-        actor: str = "app",
-    ) -> Order:
-        """Do what `app.signal` does, and block until it is done."""
-        return self._wait_for(
-            self._app.signal(order_id, name, body, idempotency_key=idempotency_key, actor=actor)
-        )
-
-    def cancel(self, order_id: str, *, actor: str = "app") -> Order:
-        """Do what `app.cancel` does, and block until it is done."""
-        return self._wait_for(self._app.cancel(order_id, actor=actor))
-
-    def rows(self, view: str, /, **query: Any) -> RowPage:
-        """Do what `app.rows` does, and block until it is done."""
-        return self._wait_for(self._app.rows(view, **query))
-
-    def count(self, view: str, /, **query: Any) -> RowCount:
-        """Do what `app.count` does, and block until it is done."""
-        return self._wait_for(self._app.count(view, **query))
-
-    def reader_token(
-        self, owner: str | int | UUID, *, field: str | None = None, ttl: Duration = DEFAULT_TTL
-    ) -> str:
-        """Do what `app.reader_token` does, and block until it is done."""
-        return self._wait_for(self._app.reader_token(owner, field=field, ttl=ttl))
+    get = _blocking(Operator.get)
+    cancel = _blocking(Operator.cancel)
+    signal = _blocking(Operator.signal)
+    list_orders = _blocking(Operator.list_orders)
+    audit = _blocking(Operator.audit)
+    rows = _blocking(Operator.rows)
+    count = _blocking(Operator.count)
+    reader_token = _blocking(Operator.reader_token)
+    publish = _blocking(Operator.publish)
+    retry = _blocking(Operator.retry)
+    resolve = _blocking(Operator.resolve)
+    rerun = _blocking(Operator.rerun)
+    bulk = _blocking(Operator.bulk)
+    prune = _blocking(Operator.prune)
+    stop_bulk_action = _blocking(Operator.stop_bulk_action)
+    list_limits = _blocking(Operator.list_limits)
+    list_schedules = _blocking(Operator.list_schedules)
+    pause_schedule = _blocking(Operator.pause_schedule)
+    resume_schedule = _blocking(Operator.resume_schedule)
+    give_up_ticks = _blocking(Operator.give_up_ticks)
+    list_views = _blocking(Operator.list_views)
+    rebuild_view = _blocking(Operator.rebuild_view)
+    promote_view = _blocking(Operator.promote_view)
+    rollback_view = _blocking(Operator.rollback_view)
+    drop_view = _blocking(Operator.drop_view)
+    reconcile_view = _blocking(Operator.reconcile_view)
+    list_subscriptions = _blocking(Operator.list_subscriptions)
+    resume_reaction = _blocking(Operator.resume_reaction)
+    drop_reaction = _blocking(Operator.drop_reaction)
+    refill_sink = _blocking(Operator.refill_sink)
+    drop_sink = _blocking(Operator.drop_sink)
+    resume_input = _blocking(Operator.resume_input)
+    drop_input = _blocking(Operator.drop_input)
+    list_dead_letters = _blocking(Operator.list_dead_letters)
+    retry_dead_letter = _blocking(Operator.retry_dead_letter)
+    discard_dead_letter = _blocking(Operator.discard_dead_letter)
+    list_relays = _blocking(Operator.list_relays)
+    retire_relay = _blocking(Operator.retire_relay)
+    expect_relay = _blocking(Operator.expect_relay)
+    erase = _blocking(Operator.erase)
+    get_erasure = _blocking(Operator.get_erasure)
+    list_personal_data = _blocking(Operator.list_personal_data)
 
     def close(self) -> None:
         """Close its connections. The next call connects again."""

@@ -1,8 +1,10 @@
 """The names that users import from `orderloom`."""
 
 from orderloom.app import App
+from orderloom.db.pages import Page
 from orderloom.db.pool import Connection
 from orderloom.db.sql import Statements
+from orderloom.erasure.reports import ErasureReport
 from orderloom.errors import (
     Conflict,
     Invalid,
@@ -14,29 +16,45 @@ from orderloom.errors import (
 )
 from orderloom.events.log.stream import Message
 from orderloom.events.producers.inputs.definition import Event
+from orderloom.events.producers.relays import RelayReport
 from orderloom.events.sources.exports import Entity
 from orderloom.events.sources.markers import EventTime, Key
+from orderloom.events.subscriptions.reports import DeadLetter, Retry, SubscriptionStatus
 from orderloom.importing.files import ImportedOrder, ImportFile, RefusedOrder
+from orderloom.orders.client.bulk import BulkAction
 from orderloom.orders.definition.context import Context, KeepWaiting, Reject, RetryAfter
 from orderloom.orders.definition.flow import Flow
+from orderloom.orders.dispatch.usage import LimitReport
 from orderloom.orders.machine.rules import RetryPolicy
 from orderloom.orders.machine.state import Failure, OrderStatus, StepStatus
-from orderloom.orders.reports import Child, Order, OrderProgress
+from orderloom.orders.reports import AuditEntry, Child, Order, OrderProgress
+from orderloom.orders.schedules.control import ScheduleReport
 from orderloom.privacy.erased import Erasure
 from orderloom.privacy.personal import Personal
 from orderloom.reactions.context import Reaction
 from orderloom.views.definition.joins import Count, History, Lookup, Many, One, Sum
-from orderloom.views.reports import RowPage
+from orderloom.views.reports import (
+    PersonalData,
+    Rebuild,
+    Reconciliation,
+    RowCount,
+    RowPage,
+    ViewStatus,
+)
 
 __all__ = [
     "App",
+    "AuditEntry",
+    "BulkAction",
     "Child",
     "Conflict",
     "Connection",
     "Context",
     "Count",
+    "DeadLetter",
     "Entity",
     "Erasure",
+    "ErasureReport",
     "Event",
     "EventTime",
     "Failure",
@@ -47,6 +65,7 @@ __all__ = [
     "Invalid",
     "KeepWaiting",
     "Key",
+    "LimitReport",
     "Lookup",
     "Many",
     "Message",
@@ -57,16 +76,26 @@ __all__ = [
     "OrderProgress",
     "OrderStatus",
     "OrderloomError",
+    "Page",
     "Personal",
+    "PersonalData",
     "Reaction",
+    "Rebuild",
+    "Reconciliation",
     "RefusedOrder",
     "Reject",
+    "RelayReport",
+    "Retry",
     "RetryAfter",
     "RetryPolicy",
+    "RowCount",
     "RowPage",
+    "ScheduleReport",
     "Statements",
     "StepStatus",
+    "SubscriptionStatus",
     "Sum",
     "TooLarge",
     "Unavailable",
+    "ViewStatus",
 ]

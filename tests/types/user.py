@@ -112,6 +112,9 @@ async def use(connection: Connection, session: Session, awaited: AsyncSession) -
     assert_type(await order.submit(cart, db=awaited), Order)
     assert_type(order.submit(cart, db=session), Order)
     assert_type(app.sync.submit(order, cart), Order)
+    assert_type(app.sync.cancel("1", reason="asked for"), Order)
+    assert_type(await app.refill_sink("a"), None)
+    app.sync.resolve("1")  # wrong: a blocking call that lacks an argument
     await paid.send(Paid(cents=1), key="1")
     await order.submit(Parcel(grams=1))  # wrong: details in submit
     order.submit(Parcel(grams=1), db=session)  # wrong: details in submit, with db=

@@ -16,6 +16,10 @@ def main() -> None:
     # Users' text must print under any locale, and JSON is UTF-8.
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8")
+    build_cli()(prog_name="orderloom")
+
+
+def build_cli() -> typer.Typer:
     # Rich's tracebacks print local variables, which hold URLs and users' data.
     cli = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 
@@ -28,4 +32,4 @@ def main() -> None:
     # The other commands load the whole package, and the children of `serve` would wait for that.
     for name in ["serve"] if sys.argv[1:2] == ["serve"] else names:
         cli.add_typer(importlib.import_module(f"{commands.__name__}.{name}").commands)
-    cli(prog_name="orderloom")
+    return cli

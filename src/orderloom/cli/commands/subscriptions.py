@@ -30,7 +30,7 @@ def _add_verb(group: typer.Typer, kind: Kind, verb: Verb, effect: str) -> None:
     @group.command(verb, help=effect)
     @command
     async def act(call: Invocation, name: Name, as_json: AsJson = False) -> None:
-        async with call.connect() as runtime:
+        async with call.connect(needs_app=True) as runtime:
             await runtime.subscriptions.act(verb, kind, name)
         confirm({"name": name}, f"{name}: {effect}", as_json)
 

@@ -42,11 +42,12 @@ class FrontDesk:
         signal = NewSignal(self._flows, sending)
         return call_function(db, "send_signal", signal.json, signal.accept)
 
-    def cancel(self, order_id: str, actor: str, db: Any) -> Any:
+    def cancel(self, order_id: str, actor: str, reason: str | None, db: Any) -> Any:
         async def alone() -> Order:
-            return await (await self._connect()).commands.cancel(order_id, actor=actor)
+            commands = (await self._connect()).commands
+            return await commands.cancel(order_id, actor=actor, reason=reason)
 
         if db is None:
             return alone()
-        cancellation = Cancellation(order_id, actor)
+        cancellation = Cancellation(order_id, actor, reason)
         return call_function(db, "cancel", cancellation.json, cancellation.accept)

@@ -1,4 +1,4 @@
-"""Retrying, cancelling, resolving or rerunning every order that a filter matches."""
+"""Acting on many orders at once: all that a filter matches, or all that are old enough."""
 
 from fastapi import Request, Response
 from pydantic import BaseModel, ConfigDict, Field
@@ -62,3 +62,10 @@ def add_routes(routers: Routers, app: Declarations) -> None:
         bulk = await runtime.orders.bulk.get(id)
         caller_of(request).require_in_bulk(bulk.action, bulk.filter)
         return await runtime.orders.bulk.stop(id)
+
+    @routers.api.post("/api/prune", tags=["operations"])
+    @needs("erase", "*")
+    async def prune(runtime: Connected, dry_run: bool = False) -> dict[str, int]:
+        """Delete the orders that are past their flow's `keep`, now. Returns the count by flow."""
+        pruner = runtime.orders.pruner
+        return await (pruner.count() if dry_run else pruner.prune())
