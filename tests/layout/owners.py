@@ -14,7 +14,7 @@ OWNERS = {
     "db/migrations": "view_progress dead_letters subscription_names",  # For release 0.2.0 alone.
     "events/producers": "outbox producer cdc_* inputs debezium_rows",
     "orders": "orders order_* audit endings fences signals signal_keys kept_signals limit_clocks "
-    "schedules bulk_* pruned_*",
+    "schedules bulk_* pruned_* pending_children flow_* step_*",
     "views": "view_* sink_* reader_token_secret",
     "reactions": "reactions reaction_*",
     "importing": "id_secret email_links imported_*",

@@ -32,6 +32,7 @@ FIELDS_OF_0_1 = {
     *("past_pivot", "cancellable", "signals_taken", "retries_seen", "condition_met"),
     *("deadline", "failures", "losses", "times_set_aside"),
 }
+some_signals = st.sampled_from([("go",), ("go", "stop"), ("stop", "go")])
 rarely = st.sampled_from([False, False, False, True])
 
 
@@ -52,7 +53,7 @@ def plans(draw):
                     transactional=has_code and draw(rarely),
                     checked=draw(rarely),
                     after=7 if kind == "timer" else None,
-                    signal="go" if kind == "signal" else None,
+                    signals=draw(some_signals) if kind == "signal" else (),
                     signal_timeout=timeout,
                     on_timeout="continue" if timeout and draw(st.booleans()) else "rollback",
                     on_exhausted="hold" if draw(rarely) else "rollback",
@@ -405,7 +406,7 @@ def test_the_default_retry_lasts_ten_minutes_even_with_the_shortest_pauses():
 
 def test_a_signal_that_was_stored_after_the_deadline_is_not_taken_by_a_node_that_looks_late():
     for stored_after, status in [(4, "IN_PROGRESS"), (6, "ROLLING_BACK")]:
-        world = World((StepRules("confirm", signal="go", signal_timeout=5),))
+        world = World((StepRules("confirm", signals=("go",), signal_timeout=5),))
         world.happen(Resumed())
         world.now += stored_after
         world.ask("signal")

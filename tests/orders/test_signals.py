@@ -75,8 +75,6 @@ async def test_one_that_comes_early_or_twice_is_kept_and_used_once(flow, paid, c
         assert await unclaimed(engine) == ["pay-o"]
         assert (await authorised(engine, flow, "o")).status == "COMPLETE"
         assert (await paid.send(Paid(amount=1), key="pay-o", idempotency_key="hook")).id == "o"
-        with pytest.raises(Conflict):
-            await paid.send(Paid(amount=1), key="pay-o")
         assert await unclaimed(engine) == []
     assert calls == [Paid(amount=1)]
 

@@ -21,6 +21,7 @@ class OrderStep(BaseModel):
     started_at: datetime | None = None
     updated_at: datetime | None = None
     group: int | None = Field(default=None, description="Steps that run at once share one.")
+    signals: list[str] = Field(default=[], description="Any one of these starts it.")
     child_flow: str | None = Field(default=None, description="The flow of the orders it starts.")
 
 
@@ -41,12 +42,16 @@ class Order(BaseModel):
     status: OrderStatus
     current_step: str | None
     operation: Operation | None
-    waiting_for: str | None = Field(description="The signal that the order waits for.")
+    waiting_for: str | None = Field(
+        description='The signal that the order waits for. Several read "accepted or declined".'
+    )
     waiting_until: datetime | None = Field(
         default=None, description="When its timer ends, its signal is due, or it is next retried."
     )
     waiting_for_limit: str | None = Field(default=None, description="The limit that it waits for.")
     waiting_for_children: bool = False
+    paused: bool = Field(default=False, description="An operator has paused its step or its flow.")
+    late: bool = Field(default=False, description="It is past its step's or its flow's late_after.")
     cause: str | None = Field(
         default=None, description="Why its last attempt failed, such as an exception's class."
     )
@@ -58,6 +63,7 @@ class Order(BaseModel):
     revision: int = Field(default=1, description="Of the details. Each amendment raises it.")
     priority: int = 0
     parent: str | None = Field(default=None, description="The order that started this one.")
+    parent_key: str | None = Field(default=None, description="Its key among that one's children.")
     rerun_of: str | None = Field(default=None, description="The failed order that this repeats.")
     version: int
     read_token: str
@@ -105,3 +111,4 @@ class OrderProgress(BaseModel):
     operation: Operation | None = None
     needs_attention: bool = False
     failure: ProgressFailure | None = None
+    late: bool = False

@@ -76,7 +76,7 @@ class NewSignal:
                 raise Conflict(f"The order has had its limit of {MAX_SIGNALS:,} signals")
         assert order, "the other refusals are an order's"
         if reply.refusal == "unknown_name":
-            known = ", ".join(sorted({step.signal for step in order.state.steps if step.signal}))
+            known = ", ".join(sorted({each.signal for each in order.awaits}))
             cause = f"must be one of: {known}" if known else "this flow has no signals"
             raise Invalid.of({"name": cause})
         if reply.refusal == "too_late":
@@ -95,7 +95,8 @@ def _check_keyed(flows: Flows, sending: Sending) -> str:
         signal.name
         for flow in flows
         if flow.name == newest.name
-        for signal in flow.keyed_signals.values()
+        for signals in flow.keyed_signals.values()
+        for signal in signals
     }
     if sending.name not in keyed:
         known = ", ".join(sorted(keyed))

@@ -9,7 +9,7 @@ from collections.abc import Mapping
 from datetime import UTC, datetime
 from typing import Any, NamedTuple
 
-from msgspec import Raw, Struct
+from msgspec import Raw, Struct, to_builtins
 from msgspec.json import Decoder
 from pydantic import BaseModel, ValidationError
 from pydantic_core import PydanticSerializationError, from_json, to_json
@@ -25,7 +25,7 @@ from orderloom.orders.definition.limits import hashed_key
 from orderloom.orders.machine.state import OrderState
 from orderloom.orders.reports import Order
 from orderloom.orders.store.encoding import event_of, state_to_json
-from orderloom.orders.store.stored import StoredOrder
+from orderloom.orders.store.stored import StoredOrder, awaits_of
 from orderloom.telemetry.traces import current_traceparent
 
 MAX_ID_LENGTH = 128
@@ -53,9 +53,9 @@ class NewOrder:
     """A submission that has passed every check that needs no database."""
 
     def __init__(
-        self, flow: Flow[Any], submission: Submission, parent: tuple[str, int] | None = None
+        self, flow: Flow[Any], submission: Submission, parent: tuple[str, int, str] | None = None
     ) -> None:
-        """`parent` is the order that starts this one, and the position of the step that does."""
+        """`parent` is the order that starts this one, its step's position, and this one's key."""
         if submission.id is not None:
             storable.check_name(submission.id, "id", MAX_ID_LENGTH)
             if submission.id in (".", ".."):
@@ -72,7 +72,9 @@ class NewOrder:
         self.id = submission.id or _new_id()
         self._flow = flow
         self._submission = submission
-        state = OrderState.scheduled(flow.plan, start_at.timestamp() if start_at else None)
+        plan = flow.plan
+        self._awaits = awaits_of(plan)
+        state = OrderState.scheduled(plan, start_at.timestamp() if start_at else None)
         self._progress = state_to_json(state)
         details, self._details, self._fingerprint = checked_details(flow, submission.details)
         keys = flow.keyed_signals and flow.signal_keys(Context(self.id, details, {}), 0)
@@ -95,6 +97,10 @@ class NewOrder:
                 "signal_keys": keys or None,
                 "parent": parent and parent[0],
                 "parent_step": parent and parent[1],
+                "parent_key": parent and parent[2],
+                "awaits": to_builtins(self._awaits) if self._awaits else None,
+                "late_after": flow.late_after,
+                "step_late_after": state.late_at(plan, begins_at=0),
                 "rerun_of": submission.rerun_of,
                 "may_repeat": not parent and bool(submission.id or submission.idempotency_key),
             }
@@ -127,6 +133,7 @@ class NewOrder:
             fingerprint=self._fingerprint,
             priority=self._submission.priority,
             rerun_of=self._submission.rerun_of,
+            awaits=self._awaits,
             created_at=answer.created_at,
             updated_at=answer.created_at,
         )

@@ -24,7 +24,7 @@ DELETE FROM orderloom.kept_signals WHERE id = ANY (ARRAY(
 SELECT DISTINCT k.flow, k.name, k.key, k.order_id
 FROM orderloom.kept_signals JOIN orderloom.signal_keys k USING (flow, name, key)
 JOIN orderloom.orders ON orders.id = k.order_id
-WHERE orders.waiting_for = k.name
+WHERE k.name = ANY (string_to_array(orders.waiting_for, ' or ') || orders.waiting_for)
 LIMIT 200;
 
 -- name: claim

@@ -60,6 +60,9 @@ class Context(Generic[D_co, Deps_co, Db_co]):
     _work: tuple[str, str, str] = field(default=("", "", "run"), repr=False)
     """The names of the flow and the step, and whether this is its run, its check or its undo."""
     _clock: Callable[[], float] = field(default=time.time, repr=False)
+    _reached_at: float = field(default_factory=time.time, repr=False)
+    signal_name: str | None = None
+    """The name of the signal that started this step."""
     _signal_texts: Mapping[str, str] | None = field(default=None, repr=False)
     _amend: Callable[[Any], str] | None = field(default=None, repr=False)
     _amended: str | None = field(default=None, repr=False)
@@ -89,6 +92,11 @@ class Context(Generic[D_co, Deps_co, Db_co]):
     def now(self) -> datetime:
         """The engine's time, which timers go by and the test harness moves."""
         return datetime.fromtimestamp(self._clock(), UTC)
+
+    @property
+    def reached_at(self) -> datetime:
+        """When the order reached this step, before any wait. It is the same for every attempt."""
+        return datetime.fromtimestamp(self._reached_at, UTC)
 
     # An `async def` is unwrapped here and not in `flow.step`. There mypy would find it to fit both
     # overloads, because a context has `Any` in it, and would give the step no types at all.

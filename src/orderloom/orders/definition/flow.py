@@ -12,11 +12,12 @@ from pydantic import BaseModel, TypeAdapter, create_model
 
 from orderloom.codec.storable import check_name
 from orderloom.db.callers import AsyncCaller, SyncCaller
+from orderloom.durations import Duration
 from orderloom.errors import Misconfigured
 from orderloom.orders.definition.code import check_answers_at_once
 from orderloom.orders.definition.context import Context, StepReturning
 from orderloom.orders.definition.desk import Desk, Submission
-from orderloom.orders.definition.options import ChildrenOptions, D, StepOptions
+from orderloom.orders.definition.options import ChildrenOptions, D, StepOptions, signals_in
 from orderloom.orders.definition.remote import RemoteStep
 from orderloom.orders.definition.signals import B, Signal
 from orderloom.orders.definition.steps import Step
@@ -49,6 +50,7 @@ class Flow(Generic[D]):
         *,
         fair_by: Callable[[D], object] | None,
         keep: float | None,
+        late_after: float | None,
         desk: Desk,
         define: "Callable[..., Flow[Any]]",
     ) -> None:
@@ -59,6 +61,9 @@ class Flow(Generic[D]):
         self.fair_by = fair_by
         self.keep = keep
         """Seconds for which an order is kept after its end. None: for ever."""
+        self.late_after = late_after
+        self.convert: Callable[[Any], Any] | None = None
+        """Makes this version's details from the previous version's, for an order that moves."""
         self.steps: list[Step[D, Any]] = []
         self.signals: dict[str, Signal[Any]] = {}
         self.Details: type[D] = create_model(f"{name}.Details", __base__=details)
@@ -86,7 +91,8 @@ class Flow(Generic[D]):
 
         The function gets a `Context`. What it returns is stored as JSON, for later steps to read.
         The options are `name`, `retry`, `timeout`, `transactional`, `when`, `after`, `at`,
-        `signal`, `signal_timeout`, `on_timeout`, `limit`, `on_exhausted`, `pivot` and `expose`.
+        `signal`, `signal_timeout`, `on_timeout`, `limit`, `on_exhausted`, `pivot`, `expose` and
+        `late_after`.
 
         You can also pass a step of another version. It keeps its undo, and each option that you do
         not give anew.
@@ -141,6 +147,9 @@ class Flow(Generic[D]):
         The decorated function returns each child's details under a key of your choice. The step's
         result has a `Child` under each of those keys. If a child fails, the parent rolls back,
         unless you pass `on_failure="continue"`.
+
+        With `until="complete"`, they run one at a time, in the dict's order. The first that is
+        COMPLETE ends the step, and the rest never start. If none is, the step fails.
         """
         if not isinstance(flow, Flow) or flow._desk is not self._desk:
             raise Misconfigured("@flow.children takes another flow of the same app")
@@ -175,18 +184,35 @@ class Flow(Generic[D]):
         return signal
 
     @overload
-    def next_version(self) -> "Flow[D]": ...
+    def next_version(
+        self, *, convert: Callable[[D], D] | None = None, late_after: Duration | None = ...
+    ) -> "Flow[D]": ...
     @overload
-    def next_version(self, *, details: type[C]) -> "Flow[C]": ...
-    def next_version(self, *, details: Any = None) -> "Flow[Any]":
-        """Define the next version, as a copy of this one with all its steps and their options."""
+    def next_version(
+        self,
+        *,
+        details: type[C],
+        convert: Callable[[D], C] | None = None,
+        late_after: Duration | None = ...,
+    ) -> "Flow[C]": ...
+    def next_version(
+        self, *, details: Any = None, convert: Any = None, late_after: Any = ...
+    ) -> "Flow[Any]":
+        """Define the next version, as a copy of this one with all its steps and their options.
+
+        `convert` makes its details from this version's, for orders that are moved to it.
+        """
         flow = self._define(
             self.name,
             details=details or self.details_model,
             version=self.version + 1,
             fair_by=self.fair_by,
             keep=self.keep,
+            late_after=self.late_after if late_after is ... else late_after,
         )
+        if convert is not None:
+            check_answers_at_once(convert, f"Flow {self.name}: convert")
+            flow.convert = convert
         flow.signals.update(self.signals)
         for step in self.steps:
             flow._add(step.copy({}), None, step.group)
@@ -231,7 +257,7 @@ class Flow(Generic[D]):
         priority: int = 0,
         db: Any = None,
     ) -> Any:
-        """Store an order for the flow's highest version, and return it. A processor runs it.
+        """Store an order for the flow's version in use, and return it. A processor runs it.
 
         Repeating an `id` or an `idempotency_key` returns the earlier order, or raises `Invalid` if
         the details differ. The order does not start before `start_at`, and a higher `priority` goes
@@ -265,21 +291,22 @@ class Flow(Generic[D]):
         return f"{self.name}/{self.version}/{hashlib.sha256(repr(shape).encode()).hexdigest()[:8]}"
 
     @cached_property
-    def keyed_signals(self) -> dict[int, Signal[Any]]:
+    def keyed_signals(self) -> dict[int, list[Signal[Any]]]:
         """By the position of the step that waits for each."""
+        keyed = [signal for signal in self.signals.values() if signal.key]
         return {
-            position: signal
+            position: signals
             for position, step in enumerate(self.steps)
-            if (signal := self.signals.get(step.rules.signal or "")) and signal.key
+            if (signals := [each for each in keyed if each.name in step.rules.signals])
         }
 
     def signal_keys(self, ctx: Context[D], from_position: int) -> dict[str, str]:
         """By signal name: the keys that can be worked out already, for the steps to come."""
         keys = {}
-        for position, signal in self.keyed_signals.items():
-            # Most often the key needs a result that is still to come. Its own step asks again.
-            with suppress(Exception):
-                if position >= from_position:
+        for position, signals in self.keyed_signals.items():
+            for signal in signals if position >= from_position else ():
+                # Most often the key needs a result that is still to come. Its own step asks again.
+                with suppress(Exception):
                     keys[signal.name] = signal.key_of(ctx)
         return keys
 
@@ -296,8 +323,9 @@ class Flow(Generic[D]):
         position = len(self.steps) if before is None else self._position_of(before)
         if before is not None and self.steps[position].group is not group:
             position = (self.steps[position].rules.group or [position])[0]
-        if isinstance(signal := step.options.get("signal"), Signal):
-            self.signals.setdefault(signal.name, signal)
+        for signal in signals_in(step.options):
+            if isinstance(signal, Signal):
+                self.signals.setdefault(signal.name, signal)
         step.group = group
         self.steps.insert(position, step)
         self._settle()

@@ -15,7 +15,7 @@ from orderloom.orders.definition.context import Context
 from orderloom.orders.definition.desk import Desk
 from orderloom.orders.definition.flow import Flow
 from orderloom.orders.definition.limits import Limit
-from orderloom.orders.definition.options import D
+from orderloom.orders.definition.options import D, late_after_of
 from orderloom.orders.store import exports
 
 StandIn = Callable[[str, str, Code], Code]
@@ -51,11 +51,13 @@ class Flows:
         version: int = 1,
         fair_by: Callable[[D], object] | None = None,
         keep: Duration | None = None,
+        late_after: Duration | None = None,
     ) -> Flow[D]:
         """Define a flow, or a new version of one. `details` is the model of what is ordered.
 
         `fair_by` is a function of the details that names an order's tenant, so that tenants share
-        the slots fairly. With `keep`, an order is deleted that long after it ended.
+        the slots fairly. With `keep`, an order is deleted that long after it ended. With
+        `late_after`, it is `late` if it has not ended that long after its submission.
         """
         if not re.fullmatch(r"[A-Za-z][\w-]{0,62}", name):
             raise Misconfigured(f"{name!r} cannot name a flow: use letters, digits, _ and -")
@@ -71,7 +73,14 @@ class Flows:
             check_answers_at_once(fair_by, f"Flow {name}: fair_by")
         keep = None if keep is None else seconds_of(keep, f"Flow {name}: keep")
         flow = self._flows[name, version] = Flow(
-            name, details, version, fair_by=fair_by, keep=keep, desk=self.desk, define=self.flow
+            name,
+            details,
+            version,
+            fair_by=fair_by,
+            keep=keep,
+            late_after=late_after_of(late_after, f"Flow {name}"),
+            desk=self.desk,
+            define=self.flow,
         )
         self._sources.add(
             Source(
@@ -104,9 +113,16 @@ class Flows:
         return limit
 
     def newest(self, name: str | None = None) -> Flow[Any]:
-        """The version that new orders take. An app with one flow needs no name."""
+        """Its highest version. An app with one flow needs no name."""
         versions = [flow for flow in self if name in (None, flow.name)]
         if len({flow.name for flow in versions}) != 1:
             known = ", ".join(self.names)
             raise Invalid.of({"flow": f"must be one of: {known}" if known else "the app has none"})
         return max(versions, key=lambda flow: flow.version)
+
+    def versions(self, name: str) -> dict[int, Flow[Any]]:
+        return {flow.version: flow for flow in self if flow.name == name}
+
+    def in_use(self, name: str, chosen: str) -> Flow[Any]:
+        """The version that new orders take: the `chosen` one if the app has it, or the highest."""
+        return self._flows.get((name, int(chosen or 0))) or self.newest(name)

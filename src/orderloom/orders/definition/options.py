@@ -1,6 +1,6 @@
 """The options of a step, and the rules that they come to."""
 
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 from datetime import datetime
 from typing import Any, Generic, Literal, TypedDict, TypeVar
 
@@ -28,11 +28,12 @@ class CommonOptions(TypedDict, Generic[D], total=False):
     at: Callable[[Context[D]], datetime | None] | None
     on_exhausted: Literal["rollback", "hold"]
     expose: bool
+    late_after: Duration | None
 
 
 class StepOptions(CommonOptions[D], total=False):
     transactional: bool | Adapter
-    signal: Signal[Any] | str | None
+    signal: Signal[Any] | str | Sequence[Signal[Any] | str] | None
     signal_timeout: Duration | None
     on_timeout: Literal["rollback", "continue"]
     pivot: bool
@@ -41,6 +42,7 @@ class StepOptions(CommonOptions[D], total=False):
 
 class ChildrenOptions(CommonOptions[D], total=False):
     on_failure: Literal["rollback", "continue"]
+    until: Literal["complete"] | None
 
 
 _CHOICES = {
@@ -64,17 +66,20 @@ def rules_of(name: str, options: dict[str, Any], child_flow: str | None) -> Step
         if options.get(option) is not None:
             check(options[option], f"{step}: `{option}`")
 
-    signal, limit = options.get("signal"), options.get("limit")
-    signal = signal.name if isinstance(signal, Signal) else signal
-    if signal is not None:
+    if options.get("until") not in (None, "complete"):
+        raise Misconfigured(f'{step}: until can only be "complete"')
+
+    signals = [each.name if isinstance(each, Signal) else each for each in signals_in(options)]
+    for signal in signals:
         check_name(signal, f"{step}: signal", 200)
+    limit, late_after = options.get("limit"), options.get("late_after")
     if not (limit is None or isinstance(limit, Limit)):
         raise Misconfigured(f"{step}: limit must be what app.limit() has returned")
     after, signal_timeout = (
         None if options.get(option) is None else seconds_of(options[option], f"{step}: {option}")
         for option in ("after", "signal_timeout")
     )
-    if signal_timeout is not None and not signal:
+    if signal_timeout is not None and not signals:
         raise Misconfigured(f"{step} has a signal_timeout but no signal")
     if signal_timeout is None and options.get("on_timeout") == "continue":
         raise Misconfigured(f"{step} has on_timeout but no signal_timeout")
@@ -85,7 +90,7 @@ def rules_of(name: str, options: dict[str, Any], child_flow: str | None) -> Step
         checked_policy(options.get("retry", DEFAULT_RETRY), step),
         transactional=bool(options.get("transactional")),
         after=after,
-        signal=signal,
+        signals=tuple(dict.fromkeys(signals)),
         signal_timeout=signal_timeout,
         on_timeout=options.get("on_timeout", "rollback"),
         on_exhausted=options.get("on_exhausted", "rollback"),
@@ -94,7 +99,22 @@ def rules_of(name: str, options: dict[str, Any], child_flow: str | None) -> Step
         limit=limit.name if limit else None,
         child_flow=child_flow,
         on_failure=options.get("on_failure", "rollback"),
+        until_complete=options.get("until") == "complete",
+        late_after=late_after_of(late_after, step),
     )
+
+
+def signals_in(options: dict[str, Any]) -> list[Any]:
+    given = options.get("signal")
+    if isinstance(given, (tuple, list)):
+        if not given:
+            raise Misconfigured("signal= is empty. Name at least one signal, or leave it out")
+        return list(given)
+    return [] if given is None else [given]
+
+
+def late_after_of(given: Duration | None, what: str) -> float | None:
+    return None if given is None else seconds_of(given, f"{what}: late_after", above_zero=True)
 
 
 def adapter_of(transactional: object, what: str) -> Adapter | None:

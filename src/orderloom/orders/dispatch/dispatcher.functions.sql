@@ -86,10 +86,10 @@ BEGIN
         SET processing_node = free.node, fence = nextval('orderloom.fences'),
             due_at = NULL, touched_at = now()
         FROM free WHERE orders.id = free.id
-        RETURNING orders.id, number, node
+        RETURNING orders.id, number, node, polls
     ), audited AS (
         INSERT INTO orderloom.audit (order_number, actor, node, entries)
-        SELECT number, dispatcher, node, '[["dispatched"]]' FROM assigned
+        SELECT number, dispatcher, node, '[["dispatched"]]' FROM assigned WHERE polls = 0
     )
     SELECT coalesce(array_agg(id), '{}') INTO given FROM assigned;
 

@@ -147,7 +147,9 @@ BEGIN
                         ORDER BY due_at, number LIMIT depth
                     ) AS first_orders
                 ) AS reading
-                WHERE depth > 0
+                -- A pause is a limit that lets nobody pass while it lasts, and everybody after it.
+                WHERE depth > 0 AND CASE WHEN limit_name = '(pause)'
+                                         THEN NOT orderloom.is_paused(flow, limit_key) ELSE true END
             )
         )
     );

@@ -6,14 +6,16 @@ DECLARE
     taken_count bigint;
 BEGIN
     WITH assigned AS MATERIALIZED (
-        SELECT id, fence, version, processing_node AS node, in_flight, touched_at,
+        SELECT id, fence, version + version_offset AS version, processing_node AS node,
+               in_flight, touched_at,
                processing_node = ANY (ARRAY(
                    SELECT id FROM orderloom.known_nodes WHERE alive
                )) AS node_is_live
         FROM orderloom.orders WHERE processing_node IS NOT NULL
     ), blocked AS MATERIALIZED (
         SELECT assigned.* FROM assigned, LATERAL (
-            SELECT fence, version FROM orderloom.orders WHERE id = assigned.id
+            SELECT fence, version + version_offset AS version FROM orderloom.orders
+            WHERE id = assigned.id
               AND (NOT node_is_live OR (NOT assigned.in_flight
                    AND assigned.touched_at < now() - make_interval(secs => stall_after)))
             FOR UPDATE SKIP LOCKED

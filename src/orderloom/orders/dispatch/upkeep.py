@@ -1,4 +1,4 @@
-"""What a dispatcher does beside dispatching: taking blocked orders back, and tidying."""
+"""What a dispatcher does beside dispatching: taking orders back, marking late ones, and tidying."""
 
 import asyncio
 from time import monotonic
@@ -10,6 +10,7 @@ from orderloom.db.pool import Database
 from orderloom.db.sql import Statements
 from orderloom.orders import metrics, topics
 from orderloom.orders.dispatch.stranded import Stranded
+from orderloom.orders.store.lateness import mark_late_orders
 from orderloom.orders.store.transitions import Store
 from orderloom.telemetry.logs import log
 
@@ -36,6 +37,7 @@ class Upkeep:
         async with asyncio.TaskGroup() as group:
             group.create_task(keep_running("takeover", self._take_back_and_rest))
             group.create_task(keep_running("stranded orders", self._stranded.flag_and_rest))
+            group.create_task(keep_running("late orders", self._mark_late_and_rest))
             group.create_task(keep_running("tidying", self._tidy_and_rest))
 
     async def _take_back_and_rest(self) -> None:
@@ -47,6 +49,10 @@ class Upkeep:
             self._wakeups.send(topics.DISPATCH)
         await asyncio.sleep(max(self._blocked_sweep.due_in, min(self._node_timeout / 10, 1)))
 
+    async def _mark_late_and_rest(self) -> None:
+        await mark_late_orders(self._db, self._wakeups)
+        await asyncio.sleep(1)
+
     async def _tidy_and_rest(self) -> None:
         await self._db.execute(_sql.end_frozen_transactions, self._node_timeout * 0.8)
         if monotonic() - self._folded_at > 10:
@@ -55,4 +61,6 @@ class Upkeep:
             await self._db.execute(_sql.shorten_old_pauses)
             for age, span in _FOLDS:
                 await self._db.execute(_sql.fold_endings, age, span)
+            await self._db.execute(_sql.fold_exits)
+            await self._db.execute(_sql.forget_old_exits)
         await asyncio.sleep(self._node_timeout / 4)

@@ -48,3 +48,20 @@ SELECT date_bin(make_interval(secs => $2), at, 'epoch'), make_interval(secs => $
        flow, status, sum(orders)
 FROM folded
 GROUP BY 1, flow, status;
+
+-- name: fold_exits
+WITH taken AS (
+    DELETE FROM orderloom.step_exits
+    WHERE ctid = ANY (ARRAY(SELECT ctid FROM orderloom.step_exits LIMIT 50000 FOR UPDATE SKIP LOCKED))
+    RETURNING *
+), spans AS (
+    SELECT flow, date_bin('10 minutes', at, 'epoch') AS span, string_agg(lines, '') AS lines
+    FROM taken GROUP BY 1, 2
+)
+INSERT INTO orderloom.step_counts AS stored (flow, span, step, way, bucket, orders)
+SELECT flow, span, step, way, bucket, orders FROM spans, orderloom.counted_exits(lines)
+ORDER BY 1, 2, 3, 4, 5
+ON CONFLICT (flow, span, step, way, bucket) DO UPDATE SET orders = stored.orders + excluded.orders;
+
+-- name: forget_old_exits
+DELETE FROM orderloom.step_counts WHERE span < orderloom.now() - interval '25 hours';

@@ -19,6 +19,6 @@ BEGIN
             ORDER BY queue OFFSET 0
         ) AS limited
     ) AS orders
-    WHERE limit_name IS NOT NULL
+    WHERE limit_name <> '(pause)'
     GROUP BY limit_name;
 END $$;

@@ -76,6 +76,9 @@ class Attempts:
         step = flow.steps[position]
         context = await context_for(flow, order, position, work, self._store, self._deps)
         attempt = Attempt(flow, position, step, work, context, order.priority)
+        if name := step.rules.child_flow:
+            chosen = await patiently(lambda: self._store.chosen_version(name))
+            attempt.child_flow = self._flows.in_use(name, chosen)
         code = self._code_for(step, work)
         call = Call(
             Kind("flow", flow.name, f"{work} {step.name}"),
@@ -85,7 +88,7 @@ class Attempts:
             timeout=code.timeout,
             lease=self._lease,
         )
-        call.read = partial(outcome_of_value, attempt, self._flows)
+        call.read = partial(outcome_of_value, attempt)
         if self._tracing:
             call.span = _span(attempt, order.traceparent)
         return attempt, call
@@ -115,7 +118,8 @@ class Attempts:
     async def _collect_children(self, order: Assignment, step: str) -> Collected:
         ended = await patiently(lambda: self._store.children(order))
         started = from_json(order.results[step])
-        result = {key: ended[child["id"]] for key, child in started.items()}
+        # Of children in turn, those after the one that completed were never made.
+        result = {key: ended[each["id"]] for key, each in started.items() if each["id"] in ended}
         any_complete = any(child.status == "COMPLETE" for child in result.values())
         return Collected(to_json(result).decode(), any_complete)
 

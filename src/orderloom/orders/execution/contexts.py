@@ -55,6 +55,7 @@ async def context_for(
         deps,
         (flow.name, state.name, work),
         order.now,
+        progress.reached_at(position, order.inbox.begins_at),
     )
     if work == "run" and not progress.lanes:
         context._amend = partial(_check_amendment, flow, order)
@@ -62,6 +63,7 @@ async def context_for(
         context._signal_texts = texts = await _signals_so_far(store, order, position)
         if state.signal and state.signal_position is not None:
             context.signal = from_json(texts[state.signal])
+            context.signal_name = state.signal
     return context
 
 

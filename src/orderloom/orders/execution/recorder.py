@@ -94,8 +94,9 @@ class Recorder:
             if await self._catch_up():
                 raise OrderLost
             # The step may have signalled or cancelled its own order, which only it can see so far.
+            # Or the next step has been paused.
             tried, inbox = inbox, await self._store.inbox_within(loan, self.order)
-            if inbox.version == tried.version:
+            if (inbox.version, {*inbox.paused}) == (tried.version, {*tried.paused}):
                 raise asyncpg.SerializationError("The order has changed since the step's snapshot")
         self.order.inbox = inbox
         self._apply(decision)

@@ -20,7 +20,6 @@ from orderloom.orders.client.submission import NewOrder
 from orderloom.orders.definition.context import Context
 from orderloom.orders.definition.desk import Submission
 from orderloom.orders.definition.flow import Flow
-from orderloom.orders.definition.flows import Flows
 from orderloom.orders.definition.limits import hashed_key
 from orderloom.orders.definition.steps import Step
 from orderloom.orders.machine.outcomes import Checked, Effects, Ended, Failed, Succeeded
@@ -47,9 +46,11 @@ class Attempt(Struct):
     work: Work
     context: Context[Any]
     priority: int
+    child_flow: Flow[Any] | None = None
+    """The version that its children take."""
 
 
-def outcome_of_value(attempt: Attempt, flows: Flows, value: Any) -> Ended:
+def outcome_of_value(attempt: Attempt, value: Any) -> Ended:
     if value is not None and _is_still_to_run(value, attempt.work):
         return _NEVER_RAN
     if attempt.work == "check":
@@ -58,8 +59,8 @@ def outcome_of_value(attempt: Attempt, flows: Flows, value: Any) -> Ended:
         return _DONE
     step = attempt.step
     try:
-        if step.rules.child_flow:
-            return _children(value, attempt, flows.newest(step.rules.child_flow))
+        if attempt.child_flow:
+            return _children(value, attempt, attempt.child_flow)
         result = None if value is None and step.may_return_none else step.encode_result(value)
     except Exception as error:
         cause = Invalid.from_validation(error) if isinstance(error, ValidationError) else error
@@ -104,12 +105,13 @@ def _checked(attempt: Attempt) -> Checked:
         raise TypeError(f"The `at` of step {step.name} must return a datetime with a time zone")
     if moment and moment.timestamp() > context.now.timestamp() + LONGEST:
         raise ValueError(f"The `at` of step {step.name} must be at most ten years from now")
-    signal = attempt.flow.keyed_signals.get(attempt.position)
+    signals = attempt.flow.keyed_signals.get(attempt.position, ())
+    keys = {signal.name: signal.key_of(context) for signal in signals}
     return Checked(
         applies=True,
         starts_at=moment.timestamp() if moment else None,
         limit_key=hashed_key(step.limit.key(context)) if step.limit and step.limit.key else "",
-        effects=Effects(signal_keys={signal.name: signal.key_of(context)}) if signal else None,
+        effects=Effects(signal_keys=keys) if keys else None,
     )
 
 
@@ -139,7 +141,7 @@ def _children(wanted: object, attempt: Attempt, flow: Flow[Any]) -> Succeeded:
     for key, details in wanted.items():
         check_name(key, "A child's key", MAX_CHILD_KEY_LENGTH)
         submission = Submission(details, actor="its parent", priority=attempt.priority)
-        orders[key] = order = NewOrder(flow, submission, parent)
+        orders[key] = order = NewOrder(flow, submission, (*parent, key))
         if (size := size + len(order.json)) > MAX_CHILDREN_BYTES:
             raise TooLarge(f"together they are over the limit of {MAX_CHILDREN_BYTES >> 20} MiB")
     result = {

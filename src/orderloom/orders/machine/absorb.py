@@ -18,6 +18,8 @@ from orderloom.orders.machine.state import MOST_LOSSES, Failure, Losses, Work
 from orderloom.orders.machine.turn import Turn
 
 EXCUSES = RetryPolicy(attempts=10, first_delay=0.05, max_delay=1)
+PAUSED_CHECK_DELAY = 10
+"""A paused step's `when` still runs, so that orders can skip the step. Its failures are free."""
 
 _KEEPS_DYING = Failed(
     "error", "It keeps being lost with its node, even when run alone", False, "lost"
@@ -27,7 +29,7 @@ _NEVER_RETURNED = Failed("timeout", "It outlived its timeout, and then its proce
 
 def absorb(turn: Turn, position: int, outcome: Ended) -> None:
     order, lane = turn.order, turn.order.lane(position)
-    work = lane.in_flight
+    work, name = lane.in_flight, order.steps[position].name
     assert work, "only work that is in flight can end"
     lane.in_flight, lane.overran = None, False
     if not (order.lanes and any(each.in_flight for each in order.lanes.values())):
@@ -42,6 +44,10 @@ def absorb(turn: Turn, position: int, outcome: Ended) -> None:
         case Checked(applies=True):
             lane.condition_met, lane.failures = True, 0
             order.wait.timer = outcome.starts_at or order.wait.timer
+            timeout = turn.plan[position].signal_timeout
+            if order.wait.deadline and outcome.starts_at and timeout is not None:
+                # A move has set the deadline, and could not ask `at` when the wait begins.
+                order.wait.deadline = max(order.wait.deadline, outcome.starts_at + timeout)
             if outcome.limit_key:
                 turn.edit_step(position).limit_key = outcome.limit_key
             if not order.lanes:
@@ -54,12 +60,15 @@ def absorb(turn: Turn, position: int, outcome: Ended) -> None:
             step = turn.edit_step(position)
             step.children = "some_complete" if outcome.any_complete else "all_failed"
             turn.decision.result = {step.name: outcome.result}
+        case Failed(retryable=True) if work == "check" and turn.inbox.pauses(name):
+            _postpone(turn, position, work, PAUSED_CHECK_DELAY)
         case Failed():
             _failed(turn, position, work, outcome)
         case Excused(failure) if lane.conflicts >= EXCUSES.attempts:
             _failed(turn, position, work, failure)
         case Excused(failure):
             lane.conflicts += 1
+            turn.count_repeat()
             _describe(turn, failure)
             _postpone(turn, position, work, EXCUSES.delay(lane.conflicts, turn.situation.jitter))
         case Postponed(seconds):
@@ -99,12 +108,15 @@ def _returned(turn: Turn, position: int, outcome: Succeeded) -> None:
     step.returned = True
     if outcome.result is not None:
         turn.decision.result = {step.name: outcome.result}
+    in_turn = turn.plan[position].until_complete
     if effects:
-        _take_effects(turn, position, effects)
+        _take_effects(turn, position, replace(effects, in_turn=in_turn))
     if children:
         step.children = "started"
         turn.note(position, "children_started")
         turn.order.trouble.cause = None
+    elif in_turn:
+        step.children = "all_failed"
     else:
         turn.finish_step(position, "completed")
 
@@ -146,7 +158,6 @@ def _describe(turn: Turn, failed: Failed) -> None:
 
 def _postpone(turn: Turn, position: int, work: Work, seconds: float) -> None:
     turn.note(position, "postponed", work=work)
-    turn.count_repeat()
     step = turn.edit_step(position)
     step.attempts -= work == "run"
     step.undo_attempts -= work == "undo"

@@ -6,7 +6,7 @@ It is pure. The clock and the dice come in as arguments, and the processor does 
 from orderloom.orders.machine.absorb import absorb, write_off_lost_work
 from orderloom.orders.machine.backward import go_back
 from orderloom.orders.machine.forward import go_forward
-from orderloom.orders.machine.outcomes import Continued, Outcome, Overran, Resumed, SetAside
+from orderloom.orders.machine.outcomes import Continued, Ended, Outcome, Overran, Resumed, SetAside
 from orderloom.orders.machine.rules import Plan
 from orderloom.orders.machine.state import OrderState
 from orderloom.orders.machine.straight import go_straight_on
@@ -32,19 +32,25 @@ def by_the_general_rules(
     plan: Plan, progress: OrderState, outcome: Outcome, situation: Situation, position: int | None
 ) -> Decision:
     turn = Turn(plan, progress, situation)
-    order = turn.order
+    order, decision = turn.order, turn.decision
     if isinstance(outcome, SetAside):
         turn.set_aside(outcome.why)
-        return turn.decision
-    if isinstance(outcome, Overran):
+    elif isinstance(outcome, Overran):
         order.attention = "overrun"
         if position is not None and order.lanes:
             order.lanes[position].overran = True
         turn.note(order.position if position is None else position, "overran")
-        return turn.decision
+    else:
+        _go_on(turn, outcome, position)
+        _recognise_poll(progress, decision)
+    decision.late_at = order.late_at(plan, situation.inbox.begins_at)
+    return decision
 
+
+def _go_on(turn: Turn, outcome: Ended | Resumed | Continued, position: int | None) -> None:
+    order, situation = turn.order, turn.situation
     if turn.hurried:
-        _end_pauses(order)
+        _end_delays(order)
     if isinstance(outcome, Resumed):
         turn.granted = order.wait.permit if situation.permitted else None
         order.work.retry_at = None
@@ -61,12 +67,21 @@ def by_the_general_rules(
     if order.status == "ROLLING_BACK" and not order.in_flight:
         go_back(turn)
     order.handled.retries = situation.inbox.retries
-    order.cancellable = _is_cancellable(plan, order)
-    return turn.decision
+    order.cancellable = is_cancellable(turn.plan, order)
 
 
-def _end_pauses(order: OrderState) -> None:
-    """An operator's retry ends the pause between attempts, or else the step's timer.
+def _recognise_poll(before: OrderState, decision: Decision) -> None:
+    after, entries = decision.progress, decision.entries
+    looks_the_same = (before.operation, before.attention) == (after.operation, after.attention)
+    if not looks_the_same or decision.message or any(status for _, _, status, _ in entries):
+        return
+    actions = {action for action, *_ in entries}
+    if actions and actions <= {"postponed", "check", "run", "undo"} and not decision.effects:
+        decision.poll = "postponed" if "postponed" in actions else "attempt"
+
+
+def _end_delays(order: OrderState) -> None:
+    """An operator's retry ends the delay between attempts, or else the step's timer.
 
     If the order was retrying a `when` or needed attention, the retry was for that, and the timer
     keeps running.
@@ -92,7 +107,7 @@ def _sum_up_lanes(order: OrderState) -> None:
             order.wait.permit = None
 
 
-def _is_cancellable(plan: Plan, order: OrderState) -> bool:
+def is_cancellable(plan: Plan, order: OrderState) -> bool:
     if order.past_pivot or order.status == "COMPLETE":
         return False
     if order.status != "IN_PROGRESS":

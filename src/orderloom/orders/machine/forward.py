@@ -1,9 +1,10 @@
 """What comes next for an order that is going forward."""
 
-from orderloom.orders.machine.state import Failure, Lane, OrderStatus, Work
+from orderloom.orders.machine.state import PAUSE, Failure, Lane, OrderStatus, Work
 from orderloom.orders.machine.turn import Turn
 
 CHILD_FAILED = "A child order failed"
+NO_CHILD_COMPLETE = "No child order was completed"
 
 
 def go_forward(turn: Turn) -> None:
@@ -72,7 +73,7 @@ def _take_up_position(turn: Turn) -> None:
         turn.release(None)
     elif order.lanes:
         _run_group(turn, order.lanes)
-    elif not (rules.checked or rules.signal or rules.child_flow or order.wait.timer):
+    elif not (rules.checked or rules.signals or rules.child_flow or order.wait.timer):
         turn.start(position, "run")
     elif turn.step.children:
         _follow_children(turn)
@@ -109,8 +110,8 @@ def _sleeps(turn: Turn) -> bool:
 
 def _has_signal(turn: Turn) -> bool:
     """Whether the step needs none or has one, taking the oldest unused one that came in time."""
-    order, inbox, wanted = turn.order, turn.inbox, turn.rules.signal
-    if wanted is None or turn.step.signal_position is not None:
+    order, inbox, wanted = turn.order, turn.inbox, turn.rules.signals
+    if not wanted or turn.step.signal_position is not None:
         return True
     if order.wait.deadline is None and turn.rules.signal_timeout is not None:
         order.wait.deadline = turn.now + turn.rules.signal_timeout
@@ -118,10 +119,11 @@ def _has_signal(turn: Turn) -> bool:
     taken = set(order.handled.signals)
     for place, (name, stored_at) in enumerate(zip(inbox.signals, inbox.signal_times, strict=True)):
         in_time = order.wait.deadline is None or stored_at <= order.wait.deadline
-        if name == wanted and place not in taken and in_time:
+        if name in wanted and place not in taken and in_time:
             order.handled.signals += (place,)
             order.wait.signal = None
-            turn.edit_step(order.position).signal_position = place
+            step = turn.edit_step(order.position)
+            step.signal, step.signal_position = name, place
             return True
     return False
 
@@ -158,9 +160,10 @@ def _run_group(turn: Turn, lanes: dict[int, Lane]) -> None:
         if (lanes[position].retry_at or 0) <= turn.now:
             lanes[position].retry_at = None
 
-    def precedence(position: int) -> tuple[float, bool, bool]:
+    def precedence(position: int) -> tuple[bool, float, bool, bool]:
         permit = turn.permit_for(position, work)
-        return lanes[position].retry_at or 0, permit is None, permit != turn.granted
+        is_paused = permit is not None and permit.limit == PAUSE
+        return is_paused, lanes[position].retry_at or 0, permit is None, permit != turn.granted
 
     # An order holds one permit, and can get it only by leaving its node.
     if not turn.order.in_flight:
@@ -195,14 +198,17 @@ def _pivot_is_in_doubt(turn: Turn) -> bool:
 def _follow_children(turn: Turn) -> None:
     order, inbox, rules, position = turn.order, turn.inbox, turn.rules, turn.order.position
     just_started = turn.before.steps[position].children is None
-    failed = inbox.children_failed and rules.on_failure == "rollback" and not just_started
+    if rules.until_complete:
+        failed, message = turn.step.children == "all_failed", NO_CHILD_COMPLETE
+    else:
+        failed, message = inbox.children_failed > 0 and not just_started, CHILD_FAILED
     running = turn.step.children == "started"
     order.wait.children = running
     order.wait.bound_by_children = rules.undo_retry is None
     # An order that cannot roll back lets its other children finish before it asks for a person.
-    if failed and not (order.past_pivot and running):
+    if failed and rules.on_failure == "rollback" and not (order.past_pivot and running):
         order.trouble.cause = "child_failed"
-        turn.fail(position, Failure(rules.name, "error", CHILD_FAILED))
+        turn.fail(position, Failure(rules.name, "error", message))
         turn.give_up()
     elif not running:
         order.past_pivot |= order.wait.bound_by_children and turn.step.children == "some_complete"

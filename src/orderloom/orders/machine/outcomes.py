@@ -19,6 +19,8 @@ class Effects:
     """By the signal's name."""
     follow_parent: bool = False
     """Cancel the order if its parent is rolling back, which could not cancel it until now."""
+    in_turn: bool = False
+    """Start only the first child, and each further one if the one before it fails."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -50,7 +50,8 @@ class StepRules:
     checked: bool = False
     """Code has to answer first: whether the step applies, when it starts, or under which key."""
     after: float | None = None
-    signal: str | None = None
+    signals: tuple[str, ...] = ()
+    """Any one of them starts it."""
     signal_timeout: float | None = None
     on_timeout: Literal["rollback", "continue"] = "rollback"
     on_exhausted: Literal["rollback", "hold"] = "rollback"
@@ -61,13 +62,21 @@ class StepRules:
     """The positions of the steps that run at once with it, its own among them."""
     child_flow: str | None = None
     on_failure: Literal["rollback", "continue"] = "rollback"
-    """What a child's failure means."""
+    """What a child's failure means. With `until_complete`, the failure of them all."""
+    until_complete: bool = False
+    """Its children run one at a time, until one is COMPLETE."""
+    late_after: float | None = None
     is_plain: bool = field(init=False)
     """It runs alone, as soon as the step before it has ended."""
 
     def __post_init__(self) -> None:
-        waits = self.checked or self.after or self.signal or self.limit or self.child_flow
-        object.__setattr__(self, "is_plain", not (waits or self.group))
+        waits = self.checked or self.after or self.signals or self.limit or self.child_flow
+        object.__setattr__(self, "is_plain", not (waits or self.group or self.late_after))
+
+    @property
+    def signal(self) -> str | None:
+        """What an order at this step is said to wait for."""
+        return " or ".join(self.signals) or None
 
 
 Plan = tuple[StepRules, ...]

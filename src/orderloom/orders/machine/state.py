@@ -21,6 +21,10 @@ MOST_UNCOUNTED_LOSSES = 10
 """For one step. Past that, it is probably the step itself that makes nodes lose their leases."""
 
 
+PAUSE = "(pause)"
+"""A pause is a limit of zero, under this name. Its key is the step's name."""
+
+
 class OrderStatus(StrEnum):
     """An order ends `COMPLETE`, or `FAILED` once all that it started has been undone."""
 
@@ -76,7 +80,9 @@ class StepState(Struct, array_like=True, forbid_unknown_fields=True, gc=False):
     resolved: bool = False
     expose: bool = False
     signal: str | None = None
+    """The one that it last took, or else the first that it accepts."""
     signal_position: int | None = None
+    """That signal's place in the inbox."""
     revision: int = 1
     """Of the details that it last ran with."""
     group: int | None = None
@@ -90,7 +96,7 @@ class StepState(Struct, array_like=True, forbid_unknown_fields=True, gc=False):
         """A step that has not been reached."""
         return cls(
             rules.name,
-            signal=rules.signal,
+            signal=rules.signals[0] if rules.signals else None,
             expose=rules.expose,
             group=rules.group.start if rules.group else None,
             child_flow=rules.child_flow,
@@ -225,7 +231,7 @@ class OrderState(Struct, gc=False):
                 self.wait.signal
                 or self.wait.children
                 or self.sleeping
-                or (self.waiting_for_limit and not self.next_retry)
+                or (self.wait.permit and not (self.in_flight or self.next_retry))
             )
             return "wait" if waits else "run"
         if self.status == "ROLLING_BACK":
@@ -250,7 +256,28 @@ class OrderState(Struct, gc=False):
 
     @property
     def waiting_for_limit(self) -> str | None:
-        return self.wait.permit.limit if self.wait.permit and not self.in_flight else None
+        permit = self.wait.permit
+        return permit.limit if permit and not self.in_flight and permit.limit != PAUSE else None
+
+    def reached_at(self, position: int, begins_at: float) -> float:
+        """When the step before this one ended, or else when the order was to begin."""
+        steps = self.steps
+        group = steps[position].group
+        first = position if group is None else group
+        if not first:
+            return min(begins_at, steps[position].started_at or begins_at)
+        previous = steps[first - 1]
+        if previous.group is None:
+            return previous.updated_at or begins_at
+        return max(step.updated_at or begins_at for step in steps[previous.group : first])
+
+    def late_at(self, plan: Plan, begins_at: float) -> float | None:
+        """When it will have been too long at its step."""
+        if self.status not in ("SCHEDULED", "IN_PROGRESS") or self.position >= len(plan):
+            return None
+        at_hand = self.lanes or plan[self.position].group or [self.position]
+        allowed = min(filter(None, (plan[each].late_after for each in at_hand)), default=None)
+        return allowed and self.reached_at(self.position, begins_at) + allowed
 
     @property
     def position_at_fault(self) -> int:
@@ -298,3 +325,10 @@ class Inbox(Struct, frozen=True, gc=False):
     children_failed: int = 0
     lost_leases: int = field(default=0, name="pardons")
     """How often a node has said that it dropped the order only because it lost its lease."""
+    begins_at: float = 0
+    """When it was submitted, or the later time for which it was."""
+    paused: Sequence[str] = ()
+    """The paused steps of its flow. An empty name stands for all of them."""
+
+    def pauses(self, step: str) -> bool:
+        return step in self.paused or "" in self.paused

@@ -6,6 +6,7 @@ fifth of the time, because they build the next state at once and ask nothing abo
 
 from msgspec.structs import replace
 
+from orderloom.orders.machine.exits import exit_line
 from orderloom.orders.machine.outcomes import Outcome, Resumed, Succeeded
 from orderloom.orders.machine.rules import Plan
 from orderloom.orders.machine.state import (
@@ -34,10 +35,10 @@ def go_straight_on(
     if inbox.cancel_requested or situation.handing_back or not situation.readable:
         return None
     steps, past_pivot, handled = before.steps.copy(), before.past_pivot, before.handled
-    if inbox.retries != handled.retries:
+    if inbox.retries != handled.retries or inbox.paused:
         return None
     entries: list[Entry]
-    result = None
+    exits, result = "", None
 
     if type(outcome) is Succeeded and before.work.in_flight == "run":
         rules = plan[position]
@@ -45,6 +46,7 @@ def go_straight_on(
             return None
         steps[position] = replace(steps[position], status=_DONE, returned=True, updated_at=now)
         entries = [("completed", rules.name, _DONE, None)]
+        exits = exit_line(rules.name, "passed", now - before.reached_at(position, inbox.begins_at))
         if outcome.result is not None:
             result = {rules.name: outcome.result}
         past_pivot |= rules.pivot
@@ -63,7 +65,7 @@ def go_straight_on(
             return None
         after.status = _ENDED
         entries.append(("order", None, _ENDED, None))
-        return Decision(after, entries, result=result, released=True)
+        return Decision(after, entries, exits, result, released=True)
 
     rules = plan[position]
     if not rules.is_plain:
@@ -78,4 +80,4 @@ def go_straight_on(
     )
     after.work.in_flight, after.cancellable = "run", not (past_pivot or rules.pivot)
     entries.append(("run", rules.name, _RUNNING, 1))
-    return Decision(after, entries, result=result)
+    return Decision(after, entries, exits, result)

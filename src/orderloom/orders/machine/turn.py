@@ -1,11 +1,15 @@
 """One decision in the making, and the small moves that it is built from."""
 
+from typing import Literal
+
 from msgspec import Struct
 from msgspec.structs import replace
 
+from orderloom.orders.machine.exits import Way, exit_line
 from orderloom.orders.machine.outcomes import Effects
 from orderloom.orders.machine.rules import Plan, RetryPolicy, StepRules
 from orderloom.orders.machine.state import (
+    PAUSE,
     Attention,
     Failure,
     Inbox,
@@ -49,14 +53,19 @@ class Decision(Struct, gc=False):
 
     progress: OrderState
     entries: list[Entry]
+    exits: str = ""
+    """A line for each step that the order has left."""
+    result: dict[str, str] | None = None
     message: str | None = None
     traceback: str | None = None
-    result: dict[str, str] | None = None
     effects: Effects | None = None
     trims_audit: bool = False
     released: bool = False
     due_in: float | None = None
     """When it should be decided again, whether or not it is released."""
+    late_at: float | None = None
+    poll: Literal["postponed", "attempt"] | None = None
+    """All that happened, if that may be part of a poll. Only a poll's first round is told."""
 
 
 class Turn:
@@ -101,6 +110,9 @@ class Turn:
         order.wait.permit = permit = self.permit_for(position, work)
         if retry_at is not None:
             self.release(retry_at - self.now)
+        elif permit and permit.limit == PAUSE:
+            self.note(position, "paused")
+            self.release(0)
         elif permit != self.granted and permit:
             self.note(position, "waiting_for_limit")
             self.release(0)
@@ -125,10 +137,12 @@ class Turn:
             self.note(position, work)
 
     def permit_for(self, position: int, work: Work) -> Permit | None:
-        limit = self.plan[position].limit
-        if limit is None or work not in ("run", "undo"):
+        if work not in ("run", "undo"):
             return None
-        return Permit(limit, self.order.steps[position].limit_key, position)
+        step, limit = self.order.steps[position], self.plan[position].limit
+        if self.inbox.pauses(step.name):
+            return Permit(PAUSE, step.name, position)
+        return Permit(limit, step.limit_key, position) if limit else None
 
     def is_readable(self) -> bool:
         """If not, the order is released until other code may be running."""
@@ -169,6 +183,10 @@ class Turn:
         """Hold or roll back for `order.failure`, now that nothing is in flight."""
         order = self.order
         order.wait.signal = None
+        if order.failure and order.failure.reason == "cancelled":
+            self.count_exit(min(order.lanes or [order.position, len(self.plan) - 1]), "cancelled")
+        else:
+            self.count_exit(order.position_at_fault, "failed")
         if order.trouble.asks_for_person or order.past_pivot:
             order.attention = "held"
             self.note(order.position_at_fault, "held")
@@ -183,6 +201,7 @@ class Turn:
         if step.status == "SCHEDULED":
             self.note(position, action, StepStatus.IN_PROGRESS)
         self.note(position, action, StepStatus.COMPLETE)
+        self.count_exit(position, "skipped" if action == "skipped" else "passed")
         order.past_pivot |= self.plan[position].pivot and (step.returned or step.resolved)
         if order.lanes:
             del order.lanes[position]
@@ -246,6 +265,10 @@ class Turn:
             step.started_at = step.started_at or self.now
         attempt = step.attempts if work == "run" else step.undo_attempts if work == "undo" else None
         self.decision.entries.append((action, step.name, status, attempt))
+
+    def count_exit(self, position: int, way: Way) -> None:
+        seconds = self.now - self.order.reached_at(position, self.inbox.begins_at)
+        self.decision.exits += exit_line(self.order.steps[position].name, way, seconds)
 
     def count_repeat(self) -> None:
         order = self.order

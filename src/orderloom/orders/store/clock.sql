@@ -38,10 +38,11 @@ WITH blocked AS MATERIALIZED (
        OR (due_at IS NOT NULL
            AND greatest(due_at, opens_at) <= orderloom.now() + make_interval(secs => $1)
            AND (attention IS NULL OR nudged OR due_at <= $2)
+           AND NOT (limit_name IS NOT DISTINCT FROM '(pause)' AND orderloom.is_paused(flow, limit_key))
            AND ((limit_name, limit_key) IN (SELECT * FROM blocked)) IS NOT TRUE)
     UNION ALL
     SELECT next_tick, false FROM orderloom.schedules
-    WHERE paused_by IS NULL AND (next_tick <= orderloom.now() OR retry_at <= $2 OR (
+    WHERE paused_by IS NULL AND NOT orderloom.is_paused('*', '') AND (next_tick <= orderloom.now() OR retry_at <= $2 OR (
         failures = 0 AND retry_at IS NOT NULL
     ))
 )

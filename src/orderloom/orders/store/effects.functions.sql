@@ -8,7 +8,8 @@ DECLARE
 BEGIN
     SELECT number, flow, flow_version, parent INTO o FROM orderloom.orders WHERE id = order_id;
     SELECT * INTO effect FROM json_to_record(effects)
-        AS given (details text, children text, signal_keys json, follow_parent boolean, trim_since float8);
+        AS given (details text, children text, in_turn boolean, signal_keys json,
+                  follow_parent boolean, trim_since float8);
 
     IF effect.details IS NOT NULL THEN
         INSERT INTO orderloom.order_revisions (order_number, revision, details)
@@ -25,7 +26,13 @@ BEGIN
         FROM amended;
     END IF;
 
-    IF effect.children IS NOT NULL THEN
+    IF effect.children IS NOT NULL AND effect.in_turn THEN
+        INSERT INTO orderloom.pending_children (parent, place, request)
+        SELECT order_id, place, request
+        FROM json_array_elements(effect.children::json) WITH ORDINALITY AS wanted (request, place);
+        PERFORM orderloom.start_next_child(order_id);
+        UPDATE orderloom.orders SET children_open = 1, children_failed = 0 WHERE id = order_id;
+    ELSIF effect.children IS NOT NULL THEN
         PERFORM orderloom.submit(effect.children);
         UPDATE orderloom.orders
         SET children_open = json_array_length(effect.children::json), children_failed = 0
@@ -58,6 +65,21 @@ BEGIN
     END IF;
 END $$;
 
+-- False if it has none that is pending.
+CREATE FUNCTION orderloom.start_next_child(parent_id text) RETURNS boolean LANGUAGE plpgsql AS $$
+DECLARE
+    next_request json;
+BEGIN
+    DELETE FROM orderloom.pending_children
+    WHERE parent = parent_id
+      AND place = (SELECT min(place) FROM orderloom.pending_children WHERE parent = parent_id)
+    RETURNING request INTO next_request;
+    IF next_request IS NOT NULL THEN
+        PERFORM orderloom.submit('[' || next_request || ']');
+    END IF;
+    RETURN next_request IS NOT NULL;
+END $$;
+
 -- These children have just ended. A parent is woken by the last one, and by the first that failed.
 CREATE FUNCTION orderloom.tell_parents(children text[]) RETURNS void LANGUAGE plpgsql AS $$
 DECLARE
@@ -68,6 +90,14 @@ BEGIN
         FROM orderloom.orders WHERE id = ANY (children)
         GROUP BY parent ORDER BY parent
     LOOP
+        IF EXISTS (SELECT FROM orderloom.pending_children WHERE parent = told.parent) THEN
+            PERFORM FROM orderloom.orders
+            WHERE id = told.parent AND told.failed > 0 AND NOT cancel_requested FOR UPDATE;
+            IF FOUND THEN
+                CONTINUE WHEN orderloom.start_next_child(told.parent);
+            END IF;
+            DELETE FROM orderloom.pending_children WHERE parent = told.parent;
+        END IF;
         UPDATE orderloom.orders
         SET children_open = children_open - told.ended,
             children_failed = children_failed + told.failed

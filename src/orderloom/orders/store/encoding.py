@@ -105,10 +105,10 @@ def _grouped(stored: Any) -> OrderState:
     )
 
 
-def event_of(state: OrderState) -> str:
+def event_of(state: OrderState, late: bool = False) -> str:
     failure = state.failure and (state.failure.step, state.failure.reason)
     needs_attention = state.attention is not None
-    return _event(state.status, state.current_step, state.operation, needs_attention, failure)
+    return _event(state.status, state.current_step, state.operation, needs_attention, failure, late)
 
 
 @lru_cache(maxsize=4096)
@@ -118,11 +118,13 @@ def _event(
     operation: Operation | None,
     needs_attention: bool,
     failure: tuple[str | None, Reason] | None,
+    late: bool,
 ) -> str:
     return OrderProgress(
         status=status,
         current_step=step,
         operation=operation,
         needs_attention=needs_attention,
+        late=late,
         failure=ProgressFailure(step=failure[0], reason=failure[1]) if failure else None,
-    ).model_dump_json(exclude_none=True)
+    ).model_dump_json(exclude_none=True, exclude=None if late else {"late"})

@@ -73,6 +73,10 @@ WHERE order_number = $1;
 WITH signals AS (
     UPDATE orderloom.signals SET body = 'null', idempotency_key = NULL
     WHERE order_number = ANY ($1::bigint[])
+), remembered AS (
+    INSERT INTO orderloom.pruned_names
+    SELECT digest FROM orderloom.keyed_signal_digests WHERE order_id = ANY ($2::text[])
+    ON CONFLICT DO NOTHING
 ), keys AS (
     DELETE FROM orderloom.signal_keys WHERE order_id = ANY ($2::text[])
 ), audit AS (
@@ -80,7 +84,7 @@ WITH signals AS (
     WHERE order_number = ANY ($1) AND num_nonnulls(message, traceback) > 0
 )
 UPDATE orderloom.orders
-SET results = '{}', progress = (progress::jsonb #- '{failure,message}')::json
+SET results = '{}', parent_key = NULL, progress = (progress::jsonb #- '{failure,message}')::json
 WHERE id = ANY ($2);
 
 -- name: blank_in_parents
@@ -91,16 +95,15 @@ SET results = results || (
         SELECT json_object_agg(key, CASE WHEN child ->> 'id' = ANY ($1::text[])
                                          THEN (child::jsonb #- '{failure,message}')::json
                                          ELSE child END)
-        FROM json_each((results ->> step)::json) AS started (key, child)
+        FROM json_each(result::json) AS started (key, child)
     )::text), '{}')
-    FROM unnest(positions) AS place, LATERAL (SELECT progress -> 'steps' -> place ->> 0) AS its (step)
-    WHERE results ? step
+    FROM jsonb_each_text(results) AS each (step, result)
+    WHERE CASE WHEN json_typeof(result::json) = 'object' THEN EXISTS (
+        SELECT FROM json_each(result::json)
+        WHERE value ->> 'id' = ANY ($1) AND json_typeof(value -> 'failure') = 'object'
+    ) END
 )
-FROM (
-    SELECT parent, array_agg(DISTINCT parent_step) FROM orderloom.orders
-    WHERE id = ANY ($1) AND status = 'FAILED' AND parent IS NOT NULL GROUP BY parent
-) AS parents (parent_id, positions)
-WHERE id = parent_id;
+WHERE id = ANY (ARRAY(SELECT parent FROM orderloom.orders WHERE id = ANY ($1) AND status = 'FAILED'));
 
 -- name: kept_keys
 SELECT id, key FROM orderloom.kept_signals

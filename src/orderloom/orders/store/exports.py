@@ -24,7 +24,7 @@ def details_of(flow: str) -> Export:
 
 def progress_of(flow: str) -> Export:
     def entity(row: asyncpg.Record) -> Entity:
-        state = event_of(state_from_json(row["progress"]))
+        state = event_of(state_from_json(row["progress"]), row["late"])
         return Entity(row["id"], row["version"], state, row["updated_at"])
 
     return _export(flow, entity)

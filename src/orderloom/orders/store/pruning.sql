@@ -54,6 +54,9 @@ WITH due AS MATERIALIZED (
     SELECT orderloom.name_digest('', id) FROM pruned
     UNION ALL
     SELECT orderloom.name_digest($1, idempotency_key) FROM pruned WHERE idempotency_key IS NOT NULL
+    UNION ALL
+    SELECT digest FROM orderloom.keyed_signal_digests
+    WHERE order_id = ANY (ARRAY(SELECT id FROM pruned))
     ON CONFLICT DO NOTHING
 ), owned AS (
     INSERT INTO orderloom.pruned_owners (owner, order_id)

@@ -19,14 +19,15 @@ DECLARE
     same_body  boolean;
     at_step    integer;
     is_overdue boolean;
+    is_awaited boolean;
     taker      text;
 BEGIN
     SELECT * INTO o FROM orderloom.orders WHERE id = receiver FOR UPDATE;
     IF NOT FOUND THEN
         RETURN 'not_found';
-    ELSIF NOT EXISTS (
-        SELECT FROM json_array_elements(o.progress -> 'steps') AS step WHERE step ->> 10 = sent.name
-    ) THEN
+    END IF;
+    o.awaits := coalesce(o.awaits, orderloom.awaits_of_old_order(o.progress));
+    IF NOT o.awaits @> jsonb_build_array(jsonb_build_object('signal', sent.name)) THEN
         RETURN 'unknown_name';
     ELSIF o.flow || '/' || o.flow_version = ANY (sent.misfits) THEN
         RETURN 'misfit';
@@ -50,10 +51,11 @@ BEGIN
         AND o.progress ->> 'outlives_deadline' IS NULL THEN
         RETURN 'too_late';
     END IF;
-    SELECT step ->> 0 INTO taker
-    FROM json_array_elements(o.progress -> 'steps') WITH ORDINALITY AS steps (step, number)
-    WHERE step ->> 10 = sent.name AND number - 1 >= at_step + is_overdue::integer
-    ORDER BY number LIMIT 1;
+    SELECT step INTO taker
+    FROM jsonb_to_recordset(o.awaits) AS awaited (signal text, step text, position integer)
+    WHERE signal = sent.name AND awaited.position >= at_step + is_overdue::integer
+    ORDER BY awaited.position LIMIT 1;
+    is_awaited := o.waiting_for IS NOT NULL AND taker = o.current_step;
     IF taker IS NULL OR taker <> sent.step THEN
         RETURN 'too_late';
     ELSIF cardinality(o.signals) >= 1000 THEN
@@ -65,8 +67,8 @@ BEGIN
             sent.stored_at);
     UPDATE orderloom.orders
     SET inbox_version = inbox_version + 1, signals = signals || sent.name,
-        nudged = nudged OR waiting_for IS NOT DISTINCT FROM sent.name,
-        due_at = CASE WHEN waiting_for = sent.name AND processing_node IS NULL
+        nudged = nudged OR is_awaited,
+        due_at = CASE WHEN is_awaited AND processing_node IS NULL
                       THEN least(due_at, orderloom.now()) ELSE due_at END
     WHERE id = o.id;
     INSERT INTO orderloom.audit (order_number, actor, entries, message)
@@ -103,51 +105,84 @@ CREATE FUNCTION orderloom.spellings(key text) RETURNS text[] LANGUAGE sql STABLE
 RETURN CASE WHEN key IS NOT NULL THEN ARRAY[key, orderloom.erased_key(key)] END;
 
 -- Whether the order has a signal of that name that is queued, or that its step is working on.
-CREATE FUNCTION orderloom.has_signal_in_hand(progress json, signals text[], name text)
+CREATE FUNCTION orderloom.has_signal_in_hand(o orderloom.orders, name text)
 RETURNS boolean LANGUAGE sql STABLE RETURN EXISTS (
-    SELECT FROM unnest(array_positions(signals, name)) AS place
-    WHERE NOT coalesce((progress -> 'signals_taken')::jsonb, '[]') @> to_jsonb(place - 1)
-       OR (progress -> 'steps' -> coalesce((progress ->> 'position')::integer, 0) ->> 11)::integer
-          = place - 1
+    SELECT FROM unnest(array_positions(o.signals, name)) AS place
+    WHERE NOT coalesce((o.progress -> 'signals_taken')::jsonb, '[]') @> to_jsonb(place - 1)
+       OR (o.waiting_for IS NULL
+           AND coalesce(o.awaits, orderloom.awaits_of_old_order(o.progress))
+               @> jsonb_build_array(jsonb_build_object('signal', name, 'step', o.current_step)))
 );
+
+-- Under this, `pruned_names` remembers a signal that can no longer be found by its order's key.
+CREATE FUNCTION orderloom.signal_digest(flow text, name text, key text, idempotency_key text)
+RETURNS uuid LANGUAGE sql STABLE
+RETURN orderloom.name_digest(' signal', json_build_array(flow, name, key, idempotency_key)::text);
+
+CREATE VIEW orderloom.keyed_signal_digests AS
+SELECT k.order_id, k.name, k.key,
+       orderloom.signal_digest(k.flow, k.name, k.key, s.idempotency_key) AS digest
+FROM orderloom.signal_keys k JOIN orderloom.orders o ON o.id = k.order_id
+JOIN orderloom.signals s ON (s.order_number, s.name) = (o.number, k.name)
+WHERE s.idempotency_key IS NOT NULL;
+
+CREATE FUNCTION orderloom.was_delivered(sent orderloom.sending) RETURNS boolean LANGUAGE sql STABLE
+RETURN EXISTS (
+    SELECT FROM orderloom.pruned_names WHERE digest = ANY (ARRAY(
+        SELECT orderloom.signal_digest(sent.flow, sent.name, sent.key, spelling)
+        FROM unnest(orderloom.spellings(sent.idempotency_key)) AS spelling
+    ))
+);
+
+-- Offer a signal to the orders that have its key. `receiver` is NULL if none of them can use it.
+-- Where several can, the oldest gets it. One that has such a signal in hand would probably never
+-- read another, so it comes last.
+CREATE FUNCTION orderloom.offer_by_key(sent orderloom.sending, OUT receiver text, OUT refusal text)
+LANGUAGE plpgsql AS $$
+DECLARE
+    repeats text[] := orderloom.spellings(sent.idempotency_key);
+BEGIN
+    FOR receiver IN
+        SELECT o.id
+        FROM orderloom.signal_keys k JOIN orderloom.orders o ON o.id = k.order_id, LATERAL (
+            SELECT EXISTS (
+                SELECT FROM orderloom.signals
+                WHERE (order_number, name) = (o.number, sent.name) AND idempotency_key = ANY (repeats)
+            )
+        ) AS earlier (is_repeat)
+        WHERE (k.flow, k.name, k.key) = (sent.flow, sent.name, sent.key)
+          AND (o.status NOT IN ('COMPLETE', 'FAILED') OR is_repeat)
+          AND NOT orderloom.was_delivered(sent)
+        ORDER BY is_repeat DESC, orderloom.has_signal_in_hand(o, sent.name), o.number
+    LOOP
+        refusal := orderloom.offer_signal(receiver, sent);
+        IF refusal IS NULL OR refusal NOT IN ('over', 'too_late', 'not_found') THEN
+            RETURN;
+        END IF;
+    END LOOP;
+    receiver := NULL;
+    refusal := NULL;
+END $$;
 
 CREATE FUNCTION orderloom.send_signal(request text) RETURNS text LANGUAGE plpgsql AS $$
 DECLARE
-    sent      orderloom.sending := json_populate_record(NULL::orderloom.sending, request::json);
-    receiver  text := sent.order_id;
-    refusal   text;
-    kept      record;
-    keys      text[];
-    repeats   text[];
+    sent     orderloom.sending := json_populate_record(NULL::orderloom.sending, request::json);
+    receiver text := sent.order_id;
+    refusal  text;
+    kept     record;
+    keys     text[];
+    repeats  text[];
 BEGIN
     IF receiver IS NOT NULL THEN
         refusal := orderloom.offer_signal(receiver, sent);
     ELSE
         PERFORM orderloom.lock_signal_key(sent.flow, sent.name, sent.key);
-        repeats := orderloom.spellings(sent.idempotency_key);
-        -- Where orders share a key, the oldest that can use the signal gets it. One that has such a
-        -- signal in hand would probably never read another, so it comes last.
-        FOR receiver IN
-            SELECT id FROM (
-                SELECT o.id, o.number, o.status, o.progress, o.signals,
-                       max(o.number) OVER () AS newest, EXISTS (
-                           SELECT FROM orderloom.signals
-                           WHERE (order_number, name) = (o.number, sent.name)
-                             AND idempotency_key = ANY (repeats)
-                       ) AS is_repeat
-                FROM orderloom.signal_keys k JOIN orderloom.orders o ON o.id = k.order_id
-                WHERE (k.flow, k.name, k.key) = (sent.flow, sent.name, sent.key)
-            ) AS holder
-            WHERE status NOT IN ('COMPLETE', 'FAILED') OR number = newest OR is_repeat
-            ORDER BY is_repeat DESC, orderloom.has_signal_in_hand(progress, signals, sent.name), number
-        LOOP
-            refusal := orderloom.offer_signal(receiver, sent);
-            EXIT WHEN refusal IS NULL OR refusal NOT IN ('over', 'too_late');
-        END LOOP;
+        SELECT * INTO receiver, refusal FROM orderloom.offer_by_key(sent);
     END IF;
 
-    IF receiver IS NULL THEN
+    IF receiver IS NULL AND NOT orderloom.was_delivered(sent) THEN
         keys := orderloom.spellings(sent.key);
+        repeats := orderloom.spellings(sent.idempotency_key);
         SELECT count(*) AS signals,
                bool_and(body::jsonb = sent.body::jsonb)
                    FILTER (WHERE idempotency_key = ANY (repeats)) AS same_body
@@ -196,7 +231,14 @@ LANGUAGE plpgsql SET enable_seqscan = off SET jit = off AS $$
 DECLARE
     added orderloom.signal_keys;
 BEGIN
-    DELETE FROM orderloom.signal_keys WHERE order_id = for_order AND key <> keys ->> name;
+    WITH replaced AS (
+        DELETE FROM orderloom.signal_keys WHERE order_id = for_order AND key <> keys ->> name
+        RETURNING name
+    )
+    INSERT INTO orderloom.pruned_names
+    SELECT digest FROM replaced JOIN orderloom.keyed_signal_digests USING (name)
+    WHERE order_id = for_order
+    ON CONFLICT DO NOTHING;
     FOR added IN
         INSERT INTO orderloom.signal_keys (flow, name, key, order_id)
         SELECT of_flow, given.key, given.value, for_order FROM json_each_text(keys) AS given

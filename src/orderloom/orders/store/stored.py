@@ -8,6 +8,7 @@ from msgspec import Raw, Struct, convert
 from pydantic_core import from_json
 
 from orderloom.events.tokens import Write, read_token
+from orderloom.orders.machine.rules import Plan
 from orderloom.orders.machine.state import Attention, OrderState
 from orderloom.orders.reports import Order, OrderStep
 from orderloom.orders.store.encoding import state_from_json
@@ -21,8 +22,26 @@ ATTENTION: dict[Attention, str] = {
         "Deploy code that reads them."
     ),
     "broken": "The engine met an error of its own, which is in the log. It will try again.",
-    "stranded": "No running processor has this version of the flow. Start one that has.",
+    "stranded": (
+        "No running processor has this version of the flow. Start one that has, or move the order."
+    ),
 }
+
+
+class Awaited(Struct):
+    """A signal that a step takes, as the column `awaits` lists it."""
+
+    signal: str
+    step: str
+    position: int
+
+
+def awaits_of(plan: Plan) -> list[Awaited]:
+    return [
+        Awaited(signal, rules.name, position)
+        for position, rules in enumerate(plan)
+        for signal in rules.signals
+    ]
 
 
 class StoredOrder(Struct, kw_only=True):
@@ -39,7 +58,11 @@ class StoredOrder(Struct, kw_only=True):
     fingerprint: str
     priority: int = 0
     parent: str | None = None
+    parent_key: str | None = None
     rerun_of: str | None = None
+    awaits: list[Awaited]
+    late: bool = False
+    paused: bool = False
     created_at: datetime
     updated_at: datetime
 
@@ -62,6 +85,7 @@ class StoredOrder(Struct, kw_only=True):
                 started_at=_time(step.started_at),
                 updated_at=_time(step.updated_at),
                 group=step.group,
+                signals=[each.signal for each in self.awaits if each.step == step.name],
                 child_flow=step.child_flow,
             )
             for step in progress.steps
@@ -77,6 +101,8 @@ class StoredOrder(Struct, kw_only=True):
             waiting_until=_time(progress.waiting_until),
             waiting_for_limit=progress.waiting_for_limit,
             waiting_for_children=progress.wait.children,
+            paused=self.paused,
+            late=self.late,
             cause=progress.trouble.cause,
             steps=steps,
             failure=progress.failure,
@@ -86,6 +112,7 @@ class StoredOrder(Struct, kw_only=True):
             revision=self.revision,
             priority=self.priority,
             parent=self.parent,
+            parent_key=self.parent_key,
             rerun_of=self.rerun_of,
             version=self.version,
             read_token=read_token(
@@ -102,6 +129,7 @@ def order_of(row: asyncpg.Record) -> Order:
     parsed = {
         "progress": Raw(row["progress"]),
         "results": from_json(row["results"]),
+        "awaits": from_json(row["awaits"]),
         "details": from_json(row["details"]),
     }
     return convert({**row, **parsed}, StoredOrder).to_order()

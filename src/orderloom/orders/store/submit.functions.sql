@@ -12,16 +12,23 @@ BEGIN
         id text, flow text, flow_version integer, plan text, idempotency_key text,
         details text, progress text, fingerprint text, traceparent text, actor text, event text,
         start_at timestamptz, priority integer, tenant text, signal_keys json,
-        parent text, parent_step integer, rerun_of text, may_repeat boolean
+        parent text, parent_step integer, parent_key text, rerun_of text, may_repeat boolean,
+        awaits jsonb, late_after float8, step_late_after float8
     ) LOOP
         INSERT INTO orderloom.orders (
             id, flow, flow_version, plan, idempotency_key, progress,
-            due_at, priority, tenant, parent, parent_step, rerun_of
+            due_at, priority, tenant, parent, parent_step, parent_key, rerun_of,
+            awaits, start_at, flow_late_at, late_at
         )
         VALUES (request.id, request.flow, request.flow_version, request.plan,
                 request.idempotency_key, request.progress::json,
                 greatest(request.start_at, clock_timestamp()), request.priority, request.tenant,
-                request.parent, request.parent_step, request.rerun_of)
+                request.parent, request.parent_step, request.parent_key, request.rerun_of,
+                coalesce(request.awaits, '[]'), request.start_at,
+                orderloom.now() + make_interval(secs => request.late_after),
+                least(orderloom.now() + make_interval(secs => request.late_after),
+                      greatest(request.start_at, orderloom.now())
+                          + make_interval(secs => request.step_late_after)))
         ON CONFLICT DO NOTHING
         RETURNING number INTO new_number;
 

@@ -87,6 +87,9 @@ class Transition(NamedTuple):
     limit_key: str | None
     traceback: str | None
     effects: str | None
+    exits: str
+    late_at: float | None
+    poll: str | None
 
 
 def transition_of(order: Assignment, decision: Decision, now: float | None = None) -> Transition:
@@ -119,6 +122,9 @@ def transition_of(order: Assignment, decision: Decision, now: float | None = Non
         permit.key if permit else None,
         decision.traceback,
         _effects_of(decision) if decision.effects or decision.trims_audit else None,
+        decision.exits,
+        decision.late_at,
+        decision.poll,
     )
     return Transition._make(values)
 
@@ -129,6 +135,7 @@ def _effects_of(decision: Decision) -> str:
         {
             "details": effects.details,
             "children": f"[{','.join(effects.children)}]" if effects.children else None,
+            "in_turn": effects.in_turn,
             "signal_keys": effects.signal_keys,
             "follow_parent": effects.follow_parent,
             "trim_since": decision.progress.trouble.repeating_since
@@ -172,7 +179,7 @@ class Store:
         rows = await self._db.fetch(_sql.assigned_since, node, fence)
         orders = []
         for row in rows:
-            if order := _assignment(row, asked_at):
+            if order := assignment_of(row, asked_at):
                 orders.append(order)
             else:
                 log.error("an order's state is from a newer release", order_id=row["id"])
@@ -183,7 +190,7 @@ class Store:
         """None if there is no such order, or if this code must not rewrite its state."""
         asked_at = monotonic()
         row = await self._db.fetchrow(_sql.read, order_id)
-        return _assignment(row, asked_at) if row else None
+        return assignment_of(row, asked_at) if row else None
 
     async def signal_bodies(
         self, order: Assignment, places: Mapping[str, int]
@@ -207,6 +214,10 @@ class Store:
             for row in rows
         }
 
+    async def chosen_version(self, flow: str) -> str:
+        chosen: str = await self._db.fetchval(_sql.chosen_version, flow)
+        return chosen
+
     async def pardon(self, order_ids: Collection[str]) -> None:
         """Say that their node dropped them only because it lost its lease."""
         await self._db.execute(_sql.pardon, list(order_ids))
@@ -223,7 +234,7 @@ class Store:
         return [each.fence in saved for each in transitions]
 
 
-def _assignment(row: asyncpg.Record, asked_at: float) -> Assignment | None:
+def assignment_of(row: asyncpg.Record, asked_at: float) -> Assignment | None:
     if (progress := state_to_work_on(row["progress"])) is None:
         return None
     return Assignment(
@@ -244,6 +255,8 @@ def _assignment(row: asyncpg.Record, asked_at: float) -> Assignment | None:
             row["children_open"],
             row["children_failed"],
             row["pardons"],
+            row["begins_at"],
+            row["paused"] or (),
         ),
         row["details"],
         row["revision"],

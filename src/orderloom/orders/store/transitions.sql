@@ -30,3 +30,6 @@ UPDATE orderloom.orders
 SET processing_node = NULL, fence = nextval('orderloom.fences'),
     due_at = orderloom.now() + make_interval(secs => $3), attention = coalesce($4, attention)
 WHERE id = $1 AND fence = $2 AND processing_node IS NOT NULL;
+
+-- name: chosen_version
+SELECT orderloom.chosen_version($1);
