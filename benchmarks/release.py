@@ -17,8 +17,8 @@ from pydantic import BaseModel
 from benchmarks.figures import Unmeasurable
 from benchmarks.processes import started
 
-COMMIT = "beb9ed79d6a1303648410d346dc5c15c432b1799"
-NAME = "release 0.1.0"
+COMMIT = "ed059244dff7da8d6986e35bdca328f7edc3c56a"
+NAME = "release 0.2.0"
 
 
 @contextmanager
