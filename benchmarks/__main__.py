@@ -34,6 +34,7 @@ BENCHMARKS = {
     "fulfilment": "fulfilment",
     "children": "fulfilment",
     "carts": "carts",
+    "storage": "storage",
     "projector": "projection",
     "rebuild": "projection",
     "nats": "projection",
