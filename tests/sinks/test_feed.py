@@ -16,6 +16,7 @@ async def test_a_feed_that_nobody_wants_notes_nothing_and_says_so(database_url, 
             await feeds.prune(books.db)
         assert not (await feed.head()).continues(start)
         start = await feed.open("customer_id")
+        await books.db.execute("UPDATE orderloom.view_feeds SET wanted_until = now()")
         await books.send(note("b"))
         assert not await books.db.fetchval("SELECT count(*) FROM orderloom.view_changes")
         assert not (await feed.head()).continues(start)

@@ -39,6 +39,25 @@ async def test_filters_compare_and_look_into_lists(books):
     assert {ask: "".join(await keys_of(books, **dict([ask]))) for ask in expected} == expected
 
 
+async def test_a_count_adds_up_a_field_exactly(books):
+    await books.send(note("d", "red a.b", price="1" * 30 + ".005"))
+    whole = "1" * 25 + "21112.505"
+    async with books.client() as http:
+
+        async def count(query):
+            answer = (await http.get(f"/api/views/notes/count?{query}")).json()
+            return answer.get("sum"), answer.get("sums")
+
+        assert await count("") == (None, None)
+        assert await count("sum__of=price") == (whole, None)
+        assert await count("sum__of=price&key=none") == ("0", None)
+        assert await count("sum__of=price&q=a.b") == ("1" * 30 + ".005", None)
+        sums = {"ada": "1" * 29 + "2.505", "bob": "10000", "null": "0"}
+        assert await count("sum__of=price&group__by=customer_id") == (whole, sums)
+        refused = await http.get("/api/views/notes/count?sum__of=text")
+        assert "needs a number, of which this view has: price" in refused.text
+
+
 async def test_a_bad_filter_count_or_export_is_refused_with_its_cause(books, monkeypatch):
     monkeypatch.setattr(finding, "MAX_GROUPS", 2)
     refused = {

@@ -23,6 +23,7 @@ from orderloom.privacy.erased import Erasure, copy_record, plain_id, record
 from orderloom.privacy.searching import pattern_for
 from orderloom.reactions.queue import prepare_erasure
 from orderloom.telemetry.logs import log
+from orderloom.views.generations.reads import lowest_first
 
 DUE = "erasures"
 """The wake-up that follows an erasure's request or its reopening."""
@@ -86,7 +87,7 @@ class Eraser:
         subjects = {who for job in self._jobs for who in job.subjects}
         # List the generations only after the erasure is recorded. One that is made later reads the
         # record, and blanks whatever enters it.
-        generations = await places.views.registry.all()
+        generations = lowest_first(await places.views.registry.all())
         in_orders, in_app, in_outbox, in_log, in_letters = (
             ErasureStep(place=place) for place in ("orders", "app", "outbox", "log", "dead letters")
         )

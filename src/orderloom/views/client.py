@@ -8,7 +8,7 @@ from orderloom.cluster.wakeups import Wakeups
 from orderloom.db.pool import Database
 from orderloom.events.log.protocol import Log
 from orderloom.settings import Settings
-from orderloom.views.definition.shape import Shape
+from orderloom.views.definition.shape import Shape, views_below
 from orderloom.views.definition.views import Views
 from orderloom.views.generations import status
 from orderloom.views.generations.position import Positions
@@ -59,7 +59,7 @@ class ViewClient:
         self.subscriber = ViewSubscriber(registry, writers, self.statuses)
         self.eraser = GenerationEraser(registry, writers, positions)
         self.sinks = SinkClient(sinks, read_db, registry, wakeups, settings)
-        self._reconciler = Reconciler(writers, positions, db, settings, self.sinks.check)
+        self._reconciler = Reconciler(registry, writers, positions, db, settings, self.sinks.check)
         repeat = self._reconciler.repeat_repairs
         self.rebuilds = Rebuilds(registry, writers, positions, log, settings.pool_size, repeat)
         self._switch = Switch(registry, positions, log, repeat)
@@ -160,6 +160,8 @@ class ViewClient:
         shapes = {(each.view, each.version): each.shape for each in generations}
         shapes |= {(view.name, view.version): views.shape(view) for view in views}
         live = {(each.view, each.version) for each in generations if each.state == "live"}
+        read = {name: views.shape(views.newest(name)) for name in views.names}
+        read |= {name: shapes[name, version] for name, version in live}
         return [
             PersonalData(
                 view=name,
@@ -167,12 +169,12 @@ class ViewClient:
                 source=source,
                 field=str(field),
                 person=".".join(field.of or ["key"]),
+                through=through,
                 live=(name, version) in live,
             )
             for (name, version), shape in sorted(shapes.items(), key=lambda item: item[0])
-            for source, privacy in {
-                stored.source: stored.privacy for stored in shape.parameters
-            }.items()
+            for through, its in [(None, shape), *((n, read[n]) for n in views_below(shape, read))]
+            for source, privacy in {each.source: each.privacy for each in its.parameters}.items()
             for field in privacy.fields
         ]
 

@@ -1,6 +1,7 @@
 """What the API, the command line and the console are told about views."""
 
 from datetime import datetime
+from decimal import Decimal
 from typing import Any, Literal
 
 from pydantic import BaseModel, Field, computed_field
@@ -40,6 +41,12 @@ class RowCount(Searched):
 
     count: int
     groups: dict[str, int] = Field(description="By the values of group__by, the largest first.")
+    sum: int | Decimal | float | None = Field(
+        default=None, exclude_if=lambda total: total is None, description="Of the field sum__of."
+    )
+    sums: dict[str, int | Decimal | float] | None = Field(
+        default=None, exclude_if=lambda totals: totals is None, description="By group."
+    )
 
 
 class RowAnswer(Freshness):
@@ -127,6 +134,8 @@ class GenerationStatus(Freshness):
     id: int
     version: int
     state: GenerationState
+    sources: list[str] = Field(description="The sources whose events it reads.")
+    reads: list[str] = Field(description="The views whose rows it reads.")
     progress: float = Field(description="How much of the log it has applied, from 0 to 1.")
     behind: int | None = Field(description="Positions still to read; null if the log is down.")
     lag_seconds: float
@@ -159,6 +168,8 @@ class ViewStatus(Freshness):
 
     name: str
     version: int
+    sources: list[str]
+    reads: list[str]
     lag_seconds: float
     max_lag: float
     apply_delay_seconds: float | None
@@ -231,4 +242,8 @@ class PersonalData(BaseModel):
     source: str
     field: str
     person: str = Field(description="The field that names the person, or `key`.")
+    through: str | None = Field(
+        exclude_if=lambda view: view is None,
+        description="The view that reads the source, if this one does not.",
+    )
     live: bool

@@ -8,7 +8,7 @@ from pydantic import TypeAdapter
 from orderloom.db.pages import DEFAULT_LIMIT, MAX_LIMIT
 from orderloom.views.definition.columns import KEY, PYTHON_TYPES, Column
 from orderloom.views.definition.view import View
-from orderloom.views.query.filters import MAX_VALUES
+from orderloom.views.query.filters import MAX_VALUES, NUMBERS
 from orderloom.views.reports import Freshness
 from orderloom.web.openapi import any_of
 
@@ -46,9 +46,14 @@ def count_operation(versions: Sequence[View], schemas: _Schema) -> _Schema:
     group = _parameter("group__by", {"type": "string", "enum": plain}, "Count each value too.")
     number = {"type": "integer"}
     body = {"count": number, "groups": {"type": "object", "additionalProperties": number}}
+    parameters, sums = [group], {}
+    if numbers := [name for name, column in _columns(versions).items() if column.type in NUMBERS]:
+        choice, amount = {"type": "string", "enum": numbers}, {"anyOf": [{"type": "number"}, _TEXT]}
+        parameters.append(_parameter("sum__of", choice, "Add up this field too, exactly."))
+        sums = {"sum": amount, "sums": {"type": "object", "additionalProperties": amount}}
     return {
-        "parameters": [group, *_filters(versions)],
-        "responses": _responses(body, searched=True),
+        "parameters": [*parameters, *_filters(versions)],
+        "responses": _responses(body, searched=True, optional=sums),
     }
 
 
@@ -126,9 +131,12 @@ def _row(versions: Sequence[View], schemas: _Schema) -> _Schema:
     return any_of(references)
 
 
-def _responses(fields: _Schema, *, searched: bool = False) -> _Schema:
+def _responses(
+    fields: _Schema, *, searched: bool = False, optional: _Schema | None = None
+) -> _Schema:
     properties = fields | Freshness.model_json_schema()["properties"]
     schema = {"type": "object", "properties": properties, "required": list(properties)}
+    properties |= optional or {}
     if searched:
         properties["searched_in"] = {"type": "string", "enum": ["postgresql", "opensearch"]}
     return {"200": {"content": {"application/json": {"schema": schema}}}}

@@ -125,8 +125,12 @@ class Term:
         )
         self.offsets, self.renewed_at = dict(offsets), monotonic()
         if not self.caught_up and self._first_end is not None and reached(offsets, self._first_end):
-            await db.execute(_sql.caught_up, self.subscription.id)
-            self.caught_up = True
+            await self.note_caught_up(db)
+
+    async def note_caught_up(self, db: Connection | Database) -> None:
+        """`advance` does this for whoever is `reading` the log."""
+        await db.execute(_sql.caught_up, self.subscription.id)
+        self.caught_up = True
 
     async def renew(self, connection: Connection | None = None) -> None:
         """For work that takes long between two advances. In a transaction it is also the fence."""

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from hashlib import blake2s
 from typing import Any
 
+from orderloom.codec.keys import one_spelling
 from orderloom.codec.storable import check_name
 from orderloom.errors import Misconfigured
 from orderloom.orders.definition.code import check_answers_at_once
@@ -38,4 +39,6 @@ def hashed_key(value: object) -> str:
     """A limit's key or a tenant, as it is stored: short, and not the personal value itself."""
     if value is None:
         return ""
-    return blake2s(str(value).encode(errors="surrogatepass"), digest_size=8).hexdigest()
+    return blake2s(
+        str(one_spelling(value)).encode(errors="surrogatepass"), digest_size=8
+    ).hexdigest()

@@ -63,7 +63,7 @@ def quote(name: str) -> str:
 def columns_of(model: type[BaseModel]) -> tuple[Column, ...]:
     excluded = {name for name, field in model.model_fields.items() if field.exclude}
     return tuple(
-        _column(name, annotation)
+        column_of(name, annotation)
         for name, annotation in annotations_of(model).items()
         if name not in excluded
     )
@@ -87,7 +87,7 @@ def field_paths(
                 yield from field_paths(argument, (*within, member), optional=optional)
 
 
-def _column(name: str, annotation: Any) -> Column:
+def column_of(name: str, annotation: Any) -> Column:
     members = _members(annotation)
     column_type = _column_type(members)
     closed = column_type == "text" and all(map(_values, members))

@@ -1,5 +1,6 @@
 """How a view's parameter is joined to its row."""
 
+from collections.abc import Callable
 from dataclasses import KW_ONLY, dataclass
 
 from pydantic import BaseModel
@@ -9,16 +10,19 @@ from orderloom.events.sources.history import EventHistory
 By = str | tuple[str, ...]
 """A field or a computed field, or several, whose values are joined as in a composite key."""
 
+Taken = type[BaseModel] | Callable[..., BaseModel | None]
+"""A source's model, a derived model, or the function of another view."""
+
 
 @dataclass(frozen=True)
 class One:
     """Gives a view's parameter the entity whose key is the row's key.
 
     Write `Annotated[Invoice | None, One()]`. For a flow's sources, name the source: `Annotated[Cart
-    | None, One(checkout.Details)]`.
+    | None, One(checkout.Details)]`. For another view's rows, name its function.
     """
 
-    source: type[BaseModel] | None = None
+    source: Taken | None = None
 
 
 @dataclass(frozen=True)
@@ -29,7 +33,7 @@ class Many:
     """
 
     by: By
-    source: type[BaseModel] | None = None
+    source: Taken | None = None
 
 
 @dataclass(frozen=True)
@@ -37,11 +41,12 @@ class Lookup:
     """Gives a view's parameter the entity whose key is in a field of another parameter.
 
     Write `Annotated[Customer | None, Lookup(via="invoice.customer_id")]`. Annotated as a list or a
-    dict, it gets every entity that a list field, or a `Many`, names.
+    dict, it gets every entity that a list field, or a `Many`, names. `via` may also name a `Key()`
+    parameter, or one of its pieces, as in `via="key.1"`.
     """
 
     via: str
-    source: type[BaseModel] | None = None
+    source: Taken | None = None
 
 
 @dataclass(frozen=True)
@@ -58,7 +63,7 @@ class Sum:
     With `Annotated[Decimal, Sum(Sold, "amount", by="sku")]`, the view has a row for each SKU.
     """
 
-    source: type[BaseModel]
+    source: Taken
     field: str
     _: KW_ONLY
     by: By
@@ -68,7 +73,7 @@ class Sum:
 class Count:
     """Gives a view's parameter the number of entities whose field `by` holds the row's key."""
 
-    source: type[BaseModel]
+    source: Taken
     _: KW_ONLY
     by: By
 

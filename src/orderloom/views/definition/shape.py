@@ -1,5 +1,6 @@
 """A view's definition as data. It is stored with each generation, and outlives the code."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
 from typing import Any, Literal
@@ -37,6 +38,10 @@ class PartShape:
     """Per event type of a history, the fields that are personal only in its other types."""
     field: str | None = None
     """What a Sum adds up."""
+    view: str | None = None
+    """The view whose rows its parts are copies of."""
+    inherits_personal: bool = False
+    """Whether those rows are made from personal fields."""
 
     @property
     def has_the_rows_key(self) -> bool:
@@ -66,6 +71,16 @@ class Shape:
     def by_name(self) -> dict[str, Column]:
         return {column.name: column for column in (KEY, *self.columns)}
 
+    @cached_property
+    def lower_views(self) -> list[str]:
+        """The views that it reads."""
+        return sorted({each.view for each in self.parameters if each.view})
+
+    @cached_property
+    def sources(self) -> list[str]:
+        """Those whose events it reads. A view that has none does not read the log."""
+        return sorted({each.source for each in self.parameters if each.types})
+
     def changes_from(self, stored: "Shape") -> list[str]:
         """What differs in a way that needs a new generation."""
         ours, theirs = self._outline(), stored._outline()
@@ -89,6 +104,21 @@ class Shape:
             *(f"event type {name}" for stored in self.parameters for name in stored.types),
             *(f"source field {s.source}.{path}" for s in self.parameters for path in s.fields),
         }
+
+
+def views_below(shape: Shape, shapes: Mapping[str, Shape]) -> list[str]:
+    """The views whose rows reach it, however far down, each after those that it reads."""
+    found, seen = [], set[str]()
+
+    def visit(upper: Shape) -> None:
+        for name in upper.lower_views:
+            if name in shapes and name not in seen:
+                seen.add(name)
+                visit(shapes[name])
+                found.append(name)
+
+    visit(shape)
+    return found
 
 
 _SHAPES = TypeAdapter(Shape)

@@ -16,7 +16,10 @@ from orderloom.events.sources.source import Source
 from orderloom.privacy.personal import takes_none
 from orderloom.views.definition.columns import Column, columns_of
 from orderloom.views.definition.derivations import Derivations
-from orderloom.views.definition.parameters import Parameter, key_reader, origins_of, parameters_of
+from orderloom.views.definition.joins import Lookup
+from orderloom.views.definition.keys import KeyParameter, Kinds, kinds_of
+from orderloom.views.definition.parameters import Parameter, origins_of, parameters_of
+from orderloom.views.definition.view_source import ViewSource, holds_personal
 
 QUERY_PARAMETERS = ("limit", "cursor", "sort", "q", "read_token")
 OWNER_TYPES = ("text", "bigint")
@@ -32,7 +35,7 @@ class View:
     parameters: tuple[Parameter, ...]
     """Each lookup stands after the parameter that it goes by."""
     origins: tuple[Parameter, ...]
-    key_readers: Mapping[str, Callable[[str], Any]]
+    keys: Mapping[str, KeyParameter]
     """By name, the parameters that get the row's key."""
     row_model: type[BaseModel]
     columns: tuple[Column, ...]
@@ -48,11 +51,42 @@ class View:
     @cached_property
     def takers(self) -> tuple[Parameter, ...]:
         """The parameters whose parts are made from events."""
-        return (*self.origins, *(each for each in self.parameters if not each.derivation))
+        return tuple(each for each in self._copying if not each.lower_view)
 
     @property
     def sources(self) -> dict[str, Source]:
         return {parameter.source.name: parameter.source for parameter in self.takers}
+
+    @cached_property
+    def lower_views(self) -> dict[str, ViewSource]:
+        """By name, the views that it reads."""
+        taken = (each.source for each in self._copying)
+        return {rows.view: rows for rows in taken if isinstance(rows, ViewSource)}
+
+    @property
+    def as_source(self) -> ViewSource:
+        personal = any(holds_personal(each.source) for each in self._copying)
+        name = f"view {self.name}"
+        return ViewSource(name, self.row_model, (), view=self.name, holds_personal=personal)
+
+    @property
+    def key_kinds(self) -> Kinds:
+        return next(each.key_kinds for each in self.parameters if not isinstance(each.join, Lookup))
+
+    @property
+    def keys_have_spellings(self) -> bool:
+        """Whether it makes any key of a number with decimals, or of a time."""
+        for each in self.parameters:
+            derivation = each.derivation
+            while derivation and not kinds_of([derivation.key_type]):
+                derivation = derivation.parent
+            if derivation or each.key_kinds:
+                return True
+        return False
+
+    @property
+    def _copying(self) -> tuple[Parameter, ...]:
+        return (*self.origins, *(each for each in self.parameters if not each.derivation))
 
 
 def define(
@@ -79,7 +113,10 @@ def define(
     try:
         hints = get_type_hints(function, localns=namespace, include_extras=True)
     except NameError as error:
-        raise Misconfigured(f"an annotation cannot be read: {error}") from None
+        raise Misconfigured(
+            f"an annotation cannot be read: {error}. A view that it reads must be defined before "
+            "it, and views cannot read each other in a circle"
+        ) from None
     returned = [each for each in alternatives(hints.get("return")) if each is not NoneType]
     if len(returned) != 1 or not is_model(returned[0]):
         raise Misconfigured("annotate it as returning a pydantic model, as in `-> Row | None`")
@@ -87,8 +124,10 @@ def define(
     for each in signature.values():
         if each.kind not in (each.POSITIONAL_OR_KEYWORD, each.KEYWORD_ONLY):
             raise Misconfigured(f"parts are passed by name, so make {each.name} a plain parameter")
-    keys = {name: read for name in signature if (read := key_reader(hints.get(name)))}
-    parameters = parameters_of({n: hints.get(n) for n in signature if n not in keys}, derivations)
+    keys = {name: key for name in signature if (key := KeyParameter.of(hints.get(name)))}
+    joined = {name: hints.get(name) for name in signature if name not in keys}
+    parameters = parameters_of(joined, keys, derivations)
+    _check_lower_views(parameters)
     view = View(
         name,
         version,
@@ -105,6 +144,17 @@ def define(
     )
     _check_columns(view)
     return view
+
+
+def _check_lower_views(parameters: Sequence[Parameter]) -> None:
+    models: dict[str, type[BaseModel]] = {}
+    for each in parameters:
+        for rows in each.derivation.origins if each.derivation else [each.source]:
+            if (
+                isinstance(rows, ViewSource)
+                and models.setdefault(rows.view, rows.model) is not rows.model
+            ):
+                raise Misconfigured(f"it takes two versions of the view {rows.view}: choose one")
 
 
 def _check_columns(view: View) -> None:

@@ -3,9 +3,8 @@
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
+from graphlib import CycleError, TopologicalSorter
 from typing import Any, TypeVar, overload
-
-from pydantic import BaseModel
 
 from orderloom.errors import Misconfigured, NotFound, unknown_name
 from orderloom.events.sources.registry import Sources
@@ -21,11 +20,13 @@ from orderloom.views.definition.joins import (
     One,
     Origin,
     Sum,
+    Taken,
     names_in,
 )
 from orderloom.views.definition.parameters import Parameter
 from orderloom.views.definition.shape import JoinName, PartShape, Role, Shape
 from orderloom.views.definition.view import View, define
+from orderloom.views.definition.view_source import ViewSource
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -73,6 +74,7 @@ class Views:
 
         Annotate each parameter with `One`, `Many`, `Lookup`, `History`, `Sum` or `Count`. Return a
         pydantic model, or None for no row. The function must be pure, and a test can still call it.
+        Other views can take its rows, by naming the function where they would name a source.
 
         Each of the `indexes` is a field or a tuple of fields, with `-` for descending. `search`
         lists the fields that `q=` looks in. From a lag of `max_lag`, answers are not `fresh`.
@@ -85,7 +87,7 @@ class Views:
             try:
                 if (view_name, version) in self._views:
                     raise Misconfigured(f"version {version} is defined twice")
-                self._views[view_name, version] = define(
+                view = define(
                     function,
                     self._derivations,
                     namespace,
@@ -96,17 +98,21 @@ class Views:
                     max_lag=max_lag,
                     owner=owner,
                 )
+                self._refuse_circle(view)
             except Misconfigured as error:
                 raise Misconfigured(f"View {view_name}: {error}") from None
+            self._views[view_name, version] = view
+            self._derivations.offer(function, view.as_source)
             return function
 
         return register(function) if function else register
 
-    def derive(self, *origins: type[BaseModel]) -> Callable[[F], F]:
+    def derive(self, *origins: Taken) -> Callable[[F], F]:
         """Make new entities out of others, such as one for each line of an order.
 
         The decorated function gets one entity of each origin, all with the same key, and returns a
-        dict of new entities. Views can then take their model like any source.
+        dict of new entities. Views can then take their model like any source. An origin may also
+        be a view's function, which stands for its rows.
         """
         namespace = sys._getframe(1).f_locals
 
@@ -167,9 +173,23 @@ class Views:
         )
         return Privacy(fields, keyed_by_order, tuple(sorted(order_fields)))
 
+    def _refuse_circle(self, new: View) -> None:
+        """A view reads whichever version of another is live, so all versions count as one."""
+        sorter = TopologicalSorter[str]()
+        for view in (*self, new):
+            sorter.add(view.name, *view.lower_views)
+        try:
+            sorter.prepare()
+        except CycleError as error:
+            circle = " reads ".join(reversed(error.args[1]))
+            raise Misconfigured(f"views cannot read each other in a circle: {circle}") from None
+
     def _stored(self, parameter: Parameter) -> PartShape:
         source, (join, on, role) = parameter.source, _placing(parameter)
         fields = tuple(dict.fromkeys(path for each in source.models for path in field_paths(each)))
+        if isinstance(source, ViewSource):
+            # Copies have every column, and are made anew when that view is promoted.
+            fields = ()
         if derivation := parameter.derivation:
             # Under a name of its own, since neither events nor erasures reach it directly.
             name = f"{source.name} from {', '.join(each.name for each in derivation.origins)}"
@@ -197,6 +217,8 @@ class Views:
             privacy,
             role,
             impersonal,
+            view=parameter.lower_view,
+            inherits_personal=isinstance(source, ViewSource) and source.holds_personal,
         )
 
 

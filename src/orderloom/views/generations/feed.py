@@ -15,7 +15,7 @@ from typing import NamedTuple
 import asyncpg
 from msgspec import Struct
 
-from orderloom.db.pool import Database
+from orderloom.db.pool import Connection, Database
 from orderloom.db.sql import Statements
 from orderloom.errors import Unavailable
 from orderloom.views.definition.columns import Column
@@ -78,7 +78,9 @@ def owner_digest(owner: Owner, *, alone: bool) -> bytes:
 
 
 class Feed:
-    def __init__(self, db: Database, generation: Generation, *, words: bool = False) -> None:
+    def __init__(
+        self, db: Connection | Database, generation: Generation, *, words: bool = False
+    ) -> None:
         """With `words`, each row has its search words too, under `_words`."""
         self.generation = generation
         self._db = db
@@ -86,15 +88,16 @@ class Feed:
         self._columns = [*generation.shape.by_name.values(), *[_WORDS] * self._words]
         self._size = row_size(generation.shape)
 
-    async def open(self, owner: str | None) -> int:
-        """Have changes noted for `KEPT_FOR` from now. Returns a position above all so far."""
+    async def open(self, owner: str | None, wanted_for: float = KEPT_FOR) -> int:
+        """Have changes noted for some seconds from now. Returns a position above all so far."""
         generation = self.generation
+        assert isinstance(self._db, Database), "it needs a transaction of its own"
         try:
             async with self._db.transaction(idle_timeout=10) as connection:
                 await connection.execute(_sql.impatient)
                 if not await connection.fetchval(_sql.exists, generation.id):
                     await connection.execute(generation.sql(_sql.create_triggers))
-                return int(await connection.fetchval(_sql.open, generation.id, owner, KEPT_FOR))
+                return int(await connection.fetchval(_sql.open, generation.id, owner, wanted_for))
         except asyncpg.LockNotAvailableError:
             raise Unavailable(f"A long transaction is writing to {generation.view}") from None
 

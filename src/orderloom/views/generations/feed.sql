@@ -27,11 +27,11 @@ SET head = greatest(feed.head + 1, excluded.head),
     kept_from = CASE WHEN excluded.owner IS NULL OR excluded.owner = feed.owner THEN feed.kept_from
                      ELSE greatest(feed.head + 1, excluded.head) END,
     owner = coalesce(excluded.owner, feed.owner),
-    wanted_until = excluded.wanted_until
+    wanted_until = greatest(feed.wanted_until, excluded.wanted_until)
 RETURNING head;
 
 -- name: head
-SELECT head, kept_from, owner, state = 'live', as_of, now(), stopped IS NOT NULL
+SELECT head, kept_from, owner, state = 'live', as_of, now(), stale_because IS NOT NULL
 FROM orderloom.view_feeds JOIN orderloom.view_freshness USING (generation)
 WHERE generation = $1;
 
@@ -128,7 +128,8 @@ SELECT generation, newest FROM orderloom.view_feeds AS feed, LATERAL (
     SELECT max(position) AS newest FROM orderloom.view_changes
     WHERE generation = feed.generation AND position <= least(
         ((extract(epoch FROM now()) - $1::float8) * 1000000)::bigint,
-        (SELECT min(position) FROM orderloom.sink_copies WHERE generation = feed.generation)
+        (SELECT min(position) FROM orderloom.sink_copies WHERE generation = feed.generation),
+        (SELECT min(position) FROM orderloom.view_reads WHERE lower = feed.generation)
     )
 ) AS old
 WHERE newest > kept_from;

@@ -6,8 +6,9 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from pydantic import BaseModel
-from pydantic_core import from_json, to_json, to_jsonable_python
+from pydantic_core import from_json, to_json
 
+from orderloom.codec.keys import key_text
 from orderloom.codec.roundtrip import read_state, write_state
 from orderloom.db.pool import Connection
 from orderloom.errors import Invalid
@@ -16,8 +17,10 @@ from orderloom.events.sources.source import Source, family_of, type_version
 from orderloom.events.subscriptions.letters import digest_of
 from orderloom.privacy.erased import Erased, anyone_erased
 from orderloom.views.definition.joins import By, History, Many
+from orderloom.views.definition.keys import respelt
 from orderloom.views.definition.parameters import Parameter
 from orderloom.views.definition.shape import PartShape
+from orderloom.views.definition.view_source import ViewSource
 
 AUTHORITATIVE = 2**31 - 1
 """The rank of a part that came from its producer's export, which wins over an equal version."""
@@ -69,19 +72,12 @@ def link_to(parameter: int, key: str) -> int:
     return digest_of(f"{parameter} {key}")
 
 
-def key_text(value: object) -> str | None:
-    """A field's value as the key that it names: 17850 and '17850' are one entity."""
-    if value is None or type(value) is str:
-        return value or None
-    return str(to_jsonable_python(value))
-
-
 def check_key(key: str, what: str) -> None:
     if len(key) > MAX_KEY_LENGTH or "\0" in key:
         raise Invalid(f"{what} has a NUL or over {MAX_KEY_LENGTH} characters")
 
 
-def group_of(state: BaseModel, by: By) -> str | None:
+def group_of(state: object, by: By) -> str | None:
     """The key of the row that an entity belongs to. None if one of the values is."""
     if isinstance(by, str):
         key = key_text(getattr(state, by))
@@ -91,6 +87,14 @@ def group_of(state: BaseModel, by: By) -> str | None:
     if key:
         check_key(key, f"{by}: cannot be a row's key: it")
     return key or None
+
+
+def row_key_of(parameter: Parameter, key: str, state: object) -> str | None:
+    """For a One or a Lookup, it is None unless the producer spells the key in another way."""
+    if isinstance(parameter.join, Many):
+        return group_of(state, parameter.join.by)
+    joined_by = respelt(key, parameter.key_kinds)
+    return joined_by if joined_by != key or isinstance(parameter.join, History) else None
 
 
 def share_number(number: int) -> int:
@@ -118,11 +122,10 @@ def make_part(parameter: Parameter, event: Event, state: BaseModel | None) -> Pa
         raise Invalid(f"The event's {names} are over {_LONGEST_KEY_BYTES} bytes together")
     if state is not None:
         data, state = write_state(state)
-        if isinstance(join, Many):
-            row_key = group_of(state, join.by)
-        elif isinstance(join, History):
+        row_key = row_key_of(parameter, event.key or "", state)
+        if isinstance(join, History):
             tag = to_json({"$type": source.type_of(state)}).decode()
-            data, row_key = tag if data == "{}" else f"{tag[:-1]},{data[1:]}", event.key
+            data = tag if data == "{}" else f"{tag[:-1]},{data[1:]}"
     return Part(
         parameter.number,
         key,
@@ -138,6 +141,8 @@ def make_part(parameter: Parameter, event: Event, state: BaseModel | None) -> Pa
 
 def state_in(source: Source, data: str) -> BaseModel:
     """A part's data as its model. An event of a history starts by saying which that is."""
+    if isinstance(source, ViewSource):
+        return source.read(data)
     if tag := _EVENT_TYPE.match(data):
         return read_state(source.reader_of(from_json(tag[1])).model, "{" + data[tag.end() :])
     return read_state(source.model, data)
@@ -175,7 +180,8 @@ async def blank_parts(
         if parameters[part.parameter].privacy_of(data).blank(data, part.entity_key, erased):
             part.data, part.state = to_json(data).decode(), None
             part.digest = digest_of(part.data)
-            if part.row_key and (by := parameters[part.parameter].on) and data.get(by) is None:
+            parameter = parameters[part.parameter]
+            if part.row_key and parameter.join == "Many" and data.get(parameter.on) is None:
                 part.row_key = None
             changed.append(part)
     return changed

@@ -9,19 +9,17 @@ from typing import Any, TypeVar
 import asyncpg
 
 from orderloom.cluster.wakeups import Wakeups
+from orderloom.codec.keys import key_text
 from orderloom.codec.storable import printable
 from orderloom.db.pool import Database
-from orderloom.db.sql import Statements
 from orderloom.errors import Forbidden, Invalid, NotFound, Unavailable
-from orderloom.events.sources.source import family_of
-from orderloom.events.tokens import Write, writes_of
-from orderloom.views.definition.shape import PartShape
+from orderloom.events.tokens import writes_of
+from orderloom.views.definition.keys import respelt
 from orderloom.views.generations.generation import Generation
-from orderloom.views.generations.parts import link_to
-from orderloom.views.generations.position import PROJECTED
+from orderloom.views.generations.receipts import Receipts
 from orderloom.views.generations.registry import Registry
 from orderloom.views.generations.sight import EVERYTHING, Owner, Sight, owner_fields
-from orderloom.views.query.filters import PAGING, Filter, Query, owned_by, parse
+from orderloom.views.query.filters import COUNTING, PAGING, Filter, Query, owned_by, parse
 from orderloom.views.query.finding import Finder, NotLive, is_for_store
 from orderloom.views.query.ranking import Ranker
 from orderloom.views.query.spreadsheet import csv_lines
@@ -32,8 +30,6 @@ A = TypeVar("A", RowPage, RowCount)
 TOKEN_PATIENCE = 2.0
 
 _CHUNK_BYTES, _CHUNK_ROWS = 2**20, 2000
-
-_sql = Statements(__file__)
 
 
 class RowReader:
@@ -47,12 +43,9 @@ class RowReader:
         poll_interval: float,
     ) -> None:
         """`db` is the read database. Writes commit by the clock of `main_db`."""
-        self._sources = registry.views.sources
         self._ranker = ranker
         self._db = db
-        self._main_db = main_db
-        self._wakeups = wakeups
-        self._poll_interval = poll_interval
+        self._receipts = Receipts(registry, db, main_db, wakeups, poll_interval)
         self._registry = registry
         self._last_live: dict[str, Generation] = {}
 
@@ -64,6 +57,9 @@ class RowReader:
     async def row(
         self, view: str, key: str, read_token: str | None, sight: Sight = EVERYTHING
     ) -> RowAnswer:
+        key = key_text(key) or ""
+        if view in self._registry.views.names:
+            key = respelt(key, self._registry.views.newest(view).key_kinds)
         page = await self.page(view, {"key": key, "read_token": read_token}, sight)
         if page.items:
             return RowAnswer(row=page.items[0], as_of=page.as_of, fresh=page.fresh)
@@ -73,7 +69,7 @@ class RowReader:
     async def count(
         self, view: str, parameters: Mapping[str, Any], sight: Sight = EVERYTHING
     ) -> RowCount:
-        return await self._answer(view, parameters, sight, ["group__by"], Finder.count)
+        return await self._answer(view, parameters, sight, COUNTING, Finder.count)
 
     async def csv(
         self, view: str, parameters: Mapping[str, Any], sight: Sight = EVERYTHING
@@ -124,7 +120,7 @@ class RowReader:
                 query = (hidden.query if hidden else parse)(generation.shape, parameters, takes)
                 if sight.owner:
                     query.filters.append(self._owned(generation, sight.owner))
-                arrived = await self._await_writes(generation, writes, deadline)
+                arrived = await self._receipts.await_writes(generation, writes, deadline)
                 copied = not (writes and is_for_store(query)) or await self._ranker.catch_up(
                     view, deadline
                 )
@@ -146,42 +142,3 @@ class RowReader:
         if owner.field in owner_fields(self._registry.views, generation):
             return owned_by(generation.shape.by_name[owner.field], owner.id)
         raise NotFound(f"The live version of {generation.view} has no owner {owner.field}")
-
-    async def _await_writes(
-        self, generation: Generation, writes: list[Write], deadline: float
-    ) -> bool:
-        """Whether the rows show those of the writes that feed this view."""
-        db, parameters = self._db, generation.shape.parameters
-        feeding = [
-            (write, stored)
-            for write in writes
-            for stored in parameters
-            if self._feeds(write, stored)
-        ]
-        if not feeding:
-            return True
-        arguments: list[Any]
-        if all(write.key and s.versioned and s.role == "entity" for write, s in feeding):
-            statement = generation.sql(_sql.shown)
-            wanted = [
-                (s.number, s.join == "One", write.key, write.version, link_to(s.number, write.key))
-                for write, s in feeding
-            ]
-            arguments = list(zip(*wanted, strict=True))
-        else:
-            # The write names no part of a row to look for, but it was committed before now.
-            statement = generation.sql(_sql.holds_all_before)
-            keys, versions = zip(*((w.key, w.version) for w, _ in feeding), strict=True)
-            arguments = [await self._main_db.now(), keys, versions]
-        with self._wakeups.listen(PROJECTED) as alarm:
-            while not await db.fetchval(statement, *arguments):
-                if monotonic() >= deadline:
-                    return False
-                await alarm.wait(min(self._poll_interval, deadline - monotonic()))
-        return True
-
-    def _feeds(self, write: Write, stored: PartShape) -> bool:
-        sources = [each for each in self._sources if each.name == stored.source]
-        if not sources:
-            return family_of(write.type) in stored.types
-        return any(source.claims(write.type) for source in sources)

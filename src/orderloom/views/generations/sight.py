@@ -85,7 +85,8 @@ EVERYTHING = Sight()
 
 
 def _personal_sources(shape: Shape) -> set[str]:
-    return {each.source for each in shape.parameters if each.privacy.fields}
+    personal = (each for each in shape.parameters if each.privacy.fields or each.inherits_personal)
+    return {each.view or each.source for each in personal}
 
 
 def _holders(views: Views, shape: Shape) -> set[str]:

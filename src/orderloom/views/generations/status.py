@@ -10,6 +10,7 @@ from orderloom.errors import Unavailable
 from orderloom.events.log.protocol import Bounds, Log
 from orderloom.events.subscriptions.subscription import OFFSETS, reached
 from orderloom.views.generations.generation import Generation
+from orderloom.views.generations.reads import lowest_first, reads_of
 from orderloom.views.generations.registry import Registry
 from orderloom.views.query.finding import is_fresh
 from orderloom.views.reports import Comparison, GenerationStatus, Reconciliation, ViewStatus
@@ -27,7 +28,9 @@ async def view_statuses(db: Database, log: Log) -> list[ViewStatus]:
         for row in group:
             generation, offsets = Generation.of(row), OFFSETS.validate_json(row["offsets"])
             behind, progress = None, 0.0
-            if bounds:
+            if not generation.shape.sources:
+                behind, progress = 0, float(row["caught_up_at"] is not None)
+            elif bounds:
                 done = offsets if row["log"] == bounds.identity else {}
                 behind = sum(max(end - done.get(part, 0), 0) for part, end in bounds.end.items())
                 progress = 1 - behind / max(sum(bounds.end.values()), 1)
@@ -38,7 +41,9 @@ async def view_statuses(db: Database, log: Log) -> list[ViewStatus]:
                 "comparison": row["compared"] and Comparison.model_validate_json(row["compared"]),
                 "behind": behind,
                 "progress": progress,
-                "fresh": fresh and not row["stopped"],
+                "fresh": fresh and not row["stale_because"],
+                "reads": generation.shape.lower_views,
+                "sources": generation.shape.sources,
             }
             generations.append(GenerationStatus(**dict(row) | figures))
             if generation.state == "live":
@@ -52,14 +57,19 @@ async def view_statuses(db: Database, log: Log) -> list[ViewStatus]:
 
 
 async def caught_up(db: Database, log: Log, registry: Registry) -> bool:
-    projected = [each.id for each in await registry.all() if registry.code_of(each)]
+    projected = [each for each in lowest_first(await registry.all()) if registry.code_of(each)]
     if not projected:
         return not registry.views.names
     end = (await log.bounds()).end
-    return all(
-        reached(OFFSETS.validate_json(offsets), end) and not queued
-        for offsets, queued in await db.fetch(_sql.working, projected)
-    )
+    for generation in projected:
+        if not all(each.is_level for each in (await reads_of(db, generation)).values()):
+            return False
+        for offsets, busy in await db.fetch(_sql.working, generation.id):
+            if busy or not reached(
+                OFFSETS.validate_json(offsets), end if generation.shape.sources else {}
+            ):
+                return False
+    return True
 
 
 async def _bounds_if_up(log: Log) -> Bounds | None:

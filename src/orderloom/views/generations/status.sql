@@ -3,16 +3,19 @@ SELECT id, view, version, state, definition, snapshots, drift, created_at, log, 
        -- A comparison with a generation that is no longer the live one says nothing.
        (SELECT own.compared FROM orderloom.view_generations AS live
         WHERE live.id = (own.compared ->> 'live')::integer AND live.state = 'live') AS compared,
-       applied, skipped, gaps, conflicts, caught_up_at, stopped, as_of, now(), holder,
+       applied, skipped, gaps, conflicts, caught_up_at, as_of, now(), holder,
        greatest(extract(epoch FROM now() - coalesce(as_of, created_at)), 0)::float8 AS lag_seconds,
+       freshness.stopped, freshness.stale_because,
        extract(epoch FROM apply_delay)::float8 AS apply_delay_seconds,
        (SELECT count(*) FROM orderloom.subscription_letters WHERE subscription = id) AS dead_letters,
        CASE WHEN queued THEN orderloom.count_view_rows(id, 'queue') ELSE 0 END AS queued_rows,
        orderloom.count_view_rows(id, 'rows') AS rows
-FROM orderloom.view_generations AS own JOIN orderloom.subscription_progress ON subscription = id
+FROM orderloom.view_generations AS own JOIN orderloom.subscription_progress ON subscription = id,
+LATERAL (SELECT stopped, stale_because FROM orderloom.view_freshness WHERE generation = own.id) AS freshness
 ORDER BY view, id;
 
 -- name: working
-SELECT offsets, queued
-FROM orderloom.subscription_progress JOIN orderloom.view_generations ON id = subscription
-WHERE id = ANY ($1::integer[]) AND state <> 'loading' AND stopped IS NULL;
+SELECT offsets, queued OR stale_because IS NOT DISTINCT FROM 'lag'
+FROM orderloom.subscription_progress AS progress
+JOIN orderloom.view_freshness AS freshness ON freshness.generation = subscription
+WHERE subscription = $1 AND state <> 'loading' AND progress.stopped IS NULL;

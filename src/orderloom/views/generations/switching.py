@@ -10,6 +10,7 @@ from orderloom.db.sql import Statements
 from orderloom.errors import Conflict, NotFound
 from orderloom.events.log.protocol import Log
 from orderloom.events.subscriptions import progress
+from orderloom.events.subscriptions.progress import Position
 from orderloom.telemetry.logs import log
 from orderloom.views.definition.view import View
 from orderloom.views.generations.generation import Generation
@@ -71,6 +72,8 @@ class Switch:
                     "Promote another first. To remove the whole view, delete its code, drop the "
                     "others, and name this one with --generation."
                 )
+            if readers := [e for e in await self._registry.all() if name in e.shape.lower_views]:
+                raise Conflict(f"{name} cannot be dropped while {readers[0]} reads it")
             doomed = chosen
         for generation in doomed:
             await self._registry.drop(generation)
@@ -82,12 +85,16 @@ class Switch:
 
         async def reach(live: Generation, seconds: float, db: Connection | None = None) -> None:
             target = await positions.of(live, db)
-            position = await positions.wait(
-                new, lambda each: each.shows_all_of(target), seconds, db
-            )
+
+            def is_level(position: Position) -> bool:
+                # Offsets in the log say nothing of how far the views below have been taken.
+                chained = new.shape.lower_views or live.shape.lower_views
+                return position.shows_all_of(target) and (not chained or _as_late(position, target))
+
+            position = await positions.wait(new, is_level, seconds, db)
             if position.stopped:
                 raise Conflict(f"Generation {new.id} of {new.view} has stopped: {position.stopped}")
-            if not position.shows_all_of(target) or position.log != identity:
+            if not is_level(position) or (new.shape.sources and position.log != identity):
                 raise Conflict(
                     f"Generation {new.id} of {new.view} has not reached the live one, so readers "
                     f"would go back in time. Run a projector that has version {new.version} of "
@@ -101,6 +108,9 @@ class Switch:
             # Pause the live generation. Under load, the new one would otherwise never catch up.
             await progress.lock(connection, live.subscription)
             await reach(live, CATCH_UP_PATIENCE, connection)
+            # The views that read it have the old one's `as_of`, which must not be the later one.
+            paused = await positions.of(live, connection)
+            await positions.wait(new, lambda each: _as_late(each, paused), 0.5, connection)
             await _show(connection, new)
             await connection.execute(_sql.set_state, live.id, old_state)
             await connection.execute(_sql.set_state, new.id, "live")
@@ -114,6 +124,10 @@ class Switch:
         await self._repeat_repairs(live, new, self._registry.code_of(new))
         await self._registry.change_tables(new.view, attempt)
         log.info("a generation went live", view=new.view, generation=new.id, version=new.version)
+
+
+def _as_late(position: Position, target: Position) -> bool:
+    return not target.as_of or (position.as_of is not None and position.as_of >= target.as_of)
 
 
 def _chosen(generations: list[Generation], generation_id: int | None) -> list[Generation]:

@@ -9,16 +9,18 @@ from pydantic import BaseModel
 from pydantic_core import from_json
 
 from orderloom.calls.guard import Guard
+from orderloom.codec.keys import key_text
 from orderloom.db.pool import Connection
 from orderloom.db.sql import Statements
 from orderloom.events.log.protocol import BATCH_BYTES
 from orderloom.views.definition.joins import Count, History, Lookup, Sum
+from orderloom.views.definition.keys import pieces_of
 from orderloom.views.definition.parameters import Parameter
 from orderloom.views.definition.serializing import row_serializer
 from orderloom.views.definition.view import View
 from orderloom.views.definition.words import words_of
 from orderloom.views.generations.generation import Generation
-from orderloom.views.generations.parts import PartId, key_text, link_to, state_in
+from orderloom.views.generations.parts import PartId, link_to, state_in
 from orderloom.views.generations.tallies import count_of, read_tally, sum_of
 from orderloom.views.projection.failures import ATTEMPTS, describe, personal_values
 
@@ -96,8 +98,9 @@ class Builder:
 
     async def _load_own_parts(self, keys: Sequence[str]) -> Sequence[str]:
         ones = [each.number for each in self._generation.shape.parameters if each.has_the_rows_key]
+        lookups = [each.number for each in self._view.parameters if isinstance(each.join, Lookup)]
         statement = self._generation.sql(_sql.own_parts)
-        parts = await self._connection.fetch(statement, keys, ones, _CHUNK_BYTES)
+        parts = await self._connection.fetch(statement, keys, ones, _CHUNK_BYTES, lookups)
         self._stored = {}
         for place, number, key, data, _ in parts:
             self._stored.setdefault(keys[place - 1], {}).setdefault(number, {})[key] = data
@@ -122,7 +125,7 @@ class Builder:
         statement = self._generation.sql(_sql.looked_up)
         needed = len(targets.get(keys[0], ()))
         parts = await self._connection.fetch(
-            statement, parameter.number, wanted, _CHUNK_BYTES, needed
+            statement, parameter.number, wanted, _CHUNK_BYTES, needed, bool(parameter.key_kinds)
         )
         if parts and parts[-1]["bytes"] >= _CHUNK_BYTES:
             wanted = wanted[: max(parts[-1]["number"], needed)]
@@ -141,6 +144,8 @@ class Builder:
     ) -> dict[str, list[str]]:
         """The keys that each row looks up."""
         name, _, field_name = via.partition(".")
+        if name in self._view.keys:
+            return {key: _named_by(key, field_name) for key in keys if key in self._stored}
         origin = next(each for each in self._view.parameters if each.name == name)
         targets = {}
         for row_key in keys:
@@ -172,14 +177,15 @@ class Builder:
             elif isinstance(parameter.join, (Sum, Count)):
                 arguments[parameter.name] = _total(parameter, stored, row_key)
             elif parts := stored.get(parameter.number):
-                [(key, data)] = parts.items()
+                # There are several only if the producer has one key in two spellings.
+                key, data = min(parts.items())
                 arguments[parameter.name] = self._state(parameter, key, data)
             elif parameter.required:
                 return None
             else:
                 arguments[parameter.name] = None
-        for name, read in self._view.key_readers.items():
-            arguments[name] = read(row_key)
+        for name, key_parameter in self._view.keys.items():
+            arguments[name] = key_parameter.read(row_key)
         return self._view.function(**arguments)
 
     def _of(self, parameter: Parameter, stored: _Stored) -> dict[str, BaseModel]:
@@ -218,6 +224,11 @@ def _total(parameter: Parameter, stored: _Stored, row_key: str) -> object:
     if parameter.number_type is int and total != int(total):
         raise ValueError(f"{parameter.name} is no whole number, so annotate it as Decimal")
     return parameter.number_type(total)
+
+
+def _named_by(row_key: str, piece: str) -> list[str]:
+    """What a lookup via the row's key looks for."""
+    return _keys_in(pieces_of(row_key)[int(piece) :][:1] if piece else [row_key])
 
 
 def _keys_in(values: Iterable[object]) -> list[str]:

@@ -58,10 +58,10 @@ class ViewSubscriber(Subscriber):
             event, source = letter.event, letter.source
             if letter.row_key:
                 writer.touch([letter.row_key])
-            elif event and source not in view.sources:
+            elif event and source not in view.sources and view.origins:
                 # This letter is of a failed derivation. Deriving again removes it if that works.
                 await writer.derive(view, [event.id])
-            elif event and source and view.sources[source].claims(event.type):
+            elif event and source in view.sources and view.sources[source].claims(event.type):
                 arrivals.take(source, event)
             await writer.apply(arrivals)
             failed_again = any(each.identity == identity for each in arrivals.letters)

@@ -17,6 +17,7 @@ from orderloom.views.generations.generation import Generation
 from orderloom.views.generations.parts import Part, blank_parts, parsed
 from orderloom.views.generations.position import Positions
 from orderloom.views.generations.registry import Registry
+from orderloom.views.projection.lower_views import LowerViews
 from orderloom.views.projection.writer import Writer
 from orderloom.views.projection.writers import Writers
 
@@ -33,13 +34,17 @@ class GenerationEraser:
         self._positions = positions
 
     async def erase(self, generation: Generation, subjects: Set[str], pattern: str) -> None:
-        """`pattern` matches whatever may name a subject. A dropped generation is left alone."""
+        """`pattern` matches whatever may name a subject. A dropped generation is left alone.
+
+        The views that it reads must have been erased from already.
+        """
         parameters = self._parameters(generation)
         personal = [each.number for each in parameters if each.privacy.fields]
-        if not personal:
+        if not personal and not generation.shape.lower_views:
             return
         with suppress(NotFound, UndefinedTableError):
-            # Having had the lock once, every batch from here on has seen the record.
+            # Wait for the batch that is being written. It may have begun before the erasure was
+            # recorded, and every later one blanks its own parts.
             async with self._writers.open(generation):
                 pass
             for number in personal:
@@ -47,6 +52,8 @@ class GenerationEraser:
                 async for keys in key_pages(search, _PAGE):
                     async with self._writers.open(generation) as writer:
                         await _blank_parts(writer, parameters, number, keys, subjects)
+            if generation.shape.lower_views:
+                await self._follow_lower_views(generation)
             await self._rebuild_rows(generation)
 
     async def holds(
@@ -85,6 +92,19 @@ class GenerationEraser:
             return [
                 key for (key,) in await connection.fetch(statement, after, limit, number, pattern)
             ]
+
+    async def _follow_lower_views(self, generation: Generation) -> None:
+        view = self._registry.code_of(generation)
+        lower = LowerViews(self._registry, self._writers, generation, view)
+        held = (await self._positions.of(generation)).held
+        for read in await lower.catch_up(_PROJECTOR_PATIENCE if held else 0):
+            await lower.withdraw(read)
+        await self._rebuild_rows(generation)
+        if any(each.inherits_personal for each in generation.shape.parameters):
+            # A row that could not be rebuilt has kept its old values, and nothing tells whose.
+            async with self._writers.open(generation) as writer:
+                [(unbuilt,)] = await writer.fetch(_sql.unbuilt)
+                await writer.distrust(unbuilt)
 
     async def _rebuild_rows(self, generation: Generation) -> None:
         if view := self._registry.code_of(generation):

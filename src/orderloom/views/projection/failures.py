@@ -22,12 +22,14 @@ ATTEMPTS = 3
 def personal_values(shape: Shape, parts: Iterable[tuple[int, str | None]]) -> set[str]:
     """Of some parts, each given as its parameter's number and its data."""
     origins = [each for each in shape.parameters if each.role == "origin"]
+    personal_origin = any(each.privacy.fields or each.inherits_personal for each in origins)
     values: set[str] = set()
     for number, data in parts:
         parameter, blanked = shape.parameters[number], parsed(data)
         blank(parameter.privacy.fields, blanked, None, EVERYONE)
-        # Nothing tells where in a derived part its origin's personal values have gone.
-        if parameter.role in ("derived", "regrouped") and any(o.privacy.fields for o in origins):
+        # Nothing tells where in a derived part, or in a view's row, personal values have gone.
+        derived = parameter.role in ("derived", "regrouped")
+        if parameter.inherits_personal or (derived and personal_origin):
             blanked = None
         values |= set(leaves(parsed(data))) - set(leaves(blanked))
     return values

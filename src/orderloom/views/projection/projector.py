@@ -1,7 +1,9 @@
 """Applying the log to one generation, as its only projector or as a standby."""
 
 import asyncio
+from datetime import datetime
 from time import monotonic
+from typing import Any
 
 from orderloom.events.envelope import Event
 from orderloom.events.log.protocol import BATCH_BYTES, Batch, Log, Reader
@@ -9,7 +11,11 @@ from orderloom.events.subscriptions import seen
 from orderloom.events.subscriptions.leases import Fenced, Lease, Term
 from orderloom.views.definition.view import View
 from orderloom.views.generations.generation import Generation
+from orderloom.views.generations.registry import Registry
 from orderloom.views.projection.arrivals import Arrivals
+from orderloom.views.projection.lower_views import LowerViews
+from orderloom.views.projection.rekeying import put_keys_right
+from orderloom.views.projection.writer import Writer
 from orderloom.views.projection.writers import Writers
 
 BATCH = 2000
@@ -20,9 +26,18 @@ _GATHERING = 0.015
 """The least seconds between the starts of small batches, so that a trickle shares its commits."""
 
 
+class _NoEvents:
+    """Stands in for the log, for a view that reads only views."""
+
+    async def read(self, limit: int, wait: float) -> Batch:
+        await asyncio.sleep(wait)
+        return Batch([], {})
+
+
 class Projector:
     def __init__(
         self,
+        registry: Registry,
         writers: Writers,
         log: Log,
         generation: Generation,
@@ -37,6 +52,8 @@ class Projector:
         self._generation = generation
         self._view = view
         self._bulk = bulk
+        self._lower = LowerViews(registry, writers, generation, view) if view.lower_views else None
+        self._log_as_of: datetime | None = None
         self._seen: set[str] = set()
         self._lease = Lease(
             writers.db,
@@ -52,16 +69,26 @@ class Projector:
         await self._lease.run(self._project)
 
     async def _project(self, term: Term) -> None:
+        await put_keys_right(self._writers, self._generation, self._view, term)
+        self._log_as_of = None
+        if not self._view.takers:
+            await self._follow(_NoEvents(), term)
+            return
         types = {name for each in self._view.takers for name in each.source.families}
         async with term.reading(self._log, types=types) as reader:
             await self._follow(reader, term)
 
-    async def _follow(self, reader: Reader, term: Term) -> None:
+    async def _follow(self, reader: Reader | _NoEvents, term: Term) -> None:
+        news: asyncio.Task[None] | None = None
         ahead: asyncio.Task[tuple[Batch, Arrivals]] | None = None
         limit = BATCH
         try:
             while True:
-                wait = 0 if term.queued or not term.caught_up else self._writers.timeout / 3
+                filling = bool(self._view.takers) and not term.caught_up
+                wait = 0 if term.queued or filling else self._writers.timeout / 3
+                if self._lower:
+                    ahead = ahead or asyncio.create_task(self._take_in(reader, term, limit, wait))
+                    news = await self._serve_lower_views(self._lower, ahead, news, term)
                 batch, arrivals = await (ahead or self._take_in(reader, term, limit, wait))
                 began, ahead = monotonic(), None
                 if _is_full(batch):
@@ -74,12 +101,36 @@ class Projector:
                 if not ahead and not term.queued and (batch.records or wait == 0):
                     await asyncio.sleep(_GATHERING - (monotonic() - began))
         finally:
-            if ahead:
-                ahead.cancel()
-                await asyncio.gather(ahead, return_exceptions=True)
+            await _cancel(ahead, news)
+
+    async def _serve_lower_views(
+        self,
+        lower: LowerViews,
+        reading: asyncio.Task[Any],
+        news: asyncio.Task[None] | None,
+        term: Term,
+    ) -> asyncio.Task[None] | None:
+        """Take their changes until the log has a batch. Returns the wait that is still going on."""
+        try:
+            while not reading.done():
+                news = news or asyncio.create_task(lower.await_news())
+                if not term.queued:
+                    await asyncio.wait([reading, news], return_when=asyncio.FIRST_COMPLETED)
+                if reading.done():
+                    break
+                if news.done():
+                    news = news.result()
+                began = monotonic()
+                nothing = Arrivals(self._view, self._writers.views.sources)
+                await self._commit(Batch([], term.offsets), nothing, term)
+                await asyncio.sleep(_GATHERING - (monotonic() - began))
+        except BaseException:
+            await _cancel(news)
+            raise
+        return news
 
     async def _take_in(
-        self, reader: Reader, term: Term, limit: int, wait: float
+        self, reader: Reader | _NoEvents, term: Term, limit: int, wait: float
     ) -> tuple[Batch, Arrivals]:
         batch = await reader.read(limit, wait)
         arrivals = Arrivals(self._view, self._writers.views.sources, self._generation.snapshots)
@@ -91,18 +142,39 @@ class Projector:
         if new := arrivals.families - self._seen:
             await seen.note(self._writers.db, new)
             self._seen |= new
-        if arrivals or term.queued:
+        as_of = self._log_as_of = batch.as_of or self._log_as_of
+        if arrivals or term.queued or self._lower:
             async with self._writers.open(self._generation) as writer:
                 if writer.locked.fence != term.fence:
                     raise Fenced
+                if self._lower:
+                    as_of = await self._take_lower_views(self._lower, writer, term)
                 await writer.apply(arrivals)
                 await term.advance(
-                    writer.connection, batch.offsets, batch.as_of, arrivals.counts, batch.bookmarks
+                    writer.connection, batch.offsets, as_of, arrivals.counts, batch.bookmarks
                 )
         else:
             await term.advance(
                 self._writers.db, batch.offsets, batch.as_of, arrivals.counts, batch.bookmarks
             )
+
+    async def _take_lower_views(
+        self, lower: LowerViews, writer: Writer, term: Term
+    ) -> datetime | None:
+        """Returns the view's `as_of`, which is the earliest of theirs and the log's."""
+        places = await lower.take(writer)
+        times = [each.as_of for each in places]
+        if self._view.takers:
+            times.append(self._log_as_of)
+        elif not term.caught_up and all(each.filled for each in places):
+            await term.note_caught_up(writer.connection)
+        return None if None in times else min(filter(None, times))
+
+
+async def _cancel(*tasks: asyncio.Task[Any] | None) -> None:
+    for task in filter(None, tasks):
+        task.cancel()
+    await asyncio.gather(*filter(None, tasks), return_exceptions=True)
 
 
 def _is_full(batch: Batch) -> bool:

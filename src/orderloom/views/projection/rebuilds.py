@@ -70,7 +70,8 @@ class Rebuilds:
                 position = await self._positions.of(each)
                 if not (position.caught_up or position.stopped):
                     return each
-        await loading.check(await self._log.bounds())
+        if view.takers:
+            await loading.check(await self._log.bounds())
         async with self._db.transaction() as connection:
             await self._registry.lock(connection, name)
             generation = await self._registry.create(connection, view, "loading")
@@ -96,9 +97,11 @@ class Rebuilds:
         view = self._registry.require_code(generation)
         async with (
             self._writers.for_projecting(self._pool_size) as own,
-            in_background(Projector(own, self._log, generation, view, holder, bulk=True).run()),
+            in_background(
+                Projector(self._registry, own, self._log, generation, view, holder, bulk=True).run()
+            ),
         ):
-            end = (await self._log.bounds()).end
+            end = (await self._log.bounds()).end if view.takers else {}
             await self._await_end(generation, end, on_progress)
             # A promotion tries again, and is refused with the reason if it cannot either.
             with suppress(Conflict):

@@ -39,5 +39,7 @@ class Supervisor:
         for generation in wanted.values():
             if generation.id not in self._running and (view := self._registry.code_of(generation)):
                 holder = new_holder(self._name)
-                projector = Projector(self._writers, self._log, generation, view, holder)
+                projector = Projector(
+                    self._registry, self._writers, self._log, generation, view, holder
+                )
                 self._running[generation.id] = group.create_task(projector.run())

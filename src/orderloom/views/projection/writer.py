@@ -92,6 +92,7 @@ class Writer:
         With `erasing`, all of that is left in the queue, which needs none of the view's code.
         """
         parameters, changed = self.generation.shape.parameters, []
+        marked = []
         for part in parts:
             head = heads.get((part.parameter, part.key))
             if head and head.digest == part.digest and head.row_key != TO_DERIVE:
@@ -99,16 +100,46 @@ class Writer:
             if parameters[part.parameter].role != "origin":
                 changed.append((part, head.row_key if head else None))
             elif erasing:
-                part.row_key = TO_DERIVE
+                part.row_key = TO_DERIVE if part.data else None
+                marked.append(part.key)
             else:
                 self._changed_origins[part.parameter, part.key] = part
         await self._put(parts)
-        await self._note_rows(changed, erasing)
-        if erasing and (marked := [part.key for part in parts if part.row_key == TO_DERIVE]):
+        await self.note_rows(changed, erasing)
+        if marked:
             withdrawal = await self._deriver.changes(dict.fromkeys(marked, ()))
             await self.change(withdrawal, erasing=True)
             # Whether or not they were in any row, the view is behind until they are derived.
             await self._enqueue([], [TO_DERIVE], erasing=False)
+
+    async def unlike(self, copies: Collection[Part]) -> list[tuple[Part, Head | None]]:
+        """The copies of a lower view's rows that are not stored as they are, with what is."""
+        heads = await self.heads([(part.parameter, part.key) for part in copies])
+        pairs = ((part, heads.get((part.parameter, part.key))) for part in copies)
+        return [
+            (part, head)
+            for part, head in pairs
+            if not head or (head.digest, head.row_key) != (part.digest, part.row_key)
+        ]
+
+    async def mirror(self, copies: Collection[Part], *, erasing: bool = False) -> set[str]:
+        """Store copies of a lower view's rows, and return the keys of those that have changed.
+
+        They have no versions: each was read under this lock, so it is newer than the stored one.
+        """
+        unlike = await self.unlike(copies)
+        parts = [part for part, _ in unlike]
+        heads = {(p.parameter, p.key): head._replace(digest=0) for p, head in unlike if head}
+        await self.store(parts, heads, erasing=erasing)
+        if gone := [(part.parameter, part.key) for part in parts if part.data is None]:
+            await self.fetch(_sql.remove, *zip(*gone, strict=True))
+        return {part.key for part in parts}
+
+    async def settle_letters(self, outcomes: Sequence[Letter]) -> None:
+        """Save those that have a cause, and clear those that have none."""
+        if mended := [each.identity for each in outcomes if not each.cause]:
+            await letters.clear(self.connection, self.generation.subscription, mended)
+        await self._save([each for each in outcomes if each.cause])
 
     async def change(self, changes: Collection[Change], *, erasing: bool = False) -> None:
         """Write derived parts, shares and totals. They have no versions, and so no tombstones."""
@@ -118,7 +149,7 @@ class Writer:
         in_rows = [
             (new, old.row_key if old else None) for new, old in changes if new.parameter >= 0
         ]
-        await self._note_rows(in_rows, erasing)
+        await self.note_rows(in_rows, erasing)
 
     def touch(self, row_keys: Iterable[str]) -> None:
         """Have these rows rebuilt."""
@@ -158,9 +189,7 @@ class Writer:
             for key, each in yields.items()
             if each.error
         }
-        mended = [self._derivation_letter(key).identity for key in yields.keys() - causes.keys()]
-        await letters.clear(self.connection, self.generation.subscription, mended)
-        await self._save([self._derivation_letter(*failed) for failed in causes.items()])
+        await self.settle_letters([self._derivation_letter(k, causes.get(k, "")) for k in yields])
         return Outcome({new.subject for new, _ in changes if new.subject}, set(causes))
 
     async def build_touched(self, view: View) -> Outcome:
@@ -183,6 +212,10 @@ class Writer:
         yield
         await (savepoint.commit() if keep else savepoint.rollback())
 
+    async def distrust(self, row_keys: list[str]) -> None:
+        """Have these rows rebuilt, and removed if they cannot be."""
+        await self._enqueue([], row_keys, erasing=True)
+
     async def remove_erased_rows(self) -> None:
         """For a generation whose code is gone. They stay in the queue, in case it comes back."""
         await self.fetch(_sql.remove_erased_rows)
@@ -198,7 +231,7 @@ class Writer:
             )
             await self.fetch(_sql.store, *zip(*rows, strict=True))
 
-    async def _note_rows(self, changed: Iterable[tuple[Part, str | None]], erasing: bool) -> None:
+    async def note_rows(self, changed: Iterable[tuple[Part, str | None]], erasing: bool) -> None:
         """Each changed part comes with the `row_key` that it had before."""
         parameters, targets = self.generation.shape.parameters, []
         for part, former_row in changed:
@@ -208,9 +241,9 @@ class Writer:
             else:
                 self._states[part.parameter, part.key] = part.state
             if parameter.join == "Lookup":
-                targets.append(link_to(part.parameter, part.key))
+                targets.append(link_to(part.parameter, part.row_key or former_row or part.key))
             elif parameter.has_the_rows_key:
-                self._dirty[part.key] = part
+                self._dirty[part.row_key or former_row or part.key] = part
             else:
                 for row_key in (part.row_key, former_row):
                     if row_key:
@@ -265,7 +298,7 @@ class Writer:
             return Letter(cause, part.event, source, row_key, ATTEMPTS)
         return Letter(cause, row_key=row_key, attempts=ATTEMPTS)
 
-    def _derivation_letter(self, key: str, cause: str = "") -> Letter:
+    def _derivation_letter(self, key: str, cause: str) -> Letter:
         """It names no event and no source of events: a retry starts from the stored origins."""
         derived = ("derived", "regrouped", "total")
         source = next(p.source for p in self.generation.shape.parameters if p.role in derived)

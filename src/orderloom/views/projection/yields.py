@@ -6,11 +6,11 @@ from dataclasses import dataclass, field
 
 from pydantic import BaseModel
 
-from orderloom.codec.roundtrip import read_state, write_state
+from orderloom.codec.roundtrip import write_state
 from orderloom.views.definition.joins import Count, Many, Sum
 from orderloom.views.definition.parameters import Parameter
 from orderloom.views.definition.view import View
-from orderloom.views.generations.parts import Part, check_key, group_of, share_number
+from orderloom.views.generations.parts import Part, check_key, group_of, share_number, state_in
 from orderloom.views.generations.tallies import Tally, add_to, tally_of, write_shares
 from orderloom.views.projection.failures import ATTEMPTS
 
@@ -33,7 +33,7 @@ def yield_of(view: View, key: str, origins: Mapping[int, Part]) -> Yield:
 
 def _parts(view: View, key: str, origins: Mapping[int, Part]) -> Iterator[Part]:
     states = {
-        each.source.name: part.state or read_state(each.source.model, part.data)
+        each.source.name: part.state or state_in(each.source, part.data)
         for each in view.origins
         if (part := origins.get(each.number)) and part.data
     }

@@ -1,10 +1,11 @@
 -- name: count
 SELECT _live, _as_of, _now, _stopped, _groups.*
 FROM (
-    SELECT state = 'live' AS _live, as_of AS _as_of, now() AS _now, stopped IS NOT NULL AS _stopped
+    SELECT state = 'live' AS _live, as_of AS _as_of, now() AS _now, stale_because IS NOT NULL AS _stopped
     FROM orderloom.view_freshness WHERE generation = {generation}
 ) AS _freshness
 LEFT JOIN (
-    SELECT {value} AS _value, count(*) AS _size FROM {source} WHERE {conditions}
+    SELECT {value} AS _value, count(*) AS _size, sum({amount}) AS _sum
+    FROM {source} WHERE {conditions}
     GROUP BY 1 LIMIT {limit}
 ) AS _groups ON true

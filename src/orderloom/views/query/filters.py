@@ -25,6 +25,8 @@ MAX_VALUES, MAX_SORT_FIELDS = 1000, 4
 OPERATORS = ("ne", "lt", "lte", "gt", "gte", "in", "isnull", "has")
 """What may follow a field's name and two underscores. The name alone asks for `eq`."""
 PAGING = ("limit", "cursor", "sort")
+COUNTING = ("group__by", "sum__of")
+NUMBERS = ("bigint", "numeric", "float8")
 WORD = Column("_word", "text")
 """What the matches of a prefix are sorted by: the row's first word that starts with it."""
 
@@ -67,6 +69,7 @@ class Query:
     """As it was asked for, with the key at its end."""
     search: Search | None = None
     group_by: Column | None = None
+    sum_of: Column | None = None
     limit: int = DEFAULT_LIMIT
     after: list[Any] | None = None
     """The values of `order` in the last row of the page before."""
@@ -103,7 +106,7 @@ def parse(shape: Shape, parameters: Mapping[str, Any], takes: Collection[str] = 
         try:
             if value == "":
                 raise ValueError("is empty")
-            if name not in (*PAGING, "group__by", "q", "q__prefix"):
+            if name not in (*PAGING, *COUNTING, "q", "q__prefix"):
                 query.filters.append(_filter(shape, name, value))
             elif name not in (*takes, "q", "q__prefix"):
                 raise ValueError("is not a parameter of this route")
@@ -137,6 +140,13 @@ def _take(query: Query, shape: Shape, name: str, value: Any) -> None:
         query.sort = _order(shape, _listed(value))
     elif name == "group__by":
         query.group_by = _column(shape, str(value), "names no field of this view")
+    elif name == "sum__of":
+        numbers = {each.name: each for each in shape.columns if each.type in NUMBERS}
+        if str(value) not in numbers:
+            raise ValueError(
+                f"needs a number, of which this view has: {', '.join(numbers) or 'none'}"
+            )
+        query.sum_of = numbers[str(value)]
     elif name == "cursor":
         _take_cursor(query, str(value))
     elif not shape.search:

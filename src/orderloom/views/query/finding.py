@@ -1,6 +1,5 @@
 """Answering one query from one filling of a view, with its search store's help where it has one."""
 
-from collections import Counter
 from collections.abc import AsyncIterator
 from dataclasses import dataclass, replace
 from datetime import datetime
@@ -11,7 +10,7 @@ import asyncpg
 from orderloom.db.pool import Database
 from orderloom.errors import Invalid, Unavailable
 from orderloom.views.definition.columns import KEY
-from orderloom.views.query.counting import MAX_GROUPS, CountStatement, group_name
+from orderloom.views.query.counting import MAX_GROUPS, CountStatement, Groups
 from orderloom.views.query.filters import Filter, Query, Rank
 from orderloom.views.query.paging import PageStatement
 from orderloom.views.query.ranking import MAX_RANKED, Ranker, Ranking
@@ -59,23 +58,17 @@ class Finder:
 
     async def count(self, query: Query) -> RowCount:
         plain, to_check = await self._narrowed(query)
-        sizes, column = Counter[object](), query.group_by
+        groups, by, added = Groups(query), query.group_by, query.sum_of
         if to_check:
             async for row, _ in self._matches(replace(plain, limit=_AT_ONCE), to_check):
-                sizes[column and row[column.name]] += 1
+                groups.add(by and row[by.name], 1, added and row[added.name])
         else:
-            records = await self._fetch(CountStatement(self._tables, plain))
-            sizes.update({value: size for *_, value, size in records if size})
-        if len(sizes) > MAX_GROUPS:
+            for *_, value, size, amount in await self._fetch(CountStatement(self._tables, plain)):
+                if size:
+                    groups.add(value, size, amount)
+        if len(groups) > MAX_GROUPS:
             raise Invalid.of({"group__by": f"gives over {MAX_GROUPS:,} groups: add a filter"})
-        groups = Counter[str]()
-        for value, size in sizes.items():
-            groups[group_name(value)] += size
-        return RowCount.model_construct(
-            count=sizes.total(),
-            groups=dict(groups.most_common()) if column else {},
-            **self._about(query),
-        )
+        return RowCount.model_construct(**groups.figures(), **self._about(query))
 
     async def _sorted(self, query: Query) -> tuple[list[Row], Query | None]:
         # Every page of one search comes from where the first did, or rows would be missed.

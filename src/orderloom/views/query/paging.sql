@@ -6,7 +6,7 @@ SELECT * FROM (
     SELECT _live, _as_of, _now, _stopped, _page.*,
            sum(_size) OVER (ORDER BY {order} ROWS UNBOUNDED PRECEDING)::bigint AS _bytes
     FROM (
-        SELECT state = 'live' AS _live, as_of AS _as_of, now() AS _now, stopped IS NOT NULL AS _stopped
+        SELECT state = 'live' AS _live, as_of AS _as_of, now() AS _now, stale_because IS NOT NULL AS _stopped
         FROM orderloom.view_freshness WHERE generation = {generation}
     ) AS _freshness
     LEFT JOIN (

@@ -10,11 +10,14 @@ from orderloom.telemetry.logs import log
 from orderloom.views.definition.view import View
 from orderloom.views.generations.generation import Generation
 from orderloom.views.generations.position import Positions
+from orderloom.views.generations.registry import Registry
 from orderloom.views.generations.switching import CATCH_UP_PATIENCE
+from orderloom.views.projection.lower_views import LowerViews
 from orderloom.views.projection.writers import Writers
 from orderloom.views.reconcile import repairs
 from orderloom.views.reconcile.derived_check import DerivedCheck
 from orderloom.views.reconcile.findings import ROWS, Findings
+from orderloom.views.reconcile.lower_check import LowerCheck
 from orderloom.views.reconcile.row_check import check_rows
 from orderloom.views.reconcile.source_check import SourceCheck
 from orderloom.views.reports import NO_EXPORT, Reconciliation
@@ -30,6 +33,7 @@ _sql = Statements(__file__)
 class Reconciler:
     def __init__(
         self,
+        registry: Registry,
         writers: Writers,
         positions: Positions,
         main_db: Database,
@@ -37,6 +41,7 @@ class Reconciler:
         check_sinks: SinkCheck,
     ) -> None:
         """Exports read from `main_db`, or from other services as `settings` allow."""
+        self._registry = registry
         self._settings = settings
         self._check_sinks = check_sinks
         self._writers = writers
@@ -58,6 +63,8 @@ class Reconciler:
                 self._writers, self._positions, self._main_db, generation, view, source, findings
             )
             await check.run(self._writers.views.sources.export_of(source, self._settings))
+        lower_views = LowerViews(self._registry, self._writers, generation, view)
+        await LowerCheck(self._writers, lower_views, generation, view, findings).run()
         await DerivedCheck(self._writers, generation, view, findings).run()
         if report.repaired:
             await self._writers.work_off_queue(generation, view)
@@ -81,7 +88,7 @@ class Reconciler:
                 )
 
         noted = await repairs.are_noted(self._db, live)
-        for name in dict.fromkeys(each.source for each in other.shape.parameters):
+        for name in other.shape.sources:
             # The log may lack what a snapshot brought, or a repair that nobody noted. What this
             # mends is a repair from then on.
             beyond_log = name in live.snapshots or not noted

@@ -17,6 +17,17 @@ SELECT bool_and(
 FROM unnest($1::smallint[], $2::boolean[], $3::text[], $4::bigint[], $5::bigint[])
     AS write (slot, is_row, key, version, link);
 
+-- name: written_at
+SELECT min(written_at) FROM {parts} WHERE key = ANY ($1::text[]);
+
+-- name: has_built
+-- Nothing that was read before $1 is queued. Nothing tells which of its rows a write below has led
+-- to, so any dead letter since that write, at $2, counts.
+SELECT (NOT queued OR as_of >= $1) AND NOT EXISTS (
+    SELECT FROM orderloom.subscription_letters WHERE subscription = {generation} AND updated_at >= $2
+)
+FROM orderloom.subscription_progress WHERE subscription = {generation};
+
 -- name: holds_all_before
 -- A letter without a version is about what is derived from the entity's latest state.
 SELECT as_of >= $1 AND NOT EXISTS (
