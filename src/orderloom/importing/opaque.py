@@ -5,7 +5,6 @@ in the database, and whoever sees only the id cannot test a guess at the values.
 """
 
 import hmac
-import secrets
 import unicodedata
 from collections.abc import Collection
 from typing import Self
@@ -13,6 +12,7 @@ from typing import Self
 from orderloom.db.pool import Database
 from orderloom.db.sql import Statements
 from orderloom.privacy.erased import Erased, plain_id
+from orderloom.privacy.secret import secret_of_ids
 
 _sql = Statements(__file__)
 
@@ -23,9 +23,7 @@ class OpaqueIds:
 
     @classmethod
     async def of(cls, db: Database) -> Self:
-        while (secret := await db.fetchval(_sql.secret)) is None:
-            await db.execute(_sql.make_secret, secrets.token_bytes(32))
-        return cls(secret)
+        return cls(await secret_of_ids(db))
 
     def digest(self, text: str) -> bytes:
         return hmac.digest(self._secret, text.encode(), "sha256")

@@ -1,9 +1,3 @@
--- name: secret
-SELECT secret FROM orderloom.id_secret;
-
--- name: make_secret
-INSERT INTO orderloom.id_secret (secret) VALUES ($1) ON CONFLICT DO NOTHING;
-
 -- name: link
 INSERT INTO orderloom.email_links SELECT * FROM unnest($1::text[], $2::text[]) ON CONFLICT DO NOTHING;
 

@@ -13,6 +13,7 @@ from orderloom.calls.quarantine import Slots
 from orderloom.cluster.nodes import Node
 from orderloom.db.pool import Database
 from orderloom.orders.schedules.scheduler import declare
+from orderloom.privacy.secret import secret_of_ids
 from orderloom.runtime import Runtime
 from orderloom.settings import DEFAULT_CONCURRENCY, WORKERS
 
@@ -41,6 +42,8 @@ async def running_node(
     }
     if processes or "web" in roles:
         await runtime.orders.check_plans()
+        # Made now, so that it is in every backup from which an order may be made again.
+        await secret_of_ids(runtime.db)
     if processes:
         for adapter, step in runtime.app.flows.adapters.items():
             await check_adapter(adapter, runtime.db, f"Step {step}")

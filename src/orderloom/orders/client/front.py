@@ -7,10 +7,11 @@ from orderloom.db.callers import call_function
 from orderloom.orders.client.commands import Cancellation
 from orderloom.orders.client.orders import Orders
 from orderloom.orders.client.signals import NewSignal
-from orderloom.orders.client.submission import NewOrder, read_answers
+from orderloom.orders.client.submission import NewOrder, needs_secret, read_answers
 from orderloom.orders.definition.desk import Sending, Submission
 from orderloom.orders.definition.flows import Flows
 from orderloom.orders.reports import Order
+from orderloom.privacy.secret import secret_of_ids
 
 
 class FrontDesk:
@@ -28,10 +29,18 @@ class FrontDesk:
 
         if db is None:
             return alone()
-        order = NewOrder(newest, submission)
-        return call_function(
-            db, "submit", f"[{order.json}]", lambda text: order.accept(*read_answers(text)).order
-        )
+
+        def within(secret: bytes) -> Any:
+            order = NewOrder(newest, submission, secret=secret)
+            return call_function(
+                db, "submit", f"[{order.json}]", lambda it: order.accept(*read_answers(it)).order
+            )
+
+        async def within_once_read(secret: Awaitable[bytes]) -> Any:
+            return await within(await secret)
+
+        secret = secret_of_ids(db) if needs_secret(submission) else b""
+        return within(secret) if isinstance(secret, bytes) else within_once_read(secret)
 
     def send(self, sending: Sending, db: Any) -> Any:
         async def alone() -> Order | None:

@@ -21,7 +21,14 @@ from orderloom.orders.client.commands import Commands
 from orderloom.orders.client.filters import OrderFilter
 from orderloom.orders.client.listing import Listing
 from orderloom.orders.client.rerun import AlreadyRerun, rerun_within
-from orderloom.orders.client.submission import Accepted, Answer, NewOrder, Submission, read_answers
+from orderloom.orders.client.submission import (
+    Accepted,
+    Answer,
+    NewOrder,
+    Submission,
+    needs_secret,
+    read_answers,
+)
 from orderloom.orders.client.unclaimed import UnclaimedSignals
 from orderloom.orders.client.waiting import Waiters
 from orderloom.orders.definition.flow import Flow
@@ -31,6 +38,7 @@ from orderloom.orders.reports import AuditEntry, Order
 from orderloom.orders.store.pruning import Kept, Pruner
 from orderloom.orders.store.stored import order_of
 from orderloom.privacy.personal import personal_fields
+from orderloom.privacy.secret import secret_of_ids
 
 _sql = Statements(__file__)
 
@@ -50,6 +58,7 @@ class Orders:
         self._db = db
         self._hot_db = hot_db
         self._wakeups = wakeups
+        self._secret = b""
         self._submissions = GroupCommit(self._store, limit=100)
         self.waiters = Waiters(db, wakeups, poll_interval)
         self.commands = Commands(flows, db, wakeups)
@@ -66,7 +75,9 @@ class Orders:
         return Pruner(self._db, self._wakeups, versions)
 
     async def submit(self, flow: Flow[Any], submission: Submission) -> Accepted:
-        order = NewOrder(flow, submission)
+        if not self._secret and needs_secret(submission):
+            self._secret = await secret_of_ids(self._db)
+        order = NewOrder(flow, submission, secret=self._secret)
         accepted = order.accept(await self._submissions.submit(order))
         if accepted.created:
             metrics.submitted.labels(flow.name).inc()

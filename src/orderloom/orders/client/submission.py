@@ -2,9 +2,7 @@
 
 import hashlib
 import json
-import os
 import time
-import uuid
 from collections.abc import Mapping
 from datetime import UTC, datetime
 from typing import Any, NamedTuple
@@ -18,6 +16,7 @@ from orderloom.codec import roundtrip, storable
 from orderloom.codec.exact import may_round
 from orderloom.durations import LONGEST
 from orderloom.errors import IdInUse, Invalid, Pruned
+from orderloom.orders.client import naming
 from orderloom.orders.definition.context import Context
 from orderloom.orders.definition.desk import Submission as Submission
 from orderloom.orders.definition.flow import Flow
@@ -53,9 +52,17 @@ class NewOrder:
     """A submission that has passed every check that needs no database."""
 
     def __init__(
-        self, flow: Flow[Any], submission: Submission, parent: tuple[str, int, str] | None = None
+        self,
+        flow: Flow[Any],
+        submission: Submission,
+        parent: tuple[str, int, str] | None = None,
+        *,
+        secret: bytes = b"",
     ) -> None:
-        """`parent` is the order that starts this one, its step's position, and this one's key."""
+        """`secret` is the database's, if the submission `needs_secret`.
+
+        `parent` is the order that starts this one, its step's position, and this one's key.
+        """
         if submission.id is not None:
             storable.check_name(submission.id, "id", MAX_ID_LENGTH)
             if submission.id in (".", ".."):
@@ -69,7 +76,10 @@ class NewOrder:
             raise Invalid.of({"start_at": "must be after 1970 and at most ten years from now"})
         if type(priority) is not int or priority not in PRIORITIES:
             raise Invalid.of({"priority": "must be a whole number from -1,000,000 to 1,000,000"})
-        self.id = submission.id or _new_id()
+        if submission.idempotency_key and needs_secret(submission):
+            self.id = naming.id_after(secret, "key", flow.name, submission.idempotency_key)
+        else:
+            self.id = submission.id or naming.new_id()
         self._flow = flow
         self._submission = submission
         plan = flow.plan
@@ -140,6 +150,10 @@ class NewOrder:
         return Accepted(stored.to_order(), created=True)
 
 
+def needs_secret(submission: Submission) -> bool:
+    return submission.id is None and submission.idempotency_key is not None
+
+
 def checked_details(
     flow: Flow[Any], given: BaseModel | Mapping[str, Any] | bytes
 ) -> tuple[BaseModel, bytes, str]:
@@ -183,9 +197,3 @@ def _tenant_of(flow: Flow[Any], details: BaseModel) -> str:
         raise Invalid(
             f"The flow's fair_by cannot read the details ({type(error).__name__})"
         ) from error
-
-
-def _new_id() -> str:
-    """A version 7 UUID. Its leading time keeps new orders together in the index."""
-    bits = time.time_ns() // 1_000_000 << 80 | int.from_bytes(os.urandom(10))
-    return str(uuid.UUID(int=bits & ~(0xF << 76 | 0x3 << 62) | 0x7 << 76 | 0x2 << 62))
