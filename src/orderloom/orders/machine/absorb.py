@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+from orderloom.calls.quarantine import MOST_LOSSES
 from orderloom.orders.machine.outcomes import (
     Checked,
     Collected,
@@ -14,7 +15,7 @@ from orderloom.orders.machine.outcomes import (
     Succeeded,
 )
 from orderloom.orders.machine.rules import RetryPolicy
-from orderloom.orders.machine.state import MOST_LOSSES, Failure, Losses, Work
+from orderloom.orders.machine.state import Failure, Losses, Work
 from orderloom.orders.machine.turn import Turn
 
 EXCUSES = RetryPolicy(attempts=10, first_delay=0.05, max_delay=1)

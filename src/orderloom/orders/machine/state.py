@@ -10,13 +10,6 @@ from msgspec.structs import replace
 
 from orderloom.orders.machine.rules import Plan, StepRules
 
-# An order whose attempts keep dying with their process may be what kills it. But every order on
-# that node shares the loss, so each measure against it waits until the milder one has not helped.
-LOSSES_OF_A_SUSPECT = 3
-"""A node runs one suspect at a time, beside its other orders."""
-LOSSES_BEFORE_ALONE = 4
-MOST_LOSSES = 6
-
 MOST_UNCOUNTED_LOSSES = 10
 """For one step. Past that, it is probably the step itself that makes nodes lose their leases."""
 

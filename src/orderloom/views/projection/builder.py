@@ -77,7 +77,9 @@ class Builder:
         # A row without parts is absent. Or it would exist only where one had once been in it.
         due = [key for key in keys if key in self._stored and key not in errors]
         alive = partial(self._connection.execute, "SELECT")
-        built = dict(zip(due, await self._guard.map(self._try_row, due, alive), strict=True))
+        work = f"view {self._generation.view} {self._generation.id}"
+        rows = await self._guard.map(self._try_row, due, alive, work=work, subject=str)
+        built = dict(zip(due, rows, strict=True))
         for key in keys:
             chunk.keys.append(key)
             if (row := errors.get(key) or built.get(key)) is None:

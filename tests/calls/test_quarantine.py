@@ -1,0 +1,134 @@
+"""Users' functions that kill or hold their process take down nothing else."""
+
+import pytest
+
+from tests.calls import fatal
+from tests.events.inputs.conftest import their_nats  # noqa: F401
+from tests.support.waiting import eventually
+
+pytestmark = pytest.mark.slow
+
+HEALTHY = [f"note-{number}" for number in range(5)]
+
+
+class Server:
+    def __init__(self, process, api, folder):
+        self.process, self.api, self.folder = process, api, folder
+
+    async def get(self, path):
+        return (await self.api.get(f"/api/{path}")).raise_for_status().json()
+
+    async def place(self, *texts):
+        for text in texts:
+            path = f"/api/orders/{text.replace(' ', '-')}"
+            (await self.api.put(path, json={"text": text})).raise_for_status()
+
+    async def complete(self, *texts):
+        await self.place(*texts)
+        for text in texts:
+            order = await self.get(f"orders/{text.replace(' ', '-')}?wait=30")
+            assert (order["status"], order["steps"][0]["attempts"]) == ("COMPLETE", 1)
+
+    async def letters(self):
+        return (await self.get("dead-letters"))["items"]
+
+    async def rows(self, view):
+        return {row["text"] for row in (await self.get(f"views/{view}/rows"))["items"]}
+
+    def calls(self, text, place):
+        file = self.folder / "calls"
+        return file.read_text().splitlines().count(f"{place}: {text}") if file.exists() else 0
+
+    async def has_done(self, texts):
+        async def check():
+            assert set(texts) <= await self.rows("fragile") & await self.rows("sturdy")
+            return all(self.calls(text, place) for text in texts for place in ("reaction", "sink"))
+
+        await eventually(check, 90)
+
+
+@pytest.fixture
+async def serve(processes):
+    servers = []
+
+    async def start(**settings):
+        process = await processes.serve(None, **{"app": fatal.APP, "node_timeout": 2} | settings)
+        servers.append(Server(process, process.client(), processes.folder))
+        return servers[-1]
+
+    yield start
+    for server in servers:
+        await server.api.aclose()
+
+
+@pytest.mark.parametrize("place", ["reaction", "sink", "view"])
+async def test_it_becomes_a_dead_letter_and_nothing_else_is_blamed(serve, place):
+    server = await serve()
+    await server.complete(*HEALTHY[:2], f"kill {place}", *HEALTHY[2:])
+    await eventually(server.letters, 120)
+    await server.complete("later")
+    await server.has_done([*HEALTHY, "later"])
+    [letter] = await server.letters()
+    assert "killed its process again and again" in letter["cause"] and "kill-" in str(letter)
+    assert server.calls(f"kill {place}", place) <= 6
+
+    (server.folder / "mended").touch()
+    await server.api.post(f"/api/dead-letters/{letter['id']}/retry")
+
+    async def is_mended():
+        return not await server.letters()
+
+    await eventually(is_mended)
+
+
+async def test_so_does_an_inputs_message(serve, their_nats):  # noqa: F811
+    for text in ("before", "kill input", "after"):
+        await their_nats.send("payments", text)
+    server = await serve(test_input_url=their_nats.url)
+    [letter] = await eventually(server.letters, 120)
+    assert "killed its process again and again" in letter["cause"]
+    assert server.calls("after", "input") and server.calls("kill input", "input") <= 6
+
+
+async def test_a_schedule_is_paused_and_the_order_beside_it_completes(serve, database_url):
+    server = await serve(test_schedule=True)
+    async with fatal.app.connect(database_url=database_url) as runtime:
+        await fatal.noting.submit({"text": "plain"}, id="plain")
+
+        async def paused():
+            return [each for each in await runtime.schedules.list() if each.paused]
+
+        [schedule] = await eventually(paused, 120)
+        assert schedule.failed_ticks == 2 and "killed its process" in schedule.cause
+        assert server.calls("kill schedule", "schedule") <= 7
+        assert (await fatal.app.get("plain", wait=30)).status == "COMPLETE"
+
+        (server.folder / "mended").touch()
+        await runtime.schedules.resume(schedule.name, actor="test")
+
+        async def has_caught_up():
+            return not (await runtime.schedules.get(schedule.name)).failed_ticks
+
+        await eventually(has_caught_up)
+
+
+async def test_a_slow_view_runs_once_and_orders_and_http_do_not_notice(serve):
+    server = await serve(node_timeout=3600)
+    await server.complete("slow view")
+    await eventually(lambda: server.calls("slow view", "view"))
+    await server.complete("meanwhile")
+    (server.folder / "gate").touch()
+    await server.has_done(["slow view", "meanwhile"])
+    assert server.calls("slow view", "view") == 1
+
+
+async def test_a_function_that_will_not_end_costs_its_own_process(serve):
+    server = await serve(test_timeout=0.2, stall_after=1)
+    web = server.process.pid_of("web")
+    await server.complete("hang reaction")
+    await server.process.wait_for("(?s)a call will not end.*is replaced")
+    await server.complete("spin view")
+    await server.process.wait_for("did not answer")
+    (server.folder / "mended").touch()
+    await server.has_done(["spin view"])
+    assert server.process.pid_of("web") == web
