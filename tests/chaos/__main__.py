@@ -7,7 +7,8 @@ import sys
 import tempfile
 from pathlib import Path
 
-from tests.chaos.faults import FAULTS, KAFKA_FAULTS, draw_faults
+from tests.chaos.faults import FAULTS, KAFKA_FAULTS, RESTORES, draw_faults
+from tests.chaos.hazards import HAZARD_FAULTS
 from tests.chaos.run import PATIENCE, run_chaos
 from tests.chaos.sabotage import SAFEGUARDS
 
@@ -21,6 +22,9 @@ parser.add_argument(
 parser.add_argument(
     "--kafka", action="store_true", help="put the log on three Kafka brokers, and kill them too"
 )
+parser.add_argument(
+    "--no-restores", action="store_true", help="lose no commit, and keep the log in PostgreSQL"
+)
 for safeguard in SAFEGUARDS:
     parser.add_argument(
         f"--without-{safeguard}",
@@ -32,13 +36,14 @@ for safeguard in SAFEGUARDS:
 options = parser.parse_args()
 
 kinds = FAULTS + KAFKA_FAULTS if options.kafka else FAULTS
+once = HAZARD_FAULTS + ([] if options.no_restores else RESTORES)
 folder = Path(tempfile.mkdtemp(prefix="orderloom-chaos-"))
 report = asyncio.run(
     run_chaos(
         folder,
         seed=options.seed,
         orders=options.orders,
-        faults=draw_faults(options.seed, options.faults, kinds),
+        faults=draw_faults(options.seed, options.faults, kinds, once),
         on_kafka=options.kafka,
         without=options.without,
         patience=options.patience,
@@ -48,6 +53,7 @@ print(f"Seed {options.seed}: {len(report.accepted)} orders accepted, ending as {
 print(f"{len(report.purchases)} more orders ran steps in parallel, waited and split")
 print(f"{report.faults.total()} faults: {dict(report.faults)}")
 print(f"{report.attempts_lost} attempts were lost with their node; {len(report.cancelled)} cancels")
+print(f"The database forgot {report.orders_forgotten} orders by going back")
 print(f"The healthy flow stood still for {report.standstill:.1f} s at most")
 print(f"{len(report.violations)} violations", *report.violations[:20], sep="\n  ")
 if report.violations:

@@ -1,6 +1,7 @@
 """The app under chaos. Each step and undo records its own effect, for the checker to read."""
 
 import asyncio
+import os
 import time
 from contextlib import asynccontextmanager
 from pathlib import Path
@@ -8,14 +9,15 @@ from typing import Annotated
 
 from pydantic import BaseModel
 
-from orderloom import App, Lookup, Many, One, OrderProgress, Reject, RetryPolicy
-from tests.chaos import fulfilment
+from orderloom import App, Entity, Lookup, Many, One, OrderProgress, Reject, RetryPolicy
+from orderloom.sinks import Redis
+from tests.chaos import fulfilment, hazards
 from tests.chaos.gateway import call_gateway
 from tests.chaos.sabotage import WITHOUT, sabotage_process
 
 TABLES = """
 CREATE TABLE effects (
-    id bigserial, order_id text, work text, step text, fence bigint,
+    id bigserial, order_id text, work text, step text, fence bigint, key text,
     at timestamptz DEFAULT clock_timestamp()
 );
 CREATE TABLE deeds (id bigserial, order_id text, work text, step text, fence bigint, address text);
@@ -31,6 +33,7 @@ sabotage_process()
 
 
 class Sale(BaseModel):
+    reference: str
     buyer_id: str
     pause: float
     reject_at: str | None = None
@@ -56,19 +59,33 @@ class Buyer(BaseModel):
     name: str
 
 
+@app.export(Entry)
+async def all_entries(db):
+    for row in await db.fetch("SELECT * FROM effects WHERE step = ANY ($1)", TRANSACTIONAL):
+        entry = Entry(order_id=row["order_id"], what=f"{row['work']} {row['step']}")
+        yield Entity(row["key"], 1, entry)
+
+
+@app.export(Buyer)
+async def all_buyers(db):
+    for key, name, version in await db.fetch("SELECT * FROM buyers"):
+        yield Entity(key, version, Buyer(name=name))
+
+
 def effect(work, step):
     async def perform(ctx):
         db = ctx.db if step in TRANSACTIONAL else ctx.deps[0]
         if step not in TRANSACTIONAL:
             await asyncio.sleep(ctx.details.pause)
         if step == "charge":
-            await call_gateway()
+            await call_gateway(ctx, f"{work} the charge for {ctx.details.reference}")
         await db.execute(
-            "INSERT INTO effects VALUES (DEFAULT, $1, $2, $3, $4)",
+            "INSERT INTO effects VALUES (DEFAULT, $1, $2, $3, $4, $5)",
             ctx.order_id,
             work,
             step,
             ctx.fence,
+            ctx.idempotency_key,
         )
         if step in TRANSACTIONAL:
             entry = Entry(order_id=ctx.order_id, what=f"{work} {step}")
@@ -90,6 +107,7 @@ for name in STEPS:
 
 
 fulfil = fulfilment.define(app)
+filing = hazards.define(app)
 
 
 class Call(BaseModel):
@@ -129,3 +147,7 @@ def summaries(
         buyer_name=buyer.name if buyer else None,
         entries=",".join(sorted(entry.what for entry in entries)),
     )
+
+
+if redis_url := os.environ.get("ORDERLOOM_CHAOS_REDIS"):
+    app.sink(summaries, Redis(redis_url))

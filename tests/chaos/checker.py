@@ -8,8 +8,11 @@ from tests.chaos.app import STEPS, TRANSACTIONAL
 from tests.support.paths import ORDER_PATHS, STEP_PATHS, paths_of
 
 
-async def find_violations(db, accepted, cancelled, patience):
-    """`accepted` maps order ids to details. `cancelled` are those whose cancel was taken."""
+async def find_violations(db, accepted, cancelled, patience, went_back=()):
+    """`accepted` maps order ids to details. `cancelled` are those whose cancel was taken.
+
+    `went_back` has the times at which the database came back with less than it had had.
+    """
     orders = {
         row["id"]: row
         for row in await db.fetch(
@@ -44,7 +47,7 @@ async def find_violations(db, accepted, cancelled, patience):
             continue
         faults = [
             *_path_faults(order["status"], audits[order_id]),
-            *_effect_faults(order["status"], effects[order_id]),
+            *_effect_faults(order["status"], effects[order_id], went_back),
             *_view_faults(
                 order["status"], names[details.buyer_id], effects[order_id], rows.get(order_id)
             ),
@@ -96,12 +99,18 @@ def _path_faults(status, audit):
     )
 
 
-def _effect_faults(status, effects):
+def _effect_faults(status, effects, went_back):
     counts = Counter((row["work"], row["step"]) for row in effects)
     for step in TRANSACTIONAL:
         runs, undos = counts["run", step], counts["undo", step]
         if (runs, undos) not in ([(1, 0)] if status == "COMPLETE" else [(0, 0), (1, 1)]):
             yield f"transactional {step} ran {runs} times and was undone {undos} times"
+
+    # A node that was at a step when the database went back records it in a past that lacks the
+    # steps before. A fence is the time of its drawing, in microseconds.
+    for time in went_back:
+        if any(row["fence"] / 1e6 < time - 0.5 < row["at"].timestamp() for row in effects):
+            return
 
     if len({(row["work"], row["step"], row["fence"]) for row in effects}) < len(effects):
         yield "an effect was repeated within one stay on a node"

@@ -2,6 +2,7 @@
 
 import asyncio
 import random
+import time
 
 from tests.support.crashing import postgres_down
 from tests.support.waiting import eventually
@@ -19,14 +20,17 @@ FAULTS = [
     "kill projector",
     "switch postgres",
     "silence connections",
-    "kill processor",
+    "kill child",
     "freeze processor",
 ]
+RESTORES = ["restore postgres", "fail postgres over"]
+"""These lose the last seconds. They need a log that does not go back with the database."""
+LOST_SECONDS = 2
 KAFKA_FAULTS = ["kill broker", "kill broker", "kill every broker", "kill broker"]
 
 
-def draw_faults(seed, count, kinds=FAULTS):
-    faults = [kinds[number % len(kinds)] for number in range(count)]
+def draw_faults(seed, count, kinds=FAULTS, once=()):
+    faults = [*once, *(kinds[number % len(kinds)] for number in range(count - len(once)))]
     random.Random(seed).shuffle(faults)
     return faults
 
@@ -82,6 +86,9 @@ class Cluster:
                 await self._kill_brokers([1 + choice % 3], away=choice * 2)
             case "kill", "every", "broker":
                 await self._kill_brokers(self._kafka.brokers, away=0)
+            case "kill", "child":
+                for child in (await self._victim("processor", choice)).children():
+                    child.kill()
             case "kill", role:
                 (await self._victim(role, choice)).kill()
             case "freeze", role:
@@ -91,6 +98,25 @@ class Cluster:
                 self._recoveries.append(asyncio.create_task(self._thaw_later(victim)))
             case _:
                 raise ValueError(fault)
+
+    async def go_back(self, fault, lost_work):
+        """Await `lost_work`, and make the database forget it. Returns when that came back."""
+        servers = self._servers
+        if fault == "restore postgres":
+            backup = await servers.back_up()
+            moment = await servers.primary.ask("SELECT now()::text")
+        else:
+            await servers.caught_up()
+            servers.replication.black_hole()
+        await lost_work
+        await asyncio.sleep(LOST_SECONDS)
+        if fault == "restore postgres":
+            await servers.restore(backup, moment)
+        else:
+            await servers.fail_over()
+        came_back = time.time()
+        await servers.add_replica()
+        return came_back
 
     async def _kill_brokers(self, nodes, away):
         """They return while the next faults strike, and before more brokers are killed."""

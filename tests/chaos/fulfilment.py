@@ -5,6 +5,7 @@ import asyncio
 from pydantic import BaseModel
 
 from orderloom import Reject
+from tests.chaos.gateway import call_gateway
 
 GROUP = ["screen", "hold"]
 PARCELS = ["north", "south"]
@@ -12,6 +13,7 @@ SCHEDULE = "renew"
 
 
 class Purchase(BaseModel):
+    reference: str
     address: str = "first"
     pauses: dict[str, float]
     reject_at: str | None = None
@@ -21,9 +23,10 @@ class Renewal(BaseModel):
     tick: int
 
 
-def draw_purchase(dice):
+def draw_purchase(dice, reference):
     places = [*GROUP, *PARCELS, "bill"]
     return Purchase(
+        reference=reference,
         pauses={place: dice.random() / 2 for place in places},
         reject_at=dice.choice(places) if dice.random() < 0.4 else None,
     )
@@ -37,6 +40,8 @@ async def _record(ctx, work, step):
 def _add_step(flow, name):
     async def run(ctx):
         await asyncio.sleep(ctx.details.pauses[name])
+        if name == "send":
+            await call_gateway(ctx, f"send {ctx.details.reference}")
         await _record(ctx, "run", name)
         if ctx.details.reject_at == name:
             raise Reject("as planned")
@@ -67,6 +72,7 @@ def define(app):
         details = ctx.details
         return {
             name: Purchase(
+                reference=f"{details.reference} {name}",
                 address=details.address,
                 pauses={"send": details.pauses[name]},
                 reject_at="send" if details.reject_at == name else None,
@@ -82,7 +88,7 @@ def define(app):
 
     @renewal.step
     async def charge(ctx):
-        pass
+        await call_gateway(ctx, f"renew at {ctx.details.tick}")
 
     @app.schedule(renewal, cron="* * * * * *", name=SCHEDULE)
     def renew(tick):

@@ -7,19 +7,37 @@ import time
 from collections import Counter
 from contextlib import AsyncExitStack, suppress
 from dataclasses import dataclass, field
+from functools import partial
 
 from orderloom import Conflict
 from orderloom.db.embedded import binaries
-from tests.chaos.app import ANSWERING, STEPS, TABLES, Buyer, Call, Sale, app, fulfil, hanging, sale
+from tests.chaos import hazards
+from tests.chaos.app import (
+    ANSWERING,
+    STEPS,
+    TABLES,
+    Buyer,
+    Call,
+    Sale,
+    app,
+    filing,
+    fulfil,
+    hanging,
+    sale,
+)
 from tests.chaos.checker import find_violations, longest_standstill
-from tests.chaos.faults import NODE_TIMEOUT, Cluster
+from tests.chaos.faults import NODE_TIMEOUT, RESTORES, Cluster
 from tests.chaos.fulfilment import SCHEDULE, draw_purchase
 from tests.chaos.fulfilment_rules import find_fulfilment_violations, read_ticks
 from tests.chaos.gateway import Gateway
 from tests.chaos.sabotage import take_the_fence_out
+from tests.chaos.sink_rules import find_sink_violations
+from tests.support import needs
+from tests.support.brokers import nats_server
 from tests.support.kafka import kafka_cluster
 from tests.support.processes import Processes
 from tests.support.replica import replicated
+from tests.support.stores import running_redis
 from tests.support.waiting import eventually, persist
 
 BUYERS = 20
@@ -37,6 +55,8 @@ class Report:
     faults: Counter = field(default_factory=Counter)
     statuses: dict = field(default_factory=dict)
     attempts_lost: int = 0
+    went_back: list = field(default_factory=list)
+    orders_forgotten: int = 0
     traded_until: float = 0
     standstill: float = 0
     violations: list = field(default_factory=list)
@@ -53,14 +73,23 @@ async def run_chaos(
     patience=PATIENCE,
     on_kafka=False,
 ):
-    """`faults` is a list of entries of FAULTS, and `without` is one of SAFEGUARDS."""
+    """`faults` has entries of FAULTS, HAZARD_FAULTS and RESTORES. `without` is one of SAFEGUARDS.
+
+    With one of RESTORES the log is on a broker, and the view has a Redis sink.
+    """
     async with AsyncExitStack() as stack:
         servers = await stack.enter_async_context(replicated(settings=("max_connections=300",)))
         kafka = await stack.enter_async_context(kafka_cluster(folder, 3)) if on_kafka else None
         settings = {"database_url": servers.url, **(kafka.settings if kafka else {})}
+        redis = None
+        if set(faults) & set(RESTORES):
+            redis = running_redis(needs.program("redis-server"), folder / "redis")
+            redis = (await stack.enter_async_context(redis)).url
+            if not kafka:
+                settings["broker_url"] = (await stack.enter_async_context(nats_server(folder))).url
         runtime = await stack.enter_async_context(app.connect(**settings))
         async with runtime.db.connection() as connection:
-            await connection.execute(TABLES)
+            await connection.execute(TABLES + hazards.HAZARD_TABLES)
             if without == "fence":
                 await take_the_fence_out(connection)
         processes = Processes(
@@ -69,17 +98,18 @@ async def run_chaos(
             app="tests.chaos.app:app",
             node_timeout=NODE_TIMEOUT,
             chaos_without=without,
+            chaos_redis=redis,
         )
         stack.callback(processes.close)
-        cluster = await stack.enter_async_context(
-            Cluster(processes, servers, Gateway(folder), seed, kafka)
-        )
-        chaos = _Chaos(runtime, cluster, seed)
+        gateway = Gateway(folder)
+        cluster = await stack.enter_async_context(Cluster(processes, servers, gateway, seed, kafka))
+        chaos = _Chaos(runtime, cluster, seed, redis)
         await chaos.prepare(hanging_orders)
         await chaos.trade(orders, faults, patience)
         # With a safeguard out the orders may never end, and the violations are plain much sooner.
         await chaos.settle(patience if without else 180, folder / ANSWERING)
         report = await chaos.judge(patience)
+        report.violations += gateway.violations()
         if report.violations and not without:
             await asyncio.to_thread(_dump, servers.primary.url, folder / "database.sql")
         return report
@@ -90,7 +120,8 @@ def _dump(url, file):
 
 
 class _Chaos:
-    def __init__(self, runtime, cluster, seed):
+    def __init__(self, runtime, cluster, seed, redis):
+        self.redis = redis
         self.runtime = runtime
         self.db = runtime.db
         self.cluster = cluster
@@ -109,11 +140,36 @@ class _Chaos:
     async def trade(self, orders, faults, patience):
         for number, fault in enumerate(faults):
             share = range(orders * number // len(faults), orders * (number + 1) // len(faults))
-            await asyncio.gather(self.send(share), self.cluster.inflict(fault))
+            if fault in RESTORES:
+                await self.go_back(fault, share)
+            elif fault == "lock table":
+                meanwhile = partial(self.send_and_see_them_begin, share, patience)
+                await hazards.lock_the_archive(self.db, filing, meanwhile)
+            elif fault in hazards.HAZARD_FAULTS:
+                await asyncio.gather(self.send(share), hazards.poison(app, fault.split()[1]))
+            else:
+                await asyncio.gather(self.send(share), self.cluster.inflict(fault))
             self.report.faults[fault] += 1
             await self.until_a_sale_begins(patience)
         await self.cluster.until_recovered()
         self.report.traded_until = time.time()
+
+    async def go_back(self, fault, numbers):
+        """Afterwards most clients send their orders again, and the others' orders stay lost."""
+        report = self.report
+        report.went_back.append(await self.cluster.go_back(fault, self.send(numbers)))
+        ids = "SELECT id FROM orderloom.orders"
+        stored = {order_id for (order_id,) in await persist(lambda: self.db.fetch(ids))}
+        for orders in (report.accepted, report.purchases):
+            for order_id in orders.keys() - stored:
+                del orders[order_id]
+                report.orders_forgotten += 1
+        report.cancelled &= stored
+        await self.send([number for number in numbers if number % 4])
+
+    async def send_and_see_them_begin(self, numbers, patience):
+        await self.send(numbers)
+        await self.until_a_sale_begins(patience + 1)
 
     async def until_a_sale_begins(self, seconds):
         """Otherwise several outages in a row would add up to one long standstill."""
@@ -136,7 +192,12 @@ class _Chaos:
             await persist(lambda: self.runtime.schedules.pause(SCHEDULE, actor="chaos"))
             answering.touch()
             await eventually(lambda: self.has_ended("%"), seconds, every=0.2)
+            await eventually(
+                lambda: persist(partial(hazards.are_dealt_with, self.runtime)), seconds
+            )
             await eventually(lambda: persist(self.is_projected), seconds, every=0.2)
+            if self.redis:
+                await eventually(lambda: persist(self.is_copied), seconds, every=1)
 
     async def judge(self, patience):
         report = self.report
@@ -152,9 +213,12 @@ class _Chaos:
             )
             report.standstill = await longest_standstill(self.db)
             report.violations = await find_violations(
-                self.db, report.accepted, report.cancelled, patience
+                self.db, report.accepted, report.cancelled, patience, report.went_back
             )
             report.violations += await find_fulfilment_violations(self.db, report)
+            report.violations += await hazards.find_hazard_violations(self.db)
+            if self.redis:
+                report.violations += await find_sink_violations(self.db, self.redis)
 
         await persist(read_everything)
         return report
@@ -167,13 +231,15 @@ class _Chaos:
                 await asyncio.sleep(1 / len(numbers))
 
     async def live_one_order(self, number):
-        dice, order_id = random.Random(f"{self.seed}/{number}"), f"order-{number}"
+        dice, reference = random.Random(f"{self.seed}/{number}"), f"order-{number}"
         details = Sale(
+            reference=reference,
             buyer_id=str(dice.randrange(BUYERS)),
             pause=dice.random() / 3,
             reject_at=dice.choice(STEPS) if dice.random() < 0.2 else None,
         )
-        await persist(lambda: sale.submit(details, id=order_id))
+        name = {"id": reference} if number % 2 else {"idempotency_key": reference}
+        order_id = (await persist(lambda: sale.submit(details, **name))).id
         self.report.accepted[order_id] = details
         if dice.random() < 0.1:
             await self.live_one_purchase(f"purchase-{number}", dice)
@@ -183,7 +249,7 @@ class _Chaos:
             await self.cancel(order_id, after=dice.random() / 3)
 
     async def live_one_purchase(self, order_id, dice):
-        details = draw_purchase(dice)
+        details = draw_purchase(dice, order_id)
         await persist(lambda: fulfil.submit(details, id=order_id))
         self.report.purchases[order_id] = details
         if dice.random() < 0.2:
@@ -221,4 +287,10 @@ class _Chaos:
 
     async def is_projected(self):
         relayed = await self.db.fetchval("SELECT NOT EXISTS (SELECT FROM orderloom.outbox)")
-        return relayed and await self.runtime.views.caught_up()
+        views = await self.runtime.views.statuses()
+        return (
+            relayed and all(view.fresh for view in views) and await self.runtime.views.caught_up()
+        )
+
+    async def is_copied(self):
+        return not await find_sink_violations(self.db, self.redis)

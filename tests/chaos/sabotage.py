@@ -4,15 +4,18 @@ import os
 
 from orderloom.cluster.nodes import Node
 from orderloom.db.functions import with_installed_names
+from orderloom.orders.client import naming
 from orderloom.orders.dispatch.sharing import Circle
 
-SAFEGUARDS = ["fence", "retries", "fairness"]
+SAFEGUARDS = ["fence", "retries", "fairness", "naming"]
 WITHOUT = os.environ.get("ORDERLOOM_CHAOS_WITHOUT")
 
 
 def sabotage_process():
     if WITHOUT == "fence":
         Node.holds_lease = lambda self, node_id: bool(node_id)
+    if WITHOUT == "naming":
+        naming.id_after = lambda *_: naming.new_id()
     if WITHOUT == "fairness":
         choose = Circle.choose
         Circle.choose = lambda self, held: choose(

@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import shutil
 import signal
 import subprocess
 import tempfile
@@ -44,9 +45,10 @@ class Replicated:
     Replication is asynchronous. `replication.black_hole()` makes the replica fall behind.
     """
 
-    def __init__(self, stack, primary, replica, address, replication):
+    def __init__(self, stack, start, primary, address, replication):
         self._stack = stack
-        self.primary, self.replica = primary, replica
+        self._start = start
+        self.primary, self.replica = primary, None
         self.address, self.replication = address, replication
         self.url = address.url
 
@@ -78,6 +80,41 @@ class Replicated:
         await self._promote()
         self.address.switch(self.primary.url)
 
+    async def back_up(self):
+        """A folder with a base backup of the primary."""
+        folder = Path(tempfile.mkdtemp(prefix="orderloom-"))
+        self._stack.callback(shutil.rmtree, folder, ignore_errors=True)
+        await asyncio.to_thread(_copy, self.primary, folder)
+        return folder
+
+    async def restore(self, backup, moment):
+        """Kill both servers for good, and replay the write-ahead log on the backup to `moment`."""
+        for server in (self.primary, self.replica):
+            self._stack.enter_context(postgres_down(server.folder))
+        data = backup / "postgres"
+        shutil.copytree(
+            self.primary.folder / "postgres/pg_wal", data / "pg_wal", dirs_exist_ok=True
+        )
+        (data / "postgresql.auto.conf").write_text(
+            f"restore_command = 'false'\nrecovery_target_time = '{moment}'\n"
+            "recovery_target_action = promote\n"
+        )
+        (data / "recovery.signal").touch()
+        _give_to_owner_of(self.primary, data)
+        self.primary, self.replica = await self._start(backup), None
+        await self.primary.until("NOT pg_is_in_recovery()")
+        # A replica that is copied from it would stop at that moment too.
+        (data / "postgresql.auto.conf").write_text("")
+        self.address.switch(self.primary.url)
+
+    async def add_replica(self):
+        """At the start, and after a failover or a restore."""
+        folder = await self.back_up()
+        self.replication.switch(self.primary.url)
+        _follow(folder, self.replication.url)
+        self.replica = await self._start(folder)
+        self._stack.callback(self.replication.cut)
+
     async def _promote(self):
         assert await self.replica.ask("SELECT pg_promote()")
         self.primary, self.replica = self.replica, self.primary
@@ -95,15 +132,12 @@ async def replicated(*, settings=("fsync=off",)):
             stack.push_async_callback(asyncio.to_thread, server.__exit__, None, None, None)
             return Server(folder, url)
 
-        first, second = (Path(tempfile.mkdtemp(prefix="orderloom-")) for _ in range(2))
-        primary = await start(first)
+        primary = await start(Path(tempfile.mkdtemp(prefix="orderloom-")))
         replication = await stack.enter_async_context(Proxy(primary.url).open())
-        await asyncio.to_thread(_copy, primary, second)
-        _follow(second, replication.url)
-        replica = await start(second)
-        stack.callback(replication.cut)
         address = await stack.enter_async_context(Proxy(primary.url).open())
-        yield Replicated(stack, primary, replica, address, replication)
+        servers = Replicated(stack, start, primary, address, replication)
+        await servers.add_replica()
+        yield servers
 
 
 def _copy(primary, folder):
@@ -112,6 +146,10 @@ def _copy(primary, folder):
     flags = ["--checkpoint=fast", "--no-sync", "--no-manifest"]
     subprocess.run([program, "-d", primary.url, "-D", data, *flags], check=True)
     (data / ".s.PGSQL.5432.lock").unlink()
+    _give_to_owner_of(primary, data)
+
+
+def _give_to_owner_of(primary, data):
     owner = (primary.folder / "postgres").stat()
     for path in (data, *data.rglob("*")):
         os.chown(path, owner.st_uid, owner.st_gid)
