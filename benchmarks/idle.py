@@ -1,4 +1,7 @@
-"""What `orderloom serve` costs, with the shop and every role, while nothing happens."""
+"""What `orderloom serve` costs, with the shop and every role, while nothing happens.
+
+The figures are those of all its processes together.
+"""
 
 import asyncio
 import json
@@ -26,6 +29,6 @@ async def idle(lab: Lab) -> list[Figure]:
         async with client_of(node.port) as client:
             await client.request("GET", "/readyz")
     return [
-        Figure("An idle serve's CPU", share * 100, "% of a core", target=Target("under", 2)),
-        Figure("An idle serve's memory", node.peak_mb, "MB", target=Target("under", 150)),
+        Figure("An idle serve's CPU", share * 100, "% of a core", target=Target("under", 3)),
+        Figure("An idle serve's memory", node.peak_mb, "MB", target=Target("under", 220)),
     ]

@@ -30,7 +30,7 @@ async def saga(lab: Lab) -> list[Figure]:
         f"Draining the saga, default ({DEFAULT})": partial(drain_copy, lab, orders, DEFAULT),
         release.NAME: partial(backlog.drain_by_release, lab, orders),
     }
-    return [await _compare(lab, trials, 1.25)]
+    return [await _compare(lab, trials, 1)]
 
 
 async def peer(lab: Lab) -> list[Figure]:

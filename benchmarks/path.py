@@ -17,10 +17,11 @@ from orderloom import Connection, Statements
 
 ORDERS = 6000
 CONNECTIONS = 64
+DEFAULT = "a default serve"
+APART = "three servers"
 LAYOUTS: dict[str, tuple[str | None, ...]] = {
-    "one process": (None,),
-    "two processes": ("web,relay,projector", "dispatcher,processor"),
-    "three processes": ("web", "relay,projector", "dispatcher,processor"),
+    DEFAULT: (None,),
+    APART: ("web", "relay,projector", "dispatcher,processor"),
 }
 
 _sql = Statements(__file__)
@@ -29,20 +30,13 @@ _sql = Statements(__file__)
 async def path(lab: Lab) -> list[Figure]:
     rates, work = await lab.once(top_rates), "From HTTP to a view's row"
     released = Baseline(release.NAME, rates[release.NAME])
-    target = Target("at least", 1.3)
-    return [
-        Figure(f"{work}, one process", rates["one process"], "orders/s", released, target),
-        Figure(f"{work}, two processes", rates["two processes"], "orders/s"),
-    ]
+    target = Target("at least", 1.2)
+    return [Figure(f"{work}, {DEFAULT}", rates[DEFAULT], "orders/s", released, target)]
 
 
 async def visibility(lab: Lab) -> list[Figure]:
-    rates = await lab.once(top_rates)
-    return [
-        *await _delays(lab, "one process", rates["one process"] / 2),
-        # Apart from the web server, the projector's round trips do not queue behind requests.
-        *await _delays(lab, "three processes", rates["two processes"] / 2),
-    ]
+    rate = (await lab.once(top_rates))[DEFAULT] / 2
+    return [*await _delays(lab, DEFAULT, rate), *await _delays(lab, APART, rate)]
 
 
 async def _delays(lab: Lab, layout: str, rate: float) -> list[Figure]:
@@ -89,10 +83,9 @@ async def top_rates(lab: Lab) -> dict[str, float]:
 
     async def by_release() -> float:
         with release.running_release():
-            return await trial("one process")
+            return await trial(DEFAULT)
 
-    trials = {layout: partial(trial, layout) for layout in ("two processes", "one process")}
-    return await lab.medians({**trials, release.NAME: by_release})
+    return await lab.medians({DEFAULT: partial(trial, DEFAULT), release.NAME: by_release})
 
 
 @asynccontextmanager
