@@ -52,6 +52,13 @@ groups:
         annotations:
           summary: "Nodes keep losing their orders. Look for crashes and frozen processes."
 
+      - alert: OrderloomProcessesKeepDying
+        expr: sum by (job, roles) (increase(orderloom_process_replacements_total[10m])) > 0
+        for: 20m
+        labels: {severity: warn}
+        annotations:
+          summary: "The process for {{ $labels.roles }} keeps being replaced. The log says why."
+
   - name: orderloom-views
     rules:
       - alert: OrderloomViewIsBehind

@@ -92,7 +92,15 @@ tests:
     input_series:
       - {series: 'orderloom_takeovers_total{job="other"}', values: 0 50x40}
       - {series: 'orderloom_takeovers_total{job="shop"}', values: 0+1x40}
+      - {series: 'orderloom_process_replacements_total{job="other", roles="relay"}', values: 0 5x40}
+      - {series: 'orderloom_process_replacements_total{job="shop", roles="relay"}', values: 0+1x40}
     alert_rule_test:
+      - alertname: OrderloomProcessesKeepDying
+        eval_time: 25m
+        exp_alerts:
+          - exp_labels: {severity: warn, job: shop, roles: relay}
+            exp_annotations:
+              summary: "The process for relay keeps being replaced. The log says why."
       - {alertname: OrderloomTakeoversGoOn, eval_time: 15m, exp_alerts: []}
       - alertname: OrderloomTakeoversGoOn
         eval_time: 25m
