@@ -39,6 +39,8 @@ BENCHMARKS = {
     "rebuild": "projection",
     "nats": "projection",
     "debezium": "inputs",
+    "kafka": "kafka",
+    "avro": "kafka",
     "totals": "totals",
     "queries": "queries",
     "redis_sink": "sinks",

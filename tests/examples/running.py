@@ -11,10 +11,10 @@ from tests.support.processes import ROOT, environment
 
 
 @asynccontextmanager
-async def running_example(name):
+async def running_example(name, *arguments):
     """It has to stop cleanly when the block ends. Whatever it has started is ended with it."""
     process = await asyncio.create_subprocess_exec(
-        *(sys.executable, ROOT / "examples" / name / "run.py"),
+        *(sys.executable, ROOT / "examples" / name / "run.py", *arguments),
         stdin=PIPE,
         stdout=PIPE,
         env=environment(),
