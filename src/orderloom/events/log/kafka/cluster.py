@@ -9,10 +9,17 @@ from confluent_kafka import (
     Consumer,
     IsolationLevel,
     KafkaError,
+    KafkaException,
     TopicCollection,
     TopicPartition,
 )
-from confluent_kafka.admin import AdminClient, ClusterMetadata, OffsetSpec  # type: ignore[attr-defined]
+from confluent_kafka.admin import (  # type: ignore[attr-defined]
+    AdminClient,
+    ClusterMetadata,
+    ConfigResource,
+    OffsetSpec,
+    ResourceType,
+)
 
 from orderloom.events.log.kafka.link import Link, concerns_the_group
 from orderloom.events.log.kafka.receiver import message_of
@@ -54,6 +61,17 @@ class Cluster:
         finally:
             consumer.unassign()
         return found
+
+    def config_of(self, topic: str) -> dict[str, str | None]:
+        """Empty if the login may not ask."""
+        resource = ConfigResource(ResourceType.TOPIC, topic)
+        try:
+            entries = self._admin.describe_configs([resource], request_timeout=TIMEOUT)[resource]
+            return {name: entry.value for name, entry in entries.result().items()}
+        except KafkaException as error:
+            if error.args[0].code() != KafkaError.TOPIC_AUTHORIZATION_FAILED:
+                raise
+        return {}
 
     def close(self) -> None:
         fetcher, self._fetcher = self._fetcher, None

@@ -11,6 +11,9 @@ from orderloom.events.log.stream import Message
 
 C = TypeVar("C", bound=Cluster)
 
+# For a login that may not read a topic's settings.
+_ASSUMED_POLICY, _KAFKAS_DEFAULT_MS = "compact", 86_400_000
+
 
 class KafkaTopic(Generic[C]):
     def __init__(self, link: Link, name: str, cluster: Callable[[Link], C]) -> None:
@@ -43,6 +46,13 @@ class KafkaTopic(Generic[C]):
             ]
             self._newest = bounds, max(found, key=lambda message: message.time, default=None)
         return self._newest[1]
+
+    async def keeps_deletions_for(self) -> float | None:
+        """Seconds after which compaction may remove a tombstone. None if it is not compacted."""
+        config = await self.asking.run(lambda cluster: cluster.config_of(self._name))
+        if "compact" not in (config.get("cleanup.policy") or _ASSUMED_POLICY):
+            return None
+        return int(config.get("delete.retention.ms") or _KAFKAS_DEFAULT_MS) / 1000
 
     async def aclose(self) -> None:
         self.asking.close()

@@ -5,11 +5,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from confluent_kafka import OFFSET_BEGINNING, Consumer, KafkaError, KafkaException, TopicPartition
-from confluent_kafka.admin import (  # type: ignore[attr-defined]
-    ClusterMetadata,
-    ConfigResource,
-    ResourceType,
-)
+from confluent_kafka.admin import ClusterMetadata  # type: ignore[attr-defined]
 from confluent_kafka.cimpl import NewTopic
 
 from orderloom.errors import Unavailable
@@ -77,22 +73,12 @@ class LogTopics(Cluster):
         cluster = super()._describe(topic)
         self._absences.present(topic)
         if topic not in self._checked:
-            config = self._config_of(topic)
+            if not (config := self.config_of(topic)):
+                log.warning("a topic's settings go unchecked without DescribeConfigs", topic=topic)
             if found := list(dangers(config, for_watermarks=topic == self._access.watermarks)):
                 raise unsafe(f"The Kafka topic {topic}", found, at_first_use=True)
             self._checked.add(topic)
         return cluster
-
-    def _config_of(self, topic: str) -> dict[str, str | None]:
-        resource = ConfigResource(ResourceType.TOPIC, topic)
-        try:
-            entries = self._admin.describe_configs([resource], request_timeout=TIMEOUT)[resource]
-            return {name: entry.value for name, entry in entries.result().items()}
-        except KafkaException as error:
-            if error.args[0].code() != KafkaError.TOPIC_AUTHORIZATION_FAILED:
-                raise
-        log.warning("a topic's settings go unchecked without DescribeConfigs", topic=topic)
-        return {}
 
     def _when_missing(self, cluster: ClusterMetadata, topic: str) -> ClusterMetadata:
         self._absences.missing(topic)
