@@ -19,6 +19,7 @@ from orderloom.errors import Unavailable
 # NOTIFY takes a lock that the whole server shares, so a topic is sent at most this often.
 _SPACING = 0.01
 _LONGEST_QUIET = 5
+_IDLE_AFTER = 2
 _PREFIX = "orderloom_"
 
 
@@ -39,6 +40,23 @@ class Alarm:
             finally:
                 timer.cancel()
         self._rung.clear()
+
+
+class Polling:
+    """Seconds between looks for work that may come without a wake-up, as from a caller's commit.
+
+    These looks are most of what an idle server costs, so it takes them half as often.
+    """
+
+    def __init__(self, interval: float) -> None:
+        self._interval = interval
+        self._worked_at = monotonic()
+
+    def pause(self, *, had_work: bool) -> float:
+        if had_work:
+            self._worked_at = monotonic()
+        is_idle = monotonic() - self._worked_at > _IDLE_AFTER
+        return self._interval * 2 if is_idle else self._interval
 
 
 class Wakeups:

@@ -5,13 +5,14 @@ whose order has moved since, or whose limit has closed.
 """
 
 import asyncio
+import math
 from time import monotonic
 
 from prometheus_client import Counter
 
 from orderloom.cluster.loops import keep_running
 from orderloom.cluster.nodes import Node
-from orderloom.cluster.wakeups import Alarm, Wakeups
+from orderloom.cluster.wakeups import Alarm, Polling, Wakeups
 from orderloom.db.pacing import Pace, Sweep
 from orderloom.db.pool import Database
 from orderloom.db.sql import Statements
@@ -35,7 +36,7 @@ class Dispatcher:
         self._db = db
         self._wakeups = wakeups
         self._actor = f"dispatcher on {node.name}"
-        self._poll_interval = settings.poll_interval
+        self._polling = Polling(settings.poll_interval)
         self._upkeep = Upkeep(
             db,
             wakeups,
@@ -58,10 +59,10 @@ class Dispatcher:
                 group.create_task(self._upkeep.run())
 
     async def _dispatch_and_rest(self, alarm: Alarm) -> None:
-        began, rest = monotonic(), self._poll_interval
+        began, rest = monotonic(), math.inf
         if self._sweep.due_in and (survey := await self._read_on()):
             # An order whose transaction committed late shows only in a sweep.
-            rest = min(rest, self._sweep.due_in)
+            rest = self._sweep.due_in
         else:
             with self._sweep.timed():
                 survey = await self._surveyor.sweep(self._lookahead.extra)
@@ -86,7 +87,8 @@ class Dispatcher:
             await self._pace.wait()
         if opening := self._backlog.gates.next_opening:
             rest = min(rest, (opening - survey.now).total_seconds() - (monotonic() - began))
-        await alarm.wait(max(rest, 0.002))
+        had_work = bool(given) or any(node.load for node in survey.nodes)
+        await alarm.wait(max(min(rest, self._polling.pause(had_work=had_work)), 0.002))
 
     async def _read_on(self) -> Survey | None:
         """None if a dead node's orders are back at the queues' heads, where only a sweep looks."""
