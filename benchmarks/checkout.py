@@ -1,4 +1,4 @@
-"""The shop's checkout on real orders: beside its bare step functions, and beside DBOS."""
+"""The shop's checkout on real orders: beside the release, its bare step functions and DBOS."""
 
 import asyncio
 import os
@@ -10,7 +10,7 @@ from functools import cache, partial
 from pathlib import Path
 from types import SimpleNamespace
 
-from benchmarks import backlog
+from benchmarks import backlog, release
 from benchmarks.backlog import Workers
 from benchmarks.figures import Baseline, Figure, Target, Unmeasurable, expect
 from benchmarks.lab import Lab, connected, note
@@ -19,8 +19,9 @@ from orderloom.orders.client.submission import Submission
 from orderloom.shop import Cart
 
 SHOP = "orderloom.shop:app"
+WORK = "The shop's checkout on Online Retail"
 STOCK = 10**9
-SECONDS = 5
+SECONDS = 4
 CONNECTIONS = 10
 
 Trial = Callable[[Sequence[Cart]], Awaitable[float]]
@@ -29,6 +30,22 @@ _sql = Statements(__file__)
 
 
 async def checkout(lab: Lab) -> list[Figure]:
+    trials: dict[str, Trial] = {
+        "shared": partial(through_the_engine, lab, SHOP),
+        "apart": partial(through_the_engine, lab, "benchmarks.apps.checkout_apart:app"),
+        release.NAME: partial(through_the_release, lab),
+    }
+    rates = await lab.medians({name: _lasting(lab, trial) for name, trial in trials.items()})
+    released = Baseline(release.NAME, rates[release.NAME])
+    apart, shared = f"{WORK}, a transaction for each step", f"{WORK}, in one transaction"
+    return [
+        Figure(apart, rates["apart"], "orders/s", released, Target("at least", 1.2)),
+        Figure(shared, rates["shared"], "orders/s", released, Target("at least", 1.6)),
+    ]
+
+
+async def checkout_peers(lab: Lab) -> list[Figure]:
+    """DBOS and the bare functions each get the fastest of their forms, by a short trial."""
     from benchmarks.peer import checkout as peer
 
     async def theirs(layout: tuple[int, int], carts: Sequence[Cart]) -> float:
@@ -40,15 +57,18 @@ async def checkout(lab: Lab) -> list[Figure]:
         tried[layout] = await theirs(layout, real_carts(270))
         note(f"DBOS direct, {layout[1]} × {layout[0]} at once: {tried[layout]:,.0f} orders/s")
     threads, processes = best = max(tried, key=tried.__getitem__)
+    bare_forms = [partial(without_an_engine, lab, together=each) for each in (True, False)]
+    bare_rates = [await each(real_carts(lab.size(1000))) for each in bare_forms]
+    note(f"Bare, in one transaction and in four: {bare_rates[0]:,.0f}, {bare_rates[1]:,.0f}")
     dbos, bare = f"DBOS direct, {processes} × {threads} at once", "its bare step functions"
     trials: dict[str, Trial] = {
         "asyncpg": partial(through_the_engine, lab, SHOP),
         "SQLAlchemy": partial(through_the_engine, lab, "benchmarks.apps.checkout_orm:app"),
-        bare: partial(without_an_engine, lab),
+        bare: bare_forms[bare_rates.index(max(bare_rates))],
         dbos: partial(theirs, best),
     }
     rates = await lab.medians({name: _lasting(lab, trial) for name, trial in trials.items()})
-    work, peers = "The shop's checkout on Online Retail", Baseline(dbos, rates[dbos])
+    work, peers = f"{WORK}, in one transaction", Baseline(dbos, rates[dbos])
     return [
         Figure(
             work, rates["asyncpg"], "orders/s", Baseline(bare, rates[bare]), Target("at least", 0.6)
@@ -59,25 +79,43 @@ async def checkout(lab: Lab) -> list[Figure]:
 
 
 async def through_the_engine(lab: Lab, app: str, carts: Sequence[Cart]) -> float:
-    async with _books(lab, carts) as url:
+    async with lab.database(await lab.once(_stocked)) as url:
         async with shop.app.connect(database_url=url) as runtime:
             await runtime.orders.submit_many(shop.checkout, list(map(Submission, carts)))
-        drained = await backlog.work_off(app, url, len(carts), Workers())
+        return await _work_off(lab, app, url, carts)
+
+
+async def _work_off(lab: Lab, app: str, url: str, carts: Sequence[Cart]) -> float:
+    """On a fresh copy, so that no trial pays for the writes that have filled its database."""
+    async with lab.database(url) as copy:
+        drained = await backlog.work_off(app, copy, len(carts), Workers())
+        await _check_books(copy, carts)
     note(str(drained))
     return drained.rate
 
 
-async def without_an_engine(lab: Lab, carts: Sequence[Cart]) -> float:
-    """Each step in a transaction of its own, on as many connections as a processor has."""
+async def through_the_release(lab: Lab, carts: Sequence[Cart]) -> float:
+    async with lab.database() as url:
+        with release.running_release():
+            await release.submit_in_a_process(url, "orderloom.shop:checkout", carts)
+            async with connected(url) as db:
+                await db.execute(_sql.stock, list(_quantities(_read_carts())), STOCK)
+            return await _work_off(lab, SHOP, url, carts)
+
+
+async def without_an_engine(lab: Lab, carts: Sequence[Cart], *, together: bool) -> float:
+    """In one transaction or in one for each step, on as many connections as a processor has."""
+    groups = [shop.checkout.steps] if together else [[step] for step in shop.checkout.steps]
     left = iter(enumerate(carts))
 
     async def check_out_in_turn(url: str) -> None:
         async with connected(url) as db:
             for number, cart in left:
                 context = SimpleNamespace(db=db, details=cart, order_id=str(number))
-                for step in shop.checkout.steps:
+                for steps in groups:
                     async with db.transaction():
-                        await step.function(context)
+                        for step in steps:
+                            await step.function(context)
 
     async with _books(lab, carts) as url:
         began = time.perf_counter()

@@ -1,4 +1,4 @@
-"""The shop's checkout, with each step in a synchronous SQLAlchemy session."""
+"""The shop's checkout, with its steps in one synchronous SQLAlchemy session."""
 
 import os
 from collections.abc import Callable
@@ -23,5 +23,6 @@ def _in_session(function: Callable[..., Any], ctx: Context[shop.Cart]) -> None:
     call_step(function, ctx.db, ctx.order_id, ctx.details)
 
 
-for step in shop.checkout.steps:
-    checkout.step(name=step.name, transactional=_SESSIONS)(partial(_in_session, step.function))
+with checkout.one_transaction():
+    for step in shop.checkout.steps:
+        checkout.step(name=step.name, transactional=_SESSIONS)(partial(_in_session, step.function))

@@ -9,6 +9,8 @@ import os
 import signal
 import threading
 import time
+from contextlib import nullcontext
+from functools import partial
 
 import django
 from django.conf import settings
@@ -78,7 +80,7 @@ def must_wait_at(point):
     if os.environ.get("STOP_AT") != point or passed.is_set():
         return False
     arrived.append(point)
-    if len(arrived) == len(FLOWS):
+    if len(arrived) == len(FLOWS + SHARING):
         os.kill(os.getpid(), signal.Signals[os.environ["STOP_WITH"]])
         passed.set()
     return True
@@ -137,7 +139,9 @@ def through_django(ctx, entry, sql):
             cursor.execute(sql)
 
 
-def define(name, transactional, write):
+def define(name, transactional, write, *, shares):
+    """If it `shares` its commit, that is with a step before it."""
+
     def finish(ctx):
         if ctx.details.fail == "book":
             raise Reject("no")
@@ -155,29 +159,34 @@ def define(name, transactional, write):
         await pass_awaiting("after the write")
         return finish(ctx)
 
-    async def unbook_awaited(ctx):
-        await write(ctx, "unbooked", "")
-
     async def ship(ctx):
         if ctx.details.fail == "ship":
             raise Reject("no")
 
-    flow = app.flow(name, details=Sale)
-    add = flow.step(name="book", transactional=transactional, retry=ONCE, timeout=20)
-    if asyncio.iscoroutinefunction(write):
-        add(book_awaited).undo(unbook_awaited)
-    else:
-        add(book).undo(lambda ctx: write(ctx, "unbooked", ""))
+    def note(entry):
+        async def awaited(ctx):
+            await write(ctx, entry, "")
+
+        return awaited if is_async else lambda ctx: write(ctx, entry, "")
+
+    flow, is_async = app.flow(name, details=Sale), asyncio.iscoroutinefunction(write)
+    add = partial(flow.step, transactional=transactional, retry=ONCE, timeout=20)
+    with flow.one_transaction() if shares else nullcontext():
+        if shares:
+            add(name="open")(note("opened")).undo(note("closed"))
+        add(name="book")(book_awaited if is_async else book).undo(note("unbooked"))
     flow.step(ship)
     return flow
 
 
-FLOWS = [
-    define("asyncpg", True, through_asyncpg),
-    define("async_session", SQLAlchemy(AsyncSession), through_async_session),
-    define("session", SQLAlchemy(Session), through_session),
-    define("django", Django(), through_django),
-]
+ADAPTERS = {
+    "asyncpg": (True, through_asyncpg),
+    "async_session": (SQLAlchemy(AsyncSession), through_async_session),
+    "session": (SQLAlchemy(Session), through_session),
+    "django": (Django(), through_django),
+}
+FLOWS = [define(name, *way, shares=False) for name, way in ADAPTERS.items()]
+SHARING = [define(f"sharing_{name}", *way, shares=True) for name, way in ADAPTERS.items()]
 
 
 async def ledger(db, order_id):

@@ -4,7 +4,7 @@ import psutil
 import pytest
 
 from tests.orms import app as orms
-from tests.orms.app import FLOWS, POINTS, ledger
+from tests.orms.app import FLOWS, POINTS, SHARING, ledger
 from tests.support.waiting import eventually
 
 pytestmark = pytest.mark.slow
@@ -25,7 +25,8 @@ async def test_an_effect_lands_once_wherever_its_processor_is_stopped(
         (child,) = doomed.children()
         # A parent that is frozen replaces no child.
         doomed.popen.send_signal(signal.SIGSTOP)
-        for flow in FLOWS:
+        flows = FLOWS + SHARING
+        for flow in flows:
             await flow.submit({"fail": "ship"}, id=flow.name)
 
         def is_stopped():
@@ -35,13 +36,16 @@ async def test_an_effect_lands_once_wherever_its_processor_is_stopped(
         await processes.serve("dispatcher,processor")
 
         async def all_failed():
-            return all([(await orms.app.get(flow.name)).status == "FAILED" for flow in FLOWS])
+            return all([(await orms.app.get(flow.name)).status == "FAILED" for flow in flows])
 
         await eventually(all_failed, timeout=60)
         if stop_with == "SIGSTOP":
             doomed.thaw()
             await doomed.wait_for("rejoined")
             await doomed.terminate()
-        for flow in FLOWS:
-            assert await ledger(runtime.db, flow.name) == ["booked", "unbooked"], flow.name
+        for flow in flows:
+            entries = ["booked", "unbooked"]
+            if flow in SHARING:
+                entries = ["opened", *entries, "closed"]
+            assert await ledger(runtime.db, flow.name) == entries, flow.name
             assert (await orms.app.get(flow.name)).failure.step == "ship"

@@ -21,13 +21,7 @@ from tests.orms.app import ONCE, TABLE, Sale
 from tests.support.waiting import eventually
 
 NOWHERE = "postgresql+psycopg:///none"
-WRITERS = {
-    "asyncpg": (True, orms.through_asyncpg),
-    "async_session": (SQLAlchemy(orms.AsyncSession), orms.through_async_session),
-    "session": (SQLAlchemy(orms.Session), orms.through_session),
-    "django": (Django(), orms.through_django),
-    "django_pool": (Django(), orms.through_django),
-}
+WRITERS = orms.ADAPTERS | {"django_pool": orms.ADAPTERS["django"]}
 
 
 @pytest.fixture

@@ -38,6 +38,8 @@ class Call(Watch):
 
     # What the runner notes
     started: float = 0
+    seconds: float | None = None
+    """How long it took to have an outcome. None if it has not been run."""
     task: asyncio.Task[None]
     over: asyncio.Future[bool]
     """True once all its code has stopped, False if it had to be told to."""
@@ -47,8 +49,8 @@ class Call(Watch):
     django: DjangoRequest | None = None
     stopped: asyncio.Future[None] | None = None
     """Only of a call that has been told to stop."""
-    follows_a_block = False
-    """Another call of its function has been interrupted while this one ran."""
+    blocks_seen = 0
+    """How many other calls of its function have been interrupted while this one ran."""
     given_up_at: float | None = None
     """On the monotonic clock."""
 

@@ -25,6 +25,7 @@ from orderloom.telemetry.logs import log
 _TICK = 0.05
 _CANCEL_GRACE = 1.0
 _MOMENT = 0.3
+_MOMENTS_BEFORE_ALL_ARE_PUT_OFF = 3
 _BLOCKED = "It blocked the event loop: await, or make it a plain def"
 
 _of_thread = threading.local()
@@ -68,6 +69,7 @@ class Runner:
             self._tick()
             self._ticker = asyncio.Task(self._keep_ticking(), context=contextvars.Context())
         call.started, call.over = self.clock(), self.loop.create_future()
+        began = monotonic()
         call.task = asyncio.Task(self._perform(call), loop=self.loop)
         self._running.add(call)
         try:
@@ -76,6 +78,7 @@ class Runner:
         except BaseException:
             self._stop(call, Deferred(0))
             raise
+        call.seconds = monotonic() - began
         if call in self.given_up:
             log.warning("a call cannot be stopped, and is given up", call=" ".join(call.kind))
             if call.django and call.stopped:
@@ -171,17 +174,17 @@ class Runner:
     def _outcome_of_block(self, error: BaseException, call: Call) -> Outcome:
         """The running calls of its function may all be about to block, one after another.
 
-        So the next gets only a moment. If it does block, they are all put off, and none is blamed.
+        So each now gets only a moment, and is put off without blame if it needs more. Once a few
+        have, all the rest are put off too.
         """
-        others = [each for each in self._running if each.kind == call.kind and each is not call]
-        if not call.follows_a_block:
-            for each in others:
-                each.follows_a_block, each.longest_block = True, min(each.longest_block, _MOMENT)
-            return TimedOut(_BLOCKED, error)
         deferred = Deferred(max(interrupter.rest_for(call.kind), 1))
-        for each in others:
-            self._stop(each, deferred)
-        return deferred
+        for other in self._running:
+            if other.kind == call.kind and other is not call:
+                other.blocks_seen += 1
+                other.longest_block = min(other.longest_block, _MOMENT)
+                if call.blocks_seen >= _MOMENTS_BEFORE_ALL_ARE_PUT_OFF:
+                    self._stop(other, deferred)
+        return deferred if call.blocks_seen else TimedOut(_BLOCKED, error)
 
     def _finish_after_its_threads(self, call: Call) -> None:
         """Nothing of a call that has failed may land after its retry or its undo."""

@@ -3,7 +3,7 @@
 from datetime import date, datetime, time, timedelta
 from decimal import Decimal
 from enum import Enum
-from functools import cache, cached_property
+from functools import cached_property
 from inspect import getmembers_static
 from types import NoneType
 from typing import Any, Literal, get_args, get_origin
@@ -19,7 +19,6 @@ _VALUES = (
 )
 
 
-@cache
 def is_frozen_throughout(model: type[BaseModel]) -> bool:
     """False where in doubt."""
     return _is_frozen(model, ())

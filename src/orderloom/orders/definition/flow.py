@@ -10,6 +10,7 @@ from typing import Any, Generic, Protocol, TypeVar, Unpack, overload
 
 from pydantic import BaseModel, TypeAdapter, create_model
 
+from orderloom.codec.frozen import is_frozen_throughout
 from orderloom.codec.storable import check_name
 from orderloom.db.callers import AsyncCaller, SyncCaller
 from orderloom.durations import Duration
@@ -75,6 +76,7 @@ class Flow(Generic[D]):
         self._desk = desk
         self._define = define
         self._open_group: object | None = None
+        self._open_commit: object | None = None
 
     # Defining
 
@@ -160,13 +162,29 @@ class Flow(Generic[D]):
     @contextmanager
     def parallel(self) -> Iterator[None]:
         """Run the steps that are defined inside this `with` block at the same time."""
-        if self._open_group:
-            raise Misconfigured("One flow.parallel() cannot stand inside another")
+        self._refuse_nesting("parallel")
         self._open_group = object()
         try:
             yield
         finally:
             self._open_group = None
+
+    @contextmanager
+    def one_transaction(self) -> Iterator[None]:
+        """Let the transactional steps that are defined inside this `with` block share one commit.
+
+        Each keeps its own status, audit entries and undo. One that fails is rolled back to its
+        savepoint. Those before it commit, and are undone as usual.
+
+        If the whole transaction is lost, as with its connection or a thread that is given up, the
+        steps run again with a commit each, and that spends no attempt.
+        """
+        self._refuse_nesting("one_transaction")
+        self._open_commit = object()
+        try:
+            yield
+        finally:
+            self._open_commit = None
 
     def signal(
         self, name: str, body: type[B], *, key: Callable[[Context[D]], object] | None = None
@@ -215,7 +233,7 @@ class Flow(Generic[D]):
             flow.convert = convert
         flow.signals.update(self.signals)
         for step in self.steps:
-            flow._add(step.copy({}), None, step.group)
+            flow._add(step.copy({}), None, step.group).shared_commit = step.shared_commit
         return flow
 
     def remove(self, step: StepReturning[Any] | str) -> None:
@@ -291,6 +309,10 @@ class Flow(Generic[D]):
         return f"{self.name}/{self.version}/{hashlib.sha256(repr(shape).encode()).hexdigest()[:8]}"
 
     @cached_property
+    def has_frozen_details(self) -> bool:
+        return is_frozen_throughout(self.details_model)
+
+    @cached_property
     def keyed_signals(self) -> dict[int, list[Signal[Any]]]:
         """By the position of the step that waits for each."""
         keyed = [signal for signal in self.signals.values() if signal.key]
@@ -320,6 +342,8 @@ class Flow(Generic[D]):
                 f"Step {rules.name} is in a parallel group, so it cannot wait for a signal, "
                 "a timer or children. Move it before or after the group."
             )
+        if self._open_commit:
+            self._join_open_commit(step, waits=bool(waits or rules.limit))
         position = len(self.steps) if before is None else self._position_of(before)
         if before is not None and self.steps[position].group is not group:
             position = (self.steps[position].rules.group or [position])[0]
@@ -330,6 +354,24 @@ class Flow(Generic[D]):
         self.steps.insert(position, step)
         self._settle()
         return step
+
+    def _refuse_nesting(self, block: str) -> None:
+        if self._open_group or self._open_commit:
+            outer = "parallel" if self._open_group else "one_transaction"
+            raise Misconfigured(f"flow.{block}() cannot stand inside another block, flow.{outer}()")
+
+    def _join_open_commit(self, step: Step[D, Any], *, waits: bool) -> None:
+        first = next((each for each in self.steps if each.shared_commit is self._open_commit), None)
+        it = f"Step {step.name} is in one_transaction(), so it"
+        if not step.rules.transactional:
+            raise Misconfigured(f"{it} must be transactional. Give it transactional=True.")
+        if first and step.adapter != first.adapter:
+            raise Misconfigured(f"{it} must be transactional in the same way as {first.name}")
+        if first and waits:
+            raise Misconfigured(
+                f"{it} cannot wait for a signal, a timer or a limit. Begin a new block with it."
+            )
+        step.shared_commit = self._open_commit
 
     def _position_of(self, step: StepReturning[Any] | str) -> int:
         name = step if isinstance(step, str) else step.name

@@ -48,6 +48,8 @@ class Step(Generic[D, R_co]):
         self.backward: Code | None = None
         self.group: object | None = None
         """Steps that run at once share one."""
+        self.shared_commit: object | None = None
+        """Steps that commit together share one."""
         self._has_own_undo = False
         self._copies: list[Step[Any, Any]] = []
 

@@ -1,30 +1,26 @@
 """Doing one piece of the work that the state machine has started, for any order on this node."""
 
 from contextlib import AbstractContextManager
-from dataclasses import replace
 from functools import partial
-from time import monotonic
 from typing import Any
 
 from pydantic_core import from_json, to_json
 
 from orderloom.calls.call import Call, Kind
 from orderloom.calls.lender import Lender
-from orderloom.calls.outcomes import Outcome, Raised, Returned
+from orderloom.calls.outcomes import Returned
 from orderloom.calls.runner import runner
 from orderloom.cluster.nodes import Node
-from orderloom.db.lending.loan import Loan
 from orderloom.orders import metrics
 from orderloom.orders.definition.code import Code
-from orderloom.orders.definition.context import KeepWaiting
 from orderloom.orders.definition.flow import Flow
 from orderloom.orders.definition.flows import Flows
 from orderloom.orders.definition.steps import Step
+from orderloom.orders.execution.commits import Commit
 from orderloom.orders.execution.contexts import context_for
-from orderloom.orders.execution.errors import setback_of, ungrouped
-from orderloom.orders.execution.recorder import OrderLost, Recorder, patiently
-from orderloom.orders.execution.returns import Attempt, amendment_of, outcome_of_value
-from orderloom.orders.machine.outcomes import Collected, Ended, Failed, SignalDropped, Succeeded
+from orderloom.orders.execution.recorder import Recorder, patiently
+from orderloom.orders.execution.returns import Attempt, outcome_of_value, setback_of_step
+from orderloom.orders.machine.outcomes import Collected, Ended, Failed, Succeeded
 from orderloom.orders.machine.state import Work
 from orderloom.orders.store.transitions import Assignment, Store
 from orderloom.telemetry import traces
@@ -55,25 +51,30 @@ class Attempts:
         if work == "collect_children":
             return await self._collect_children(order, step.name), None
 
-        attempt, call = await self._prepare(flow, order, position, work)
-        recorder.require_lease()
-        started, logging = monotonic(), logged_step.set(step.name)
+        logging = logged_step.set(step.name)
         try:
+            attempt, call = await self._prepare(flow, order, position, work)
+            recorder.require_lease()
             if step.rules.transactional and work != "check":
-                outcome = await self._in_transaction(attempt, call, recorder)
+                commit = Commit(attempt, call, recorder, partial(self._prepare, flow))
+                ended = await commit.run(self._lender)
+                for each in commit.earlier:
+                    _count(*each, None)
+                attempt, call = commit.attempt, commit.call
+            elif isinstance(outcome := await self._runner.run(call), Returned):
+                ended = outcome.value
             else:
-                outcome = await self._runner.run(call)
-            ended = outcome.value if type(outcome) is Returned else _setback(attempt, outcome)
+                ended = setback_of_step(attempt, outcome)
         finally:
             logged_step.reset(logging)
-        verdict = ended.reason if type(ended) is Failed else "ok"
-        metrics.attempt_seconds.observe(monotonic() - started, flow.name, step.name, work, verdict)
+        _count(attempt, call, ended)
         return ended, call
 
     async def _prepare(
         self, flow: Flow[Any], order: Assignment, position: int, work: Work
     ) -> tuple[Attempt, Call]:
         step = flow.steps[position]
+        logged_step.set(step.name)
         context = await context_for(flow, order, position, work, self._store, self._deps)
         attempt = Attempt(flow, position, step, work, context, order.priority)
         if name := step.rules.child_flow:
@@ -93,21 +94,6 @@ class Attempts:
             call.span = _span(attempt, order.traceparent)
         return attempt, call
 
-    async def _in_transaction(self, attempt: Attempt, call: Call, recorder: Recorder) -> Outcome:
-        def prepare(db: Any) -> None:
-            attempt.context._connection = db
-            recorder.require_lease()
-
-        async def commit(loan: Loan, ended: Ended) -> Ended | None:
-            if not isinstance(ended, Succeeded):
-                return ended
-            await recorder.record_within(loan, ended, attempt.position)
-            return None
-
-        # If the connection is lost, the commit may have gone through. The order's version has
-        # then moved, and saving this outcome is refused.
-        return await self._lender.run(call, attempt.step.adapter, prepare, commit)
-
     def _code_for(self, step: Step[Any, Any], work: Work) -> Code:
         if work == "check":
             return Code(step.options.get("when") or _always, step.forward.timeout)
@@ -124,18 +110,11 @@ class Attempts:
         return Collected(to_json(result).decode(), any_complete)
 
 
-def _setback(attempt: Attempt, outcome: Outcome) -> Ended:
-    assert not isinstance(outcome, Returned)
-    rules, work = attempt.step.rules, attempt.work
-    error = ungrouped(outcome.error) if isinstance(outcome, Raised) else None
-    if isinstance(error, OrderLost):
-        raise error
-    if isinstance(error, KeepWaiting) and rules.signal and work == "run":
-        return SignalDropped(amendment_of(attempt) if attempt.context._amended else None)
-    setback = setback_of(outcome, transactional=rules.transactional, operation=work)
-    if work == "undo" and isinstance(setback, Failed) and setback.reason == "rejected":
-        return replace(setback, retryable=True)
-    return setback
+def _count(attempt: Attempt, call: Call, ended: Ended | None) -> None:
+    if call.seconds is not None:
+        labels = attempt.flow.name, attempt.step.name, attempt.work
+        verdict = ended.reason if type(ended) is Failed else "ok"
+        metrics.attempt_seconds.observe(call.seconds, *labels, verdict)
 
 
 def _span(attempt: Attempt, traceparent: str | None) -> AbstractContextManager[object]:

@@ -17,8 +17,22 @@ from orderloom.orders.store.transitions import Assignment, Store
 MAX_AMENDMENTS = 1000
 
 
-def read_data(flow: Flow[Any], order: Assignment, details: str) -> tuple[Any, dict[str, Any]]:
-    """The details and the results. Raises if they no longer fit their models."""
+def read_on_arrival(flow: Flow[Any], order: Assignment) -> None:
+    """Raises if the details or the results no longer fit their models."""
+    _results(flow, order)
+    order.parsed_details = order.details, roundtrip.read(flow.details_type, order.details)
+
+
+def _details(flow: Flow[Any], order: Assignment, text: str) -> Any:
+    """No attempt may see what another has changed in memory, so only frozen ones are shared."""
+    parsed = order.parsed_details
+    if parsed is None or parsed[0] != text:
+        parsed = text, roundtrip.read(flow.details_type, text)
+    order.parsed_details = parsed if flow.has_frozen_details else None
+    return parsed[1]
+
+
+def _results(flow: Flow[Any], order: Assignment) -> dict[str, Any]:
     results: dict[str, Any] = {}
     for position, state in enumerate(order.progress.steps):
         if state.status == "SCHEDULED":
@@ -29,25 +43,21 @@ def read_data(flow: Flow[Any], order: Assignment, details: str) -> tuple[Any, di
             results[state.name] = {}
         elif state.returned or state.resolved:
             results[state.name] = None
-    return roundtrip.read(flow.details_type, details), results
+    return results
 
 
 async def context_for(
     flow: Flow[Any], order: Assignment, position: int, work: Work, store: Store, deps: Any
 ) -> Context[Any]:
-    """Each is read afresh, so that no attempt sees what another has changed in memory."""
     progress = order.progress
     state, details = progress.steps[position], order.details
     if work == "undo" and state.revision != order.revision:
         details = await patiently(lambda: store.earlier_details(order, state.revision))
     attempt = state.undo_attempts if work == "undo" else state.attempts
-    # The details were parsed when the order arrived, and its first step can use that copy.
-    reading, order.unused_reading = order.unused_reading, None
-    if reading is None or work != "run" or position:
-        reading = read_data(flow, order, details)
     context: Context[Any] = Context(
         order.id,
-        *reading,
+        _details(flow, order, details),
+        _results(flow, order),
         progress.lane(position).failures + 1 if work == "check" else attempt,
         order.fence,
         progress.failure if work == "undo" else None,

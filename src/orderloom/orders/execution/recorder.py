@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable
+from dataclasses import replace
 from random import random
 from typing import TypeVar
 
@@ -11,7 +12,7 @@ from orderloom.cluster.nodes import Node
 from orderloom.db.lending.loan import Loan
 from orderloom.errors import Unavailable
 from orderloom.orders.machine.decide import Decision, Situation, decide
-from orderloom.orders.machine.outcomes import Failed, Outcome
+from orderloom.orders.machine.outcomes import Effects, Failed, Outcome
 from orderloom.orders.machine.rules import Plan
 from orderloom.orders.machine.state import Inbox
 from orderloom.orders.store.transitions import Assignment, Store, Transition, transition_of
@@ -46,6 +47,8 @@ class Recorder:
         self.readable = True
         self.decide_at: float | None = None
         """When the order, though it stays on this node, is to be decided again."""
+        self.unsaved: Decision | None = None
+        """What has been decided within an open transaction. Its next write tells of that too."""
         self._store = store
         self._node = node
         self._plan = plan
@@ -78,8 +81,8 @@ class Recorder:
             if self._turn:
                 self.end_turn()
 
-    async def record_within(self, loan: Loan, outcome: Outcome, position: int) -> None:
-        """Write in a step's transaction, and commit it.
+    async def record_within(self, loan: Loan, outcome: Outcome | None, position: int) -> None:
+        """Write in a step's transaction, and commit it. With no outcome, write only `unsaved`.
 
         If that raises, call `record` next. No sibling step writes until it has been called.
         """
@@ -101,6 +104,25 @@ class Recorder:
         self.order.inbox = inbox
         self._apply(decision)
         self.end_turn()
+
+    def decide_ahead(self, outcome: Outcome) -> Decision | None:
+        """The decision, if all that it does is start more work, so that saving it can wait.
+
+        A pivot cannot start so, because the stored order would go on accepting cancels.
+        """
+        decision = self._decision(outcome, None, self.order.inbox, self.order.now())
+        progress, effects = decision.progress, decision.effects
+        goes_on = progress.in_flight in ("run", "check") and not decision.released
+        amends = effects is not None and effects.details is not None
+        if goes_on and not amends and progress.cancellable == self.order.progress.cancellable:
+            return decision
+        return None
+
+    def order_ahead(self) -> Assignment:
+        """As it will be once `unsaved` has been saved."""
+        assert self.unsaved
+        results = self.order.results | (self.unsaved.result or {})
+        return replace(self.order, progress=self.unsaved.progress, results=results)
 
     async def abandon(self) -> None:
         await patiently(lambda: self._store.abandon(self.order))
@@ -134,12 +156,20 @@ class Recorder:
         return committed
 
     def _decide(
-        self, outcome: Outcome, position: int | None, inbox: Inbox
+        self, outcome: Outcome | None, position: int | None, inbox: Inbox
     ) -> tuple[Decision, Transition]:
         self.require_lease()
-        order = self.order
+        now = self.order.now()
+        decision = self._decision(outcome, position, inbox, now) if outcome else self.unsaved
+        assert decision
+        return decision, transition_of(self.order, decision, now)
+
+    def _decision(
+        self, outcome: Outcome, position: int | None, inbox: Inbox, now: float
+    ) -> Decision:
+        order, unsaved = self.order, self.unsaved
         situation = Situation(
-            order.now(),
+            now,
             inbox,
             random(),
             self.handing_back or self._node.stopping.is_set(),
@@ -147,8 +177,9 @@ class Recorder:
             order.revision,
             order.permitted,
         )
-        decision = decide(self._plan, order.progress, outcome, situation, position)
-        return decision, transition_of(order, decision, situation.now)
+        if unsaved:
+            return _joined(unsaved, decide(self._plan, unsaved.progress, outcome, situation))
+        return decide(self._plan, order.progress, outcome, situation, position)
 
     def _apply(self, decision: Decision) -> None:
         order, progress = self.order, decision.progress
@@ -168,3 +199,15 @@ class Recorder:
         self.decide_at = None if decision.due_in is None else order.now() + decision.due_in
         if decision.released:
             order.node = None
+
+
+def _joined(earlier: Decision, later: Decision) -> Decision:
+    later.entries = earlier.entries + later.entries
+    later.exits, later.poll = earlier.exits + later.exits, None
+    if earlier.result:
+        later.result = earlier.result | (later.result or {})
+    if earlier.effects and earlier.effects.signal_keys:
+        effects = later.effects or Effects()
+        keys = earlier.effects.signal_keys | (effects.signal_keys or {})
+        later.effects = replace(effects, signal_keys=keys)
+    return later

@@ -1,4 +1,4 @@
-"""What the value that a user's code has returned means for its order."""
+"""What the value that a user's code has returned, or its failure, means for its order."""
 
 import inspect
 from collections.abc import Mapping
@@ -12,17 +12,27 @@ from msgspec import Struct
 from pydantic import ValidationError
 from pydantic_core import to_json
 
+from orderloom.calls.outcomes import ConnectionLost, Deferred, Raised, TimedOut
 from orderloom.codec import roundtrip
 from orderloom.codec.storable import check_name, printable
 from orderloom.durations import LONGEST
 from orderloom.errors import Invalid, TooLarge
 from orderloom.orders.client.submission import NewOrder
-from orderloom.orders.definition.context import Context
+from orderloom.orders.definition.context import Context, KeepWaiting
 from orderloom.orders.definition.desk import Submission
 from orderloom.orders.definition.flow import Flow
 from orderloom.orders.definition.limits import hashed_key
 from orderloom.orders.definition.steps import Step
-from orderloom.orders.machine.outcomes import Checked, Effects, Ended, Failed, Succeeded
+from orderloom.orders.execution.errors import setback_of, ungrouped
+from orderloom.orders.execution.recorder import OrderLost
+from orderloom.orders.machine.outcomes import (
+    Checked,
+    Effects,
+    Ended,
+    Failed,
+    SignalDropped,
+    Succeeded,
+)
 from orderloom.orders.machine.state import OrderStatus, Work
 from orderloom.orders.reports import Child
 
@@ -73,7 +83,22 @@ def outcome_of_value(attempt: Attempt, value: Any) -> Ended:
     return _DONE if result is None else Succeeded(result)
 
 
-def amendment_of(attempt: Attempt) -> Effects:
+def setback_of_step(
+    attempt: Attempt, outcome: Raised | TimedOut | Deferred | ConnectionLost
+) -> Ended:
+    rules, work = attempt.step.rules, attempt.work
+    error = ungrouped(outcome.error) if isinstance(outcome, Raised) else None
+    if isinstance(error, OrderLost):
+        raise error
+    if isinstance(error, KeepWaiting) and rules.signal and work == "run":
+        return SignalDropped(_amendment_of(attempt) if attempt.context._amended else None)
+    setback = setback_of(outcome, transactional=rules.transactional, operation=work)
+    if work == "undo" and isinstance(setback, Failed) and setback.reason == "rejected":
+        return replace(setback, retryable=True)
+    return setback
+
+
+def _amendment_of(attempt: Attempt) -> Effects:
     """For a step that goes on to wait. The new details may give its signals other keys."""
     if attempt.context._amended is None:
         return Effects()
@@ -147,5 +172,5 @@ def _children(wanted: object, attempt: Attempt, flow: Flow[Any]) -> Succeeded:
     result = {
         key: Child(id=order.id, status=OrderStatus.SCHEDULED) for key, order in orders.items()
     }
-    effects = replace(amendment_of(attempt), children=[order.json for order in orders.values()])
+    effects = replace(_amendment_of(attempt), children=[order.json for order in orders.values()])
     return Succeeded(to_json(result).decode(), effects)

@@ -9,7 +9,7 @@ from orderloom.calls.runner import wait_out
 from orderloom.orders import metrics
 from orderloom.orders.definition.flow import Flow
 from orderloom.orders.execution.attempts import Attempts
-from orderloom.orders.execution.contexts import read_data
+from orderloom.orders.execution.contexts import read_on_arrival
 from orderloom.orders.execution.recorder import OrderLost, Recorder
 from orderloom.orders.machine.outcomes import (
     Continued,
@@ -87,7 +87,7 @@ class Run:
         await self._slots.take(self._flow.name, wanted)
         self._slots_taken = wanted
         try:
-            order.unused_reading = read_data(self._flow, order, order.details)
+            read_on_arrival(self._flow, order)
         except Exception as error:
             log.error("the order's details or results no longer fit their models", exc_info=error)
             recorder.readable = False
@@ -118,7 +118,8 @@ class Run:
                 recorder.handing_back = True
             if outcome:
                 self._lend_slot_out()
-                await recorder.record(outcome, position)
+                # Outside a group it is about the step in flight, and a shared commit moves that.
+                await recorder.record(outcome, position if self._siblings else None)
         finally:
             recorder.end_turn()
 

@@ -50,8 +50,8 @@ class Assignment:
     priority: int
     permitted: bool
     clock_offset: float
-    unused_reading: tuple[Any, dict[str, Any]] | None = None
-    """The details and results as they were read on arrival, until an attempt takes them."""
+    parsed_details: tuple[str, Any] | None = None
+    """The details' text with its model, while the next attempt may be given that very one."""
     signal_bodies: Mapping[tuple[str, int], str] = field(default_factory=dict)
     """Those that have been read, by their name and their place in the inbox."""
 
