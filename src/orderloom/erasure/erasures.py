@@ -38,6 +38,7 @@ class Erasures:
         self._wakeups = wakeups
         self._lease = settings.node_timeout
         self._service = settings.service_name or "that shares the log"
+        self.finder = Finder(places, app.sources, app.email_finders)
         self.follower = Follower(places, wakeups, app.flows.names, self._service, self._lease)
 
     async def request(
@@ -55,9 +56,8 @@ class Erasures:
         check_name(given, "person" if order_id is None else "order_id", MAX_KEY_LENGTH)
         if person and not person.strip():
             raise Invalid.of({"person": "must not be blank"})
-        finder = Finder(self._places, self._app.sources, self._app.email_finders)
-        persons = await finder.persons(person, even_if_unknown) if person else []
-        order_id = order_id and await finder.order(order_id, even_if_unknown)
+        persons = await self.finder.persons(person, even_if_unknown) if person else []
+        order_id = order_id and await self.finder.order(order_id, even_if_unknown)
         async with self._db.transaction() as connection:
             await record(connection, "person", list(map(plain_id, persons)))
             await record(connection, "order", [order_id] if order_id else [])

@@ -63,15 +63,31 @@ class Finder:
             f"No order has that id or reference, so nothing was erased. {_AHEAD_OF_TIME}"
         )
 
-    async def _behind_address(self, address: str, even_if_unknown: bool) -> list[str]:
-        """The address is itself recorded only if it is somebody's id, or cannot be looked up."""
+    async def ids_of_address(self, address: str) -> set[str]:
+        """Every id that the holder of this email address may have."""
+        opaque, accounts = await self._accounts(address)
+        return {address, address.lower(), opaque, *accounts}
+
+    async def orders_of(self, persons: set[str]) -> list[str]:
+        """It reads every order's details, so it is slow."""
+        named = await self._places.orders.naming(persons, any_case=True)
+        return [order_id for each in named.values() for order_id in each]
+
+    async def _accounts(self, address: str) -> tuple[str, set[str]]:
+        """The id that an import gives to the address, and those that it is known to belong to."""
         db = self._places.db
         opaque = (await OpaqueIds.of(db)).of_person(address)
-        found = set(await self._places.orders.naming({address, opaque}, any_case=True))
-        found |= await persons_linked_to(db, opaque)
+        found = await persons_linked_to(db, opaque)
         for find in self._email_finders:
             async with db.transaction() as connection:
                 found.update(map(str, await find(connection, address)))
+        return opaque, found
+
+    async def _behind_address(self, address: str, even_if_unknown: bool) -> list[str]:
+        """The address is itself recorded only if it is somebody's id, or cannot be looked up."""
+        db = self._places.db
+        opaque, found = await self._accounts(address)
+        found.update(await self._places.orders.naming({address, opaque}, any_case=True))
         if not found and not _BARE_ADDRESS.fullmatch(address):
             raise Invalid.of({"person": "give one email address, with nothing around it"})
         if address not in found and (

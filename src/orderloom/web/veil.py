@@ -34,7 +34,8 @@ _BLANKS: dict[type, dict[str, Any]] = {
     Trouble: {"example": None, "wordings": ()},
     OrderFilter: {"error": HIDDEN, "wording": HIDDEN},
     # An order's `cause` is only the class of its error.
-    Order: {},
+    Order: {"parent_key": None},
+    Summary: {"parent_key": None},
 }
 _ERROR_TEXTS = ("error", "cause", "message", "traceback")
 """Any other report hides the fields with these names, and those that it marks as `Personal`."""

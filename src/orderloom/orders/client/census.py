@@ -75,7 +75,7 @@ class Trouble:
     stuck: int
     attention: Attention | None
     example: str | None
-    """The last error of one of them."""
+    """Their last error, with … where its numbers or addresses differ."""
     wordings: list["Trouble"] = field(default_factory=list)
     """The commonest, where the errors of a cause differ."""
 

@@ -24,7 +24,8 @@ SELECT flow, status, step, cause, wording, orders, stuck, attention, example FRO
     FROM (
         SELECT flow, status, current_step AS step, coalesce(cause, attention) AS cause, wording,
                count(*) AS orders, count(attention) AS stuck, min(attention) AS attention,
-               min(left(error, 300)) AS example
+               -- What is shown must be true of every order of the row.
+               CASE WHEN min(error) = max(error) THEN min(error) ELSE min(pattern) END AS example
         FROM orderloom.orders, orderloom.last_error(number)
         WHERE (cause IS NOT NULL OR attention IS NOT NULL) AND status NOT IN ('COMPLETE', 'FAILED')
         GROUP BY 1, 2, 3, 4, ROLLUP (wording)

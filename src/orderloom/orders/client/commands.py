@@ -32,6 +32,7 @@ MAX_REASON_LENGTH = 2000
 
 _sql = Statements(__file__)
 
+_MOVED_ON = "The order has moved on since you looked at it. Look at it again."
 _NOT_CANCELLED = {
     "complete": "The order is COMPLETE, and can no longer be cancelled",
     "no_return": "The order has reached its point of no return",
@@ -110,11 +111,22 @@ class Commands:
         return await self._call(_sql.send_signal, signal.json, signal.accept, None)
 
     async def retry(
-        self, order_id: str, *, actor: str, reason: str | None = None, db: Connection | None = None
+        self,
+        order_id: str,
+        *,
+        actor: str,
+        reason: str | None = None,
+        seen: str | None = None,
+        db: Connection | None = None,
     ) -> Order:
-        """End the order's timer or pause, or give its stuck step or undo one more attempt, now."""
+        """End the order's timer or pause, or give its stuck step or undo one more attempt, now.
+
+        `seen` is the `retry_target` that the operator looked at.
+        """
         check_reason_text(reason)
         async with self._locked(order_id, db) as order:
+            if seen not in (None, retry_target(order.progress)):
+                raise Conflict(_MOVED_ON)
             if not can_retry(order.progress):
                 raise _not_stuck(order.progress)
             return await order.deliver("retry_requested", actor, reason)
@@ -133,7 +145,7 @@ class Commands:
         async with self._locked(order_id, db) as order:
             progress = order.progress
             if task not in (None, progress.task):
-                raise Conflict("The order has moved on since you looked at it. Look at it again.")
+                raise Conflict(_MOVED_ON)
             if progress.attention in (None, "overrun", "stranded"):
                 raise _not_stuck(progress)
             if progress.status is not OrderStatus.ROLLING_BACK:
@@ -170,6 +182,11 @@ class Commands:
         except (asyncpg.LockNotAvailableError, asyncpg.DeadlockDetectedError):
             raise Unavailable("Another transaction keeps the order locked") from None
         self._wakeups.send(topics.DISPATCH)
+
+
+def retry_target(progress: OrderState) -> str:
+    """What a retry would act on. A timer is not the same as the failed attempt of its step."""
+    return f"{progress.task}/{progress.current_step}/{'timer' if progress.sleeping else 'attempt'}"
 
 
 def can_retry(progress: OrderState) -> bool:

@@ -27,6 +27,8 @@ class Inspection:
     due_at: datetime | None
     is_due: bool
     cancel_requested: bool
+    bound_by_children: bool
+    """A child can no longer be cancelled, and its step has no undo."""
     now: datetime
     """By the orders' clock."""
 
@@ -43,6 +45,7 @@ async def inspect_order(db: Database, order_id: str) -> Inspection:
         row["next_at"],
         bool(row["is_due"]),
         row["cancelled"],
+        row["bound_by_children"],
         row["now"],
     )
 

@@ -1,7 +1,7 @@
 -- name: get
 SELECT documents.*, orders.processing_node AS node, orders.due_at AS next_at,
        orders.due_at <= orderloom.now() AS is_due, orders.cancel_requested AS cancelled,
-       orderloom.now()
+       orderloom.is_bound_by_children(id) AS bound_by_children, orderloom.now()
 FROM orderloom.order_documents documents JOIN orderloom.orders USING (id)
 WHERE id = $1;
 

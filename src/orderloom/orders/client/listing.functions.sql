@@ -1,11 +1,17 @@
 -- The last error of the order with this number. Errors have the same `wording` if they differ only
--- in words that hold a digit or an @, as ids, amounts and addresses do.
-CREATE FUNCTION orderloom.last_error(of_number bigint) RETURNS TABLE (error text, wording text)
-LANGUAGE sql STABLE AS $$
-    SELECT message,
-           left(md5(regexp_replace(coalesce(left(message, 200), ''), '\S*[0-9@]\S*', '', 'g')), 8)
+-- in words that hold a digit or an @, as ids, amounts and addresses do. The `pattern` has … in their
+-- place. A code, such as the 503 of HTTP 503, is what tells errors apart, so it stays.
+CREATE FUNCTION orderloom.last_error(of_number bigint)
+RETURNS TABLE (error text, pattern text, wording text) LANGUAGE sql STABLE AS $$
+    SELECT message, pattern, left(md5(coalesce(pattern, '')), 8)
     FROM (VALUES (1)) AS always_one_row LEFT JOIN (
-        SELECT message FROM orderloom.audit
+        SELECT message, regexp_replace(message, '(?xi)
+            (?<![\w@.+/-])                                   # From the start of a word
+            (?<!\m(code|status|errno|error|sqlstate)\W{1,4}) # that is not said to be a code,
+            (?![45]\d\d(?![\w@/-]|\.\d))                     # and is no HTTP status,
+            [\w@.+/-]*[0-9@][\w@.+/-]*                       # all of one with a digit or an @.
+        ', '…', 'g') AS pattern
+        FROM orderloom.audit
         WHERE order_number = of_number
           AND CASE WHEN message IS NULL THEN entries::text LIKE '%"signal_timed_out"%'
                    ELSE entries -> 0 ->> 0 IN ('failed', 'timed_out', 'lost', 'postponed') END

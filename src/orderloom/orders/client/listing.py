@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from datetime import datetime
+from datetime import UTC, datetime
 from typing import Any
 
 from pydantic_core import from_json
@@ -38,11 +38,17 @@ class Summary:
     number: int
     flow: str
     flow_version: int
+    parent_key: str | None
     progress: OrderState
     cause: str | None
     fields: dict[str, str]
     """The first plain fields of its details."""
     created_at: datetime
+
+    @property
+    def waiting_until(self) -> datetime | None:
+        until = self.progress.waiting_until
+        return None if until is None else datetime.fromtimestamp(until, UTC)
 
 
 class Matches:
@@ -139,6 +145,7 @@ class Listing:
                 row["number"],
                 row["flow"],
                 row["flow_version"],
+                row["parent_key"],
                 state_from_json(row["progress"]),
                 row["cause"],
                 from_json(row["fields"] or "{}"),
@@ -148,7 +155,7 @@ class Listing:
         ]
         return Page.model_construct(items=items, next_cursor=cursor_after(rows, limit, "number"))
 
-    async def ids(self, wanted: OrderFilter, *, limit: int, cursor: str | None) -> Page[str]:
+    async def ids(self, wanted: OrderFilter, *, limit: int, cursor: str | None = None) -> Page[str]:
         matches = Matches(wanted, limit + 1, cursor)
         rows = await fetch_by_index(self._db, matches.text, *matches.arguments)
         ids = [row["id"] for row in rows[:limit]]

@@ -1,5 +1,7 @@
 """Rerunning a FAILED order: a new order with its details, at most once."""
 
+import asyncpg
+
 from orderloom.codec import storable
 from orderloom.db.pool import Connection, Database
 from orderloom.db.sql import Statements
@@ -31,18 +33,15 @@ async def rerun_within(
     """Submit the new order, to the flow's newest version, in the caller's transaction."""
     check_order_id(order_id)
     check_reason_text(reason)
-    failed = await db.fetchrow(_sql.lock, order_id)
+    failed = await db.fetchrow(_sql.failed.format(lock="FOR UPDATE"), order_id)
     if failed is None:
         raise NotFound(NO_SUCH_ORDER)
     if failed["status"] != OrderStatus.FAILED:
         raise Conflict(f"The order is {failed['status']}, and only a FAILED one can be rerun")
     if rerun_id := await find_rerun(db, failed["flow"], order_id):
         raise AlreadyRerun(rerun_id)
-    if failed["erased"]:
-        raise Conflict("Personal data has been erased from the order's details")
-    if not failed["ancestors_complete"]:
-        # Rerunning the parent starts its children anew, so this one would run twice.
-        raise Conflict("A child can be rerun only while every order above it is there and COMPLETE")
+    if refusal := _refusal(flows, failed):
+        raise Conflict(refusal)
     submission = Submission(
         failed["details"].encode(),
         idempotency_key=_key(order_id),
@@ -55,6 +54,23 @@ async def rerun_within(
     message = f"As {order.id}" + (f". {reason}" if reason else "")
     await db.execute(_sql.audit, failed["number"], storable.printable(actor), message)
     return order
+
+
+async def why_not_rerun(db: Database, flows: Flows, order_id: str) -> str | None:
+    """For a FAILED order. None if it can be."""
+    failed = await db.fetchrow(_sql.failed.format(lock=""), order_id)
+    return _refusal(flows, failed) if failed else NO_SUCH_ORDER
+
+
+def _refusal(flows: Flows, failed: asyncpg.Record) -> str | None:
+    if failed["flow"] not in flows.names:
+        return f"This app has no flow {failed['flow']}"
+    if failed["erased"]:
+        return "Personal data has been erased from the order's details"
+    if not failed["ancestors_complete"]:
+        # Rerunning the parent starts its children anew, so this one would run twice.
+        return "A child can be rerun only while every order above it is there and COMPLETE"
+    return None
 
 
 def _key(order_id: str) -> str:

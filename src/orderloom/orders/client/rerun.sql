@@ -1,4 +1,4 @@
--- name: lock
+-- name: failed
 -- The walk up from a child reaches an order without a parent only through COMPLETE ones.
 SELECT number, flow, status, priority, details, fingerprint = '' AS erased, (
     WITH RECURSIVE above (id) AS (
@@ -9,7 +9,7 @@ SELECT number, flow, status, priority, details, fingerprint = '' AS erased, (
 ) AS ancestors_complete
 FROM orderloom.orders failed JOIN orderloom.order_details ON order_number = number
 WHERE id = $1
-FOR UPDATE;
+{lock};
 
 -- name: find
 SELECT id FROM orderloom.orders WHERE flow = $1 AND idempotency_key = $2 AND rerun_of = $3;

@@ -7,6 +7,7 @@ from urllib.parse import parse_qsl
 from fastapi import Depends, HTTPException, Request
 
 from orderloom.codec import storable
+from orderloom.errors import Conflict
 from orderloom.runtime import Runtime
 from orderloom.web.access import (
     Connected,
@@ -25,7 +26,7 @@ from orderloom.web.guard import read_body
 COOKIE = "orderloom_session"
 NO_VISITOR = "The console is for those with a grant to read or to monitor. You have neither."
 
-_MOST_FIELDS = 20
+_MOST_FIELDS = 200
 
 
 async def caller_for(runtime: Runtime, holder: sessions.Holder | None) -> Caller | None:
@@ -69,6 +70,12 @@ async def require_own_form(request: Request, form: Form) -> None:
     expected = getattr(request.state, "form_token", None)
     if expected and not hmac.compare_digest(form.get("form_token", "").encode(), expected.encode()):
         raise HTTPException(403, "The form is not from this session. Reload the page.")
+
+
+def require_as_seen(form: dict[str, str], now: object) -> None:
+    """A form's field `seen` has what its page showed of the thing that it acts on."""
+    if form.get("seen", str(now)) != str(now):
+        raise Conflict("That has changed since this page was shown. Look at it again.")
 
 
 async def _actor(request: Request) -> str:

@@ -1,6 +1,5 @@
 """One order's page, and what an operator can do there."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -9,54 +8,61 @@ from fastapi import Request, Response
 from fastapi.responses import RedirectResponse
 
 from orderloom.cluster.nodes import list_nodes
-from orderloom.codec import storable
 from orderloom.db.pool import Database
 from orderloom.orders.client.audit import audit_ends
-from orderloom.orders.client.commands import can_retry
+from orderloom.orders.client.commands import can_retry, retry_target
 from orderloom.orders.client.filters import OrderFilter
 from orderloom.orders.client.inspection import Inspection, earlier_details, inspect_order
-from orderloom.orders.client.rerun import find_rerun
+from orderloom.orders.client.rerun import find_rerun, why_not_rerun
 from orderloom.orders.machine.state import OrderState, OrderStatus
 from orderloom.orders.reports import AuditEntry
+from orderloom.runtime import Runtime
 from orderloom.web.access import Connected, caller_of, needs, veil
+from orderloom.web.callers import Caller
 from orderloom.web.console.access import Actor, Form
 from orderloom.web.console.rendering import Links, render
 from orderloom.web.console.routers import Console
+from orderloom.web.console.signal_forms import SignalField, body_from, fields_of
 from orderloom.web.console.timeline import draw_timeline
 from orderloom.web.things import flow_of_order
 
 RECENT_AMENDMENTS = 10
-CHILDREN_SHOWN = 20
+CHILDREN_SHOWN = 50
 
 
 @dataclass(frozen=True)
 class Offered:
-    """The commands that the order would accept now."""
+    """The commands that the order would accept now, from this caller."""
 
     cancel: bool
-    retry: bool
+    retry: str | None
+    """What it would act on."""
     resolve: bool
-    signals: dict[str, str]
-    """Each that it can still use, with the step that would get it."""
+    rerun: bool
+    signals: dict[str, tuple[str, list[SignalField] | None]]
+    """Each that it can still use, with the step that would get it and the fields of its body."""
 
     @classmethod
-    def of(
-        cls, progress: OrderState, cancel_requested: bool, may_signal: Callable[[str], bool]
-    ) -> "Offered":
+    async def of(cls, runtime: Runtime, seen: Inspection, caller: Caller) -> "Offered":
+        order, progress, flows = seen.order, seen.progress, runtime.app.flows
         undoing = progress.status is OrderStatus.ROLLING_BACK
-        going_on = not (progress.status.ended or undoing or cancel_requested)
-        resolvable = progress.attention in ("held", "undo_failing")
+        going_on = not (progress.status.ended or undoing or seen.cancel_requested)
         is_undoing_now = undoing and progress.in_flight and not progress.attention
-        signals: dict[str, str] = {}
-        for step in progress.steps[progress.position :] if going_on else []:
-            if step.signal and may_signal(step.signal):
-                signals.setdefault(step.signal, step.name)
-        return cls(
-            cancel=going_on and progress.cancellable,
-            retry=can_retry(progress) and not is_undoing_now,
-            resolve=resolvable,
-            signals=signals,
-        )
+        works = {
+            "cancel": going_on and progress.cancellable and not seen.bound_by_children,
+            "retry": can_retry(progress) and not is_undoing_now,
+            "resolve": progress.attention in ("held", "undo_failing") and (going_on or undoing),
+            "rerun": order.status is OrderStatus.FAILED
+            and not await why_not_rerun(runtime.db, flows, order.id),
+        }
+        verbs = {verb for verb, can in works.items() if can and caller.may(verb, order.flow)}
+        signals: dict[str, tuple[str, list[SignalField] | None]] = {}
+        for step in order.steps[progress.position :] if going_on else []:
+            for name in step.signals:
+                if caller.may("signal", f"{order.flow}.{name}"):
+                    signals.setdefault(name, (step.name, fields_of(flows, order, name)))
+        retry = retry_target(progress) if "retry" in verbs else None
+        return cls("cancel" in verbs, retry, "resolve" in verbs, "rerun" in verbs, signals)
 
 
 def add_pages(console: Console) -> None:
@@ -93,11 +99,7 @@ def add_pages(console: Console) -> None:
             children=children,
             cancel_requested=seen.cancel_requested,
             rerun_as=await find_rerun(runtime.db, order.flow, order_id),
-            offered=Offered.of(
-                progress,
-                seen.cancel_requested,
-                lambda name: caller_of(request).may("signal", f"{order.flow}.{name}"),
-            ),
+            offered=await Offered.of(runtime, seen, caller_of(request)),
             timeline=draw_timeline(order, trail, seen.now, left_out),
             last_error=_last_error(trail, _steps_at_hand(progress)),
             failure_cause=_last_error(
@@ -126,9 +128,9 @@ def add_pages(console: Console) -> None:
     async def signal(
         request: Request, runtime: Connected, order_id: str, actor: Actor, form: Form
     ) -> Response:
-        body = storable.parse(form.get("body", "").strip().encode() or b"null")
-        name = form.get("name", "")
-        caller_of(request).require("signal", f"{await flow_of_order(request)}.{name}")
+        name, order = form.get("name", ""), await runtime.orders.get(order_id)
+        caller_of(request).require("signal", f"{order.flow}.{name}")
+        body = body_from(form, fields_of(runtime.app.flows, order, name))
         # The form names the step too, so that a stale page cannot answer a later wait.
         step = form.get(f"step for {name}")
         await runtime.orders.commands.signal(
@@ -138,8 +140,10 @@ def add_pages(console: Console) -> None:
 
     @console.actions.post("/orders/{order_id}/retry")
     @needs("retry", flow_of_order)
-    async def retry(request: Request, runtime: Connected, order_id: str, actor: Actor) -> Response:
-        await runtime.orders.commands.retry(order_id, actor=actor)
+    async def retry(
+        request: Request, runtime: Connected, order_id: str, actor: Actor, form: Form
+    ) -> Response:
+        await runtime.orders.commands.retry(order_id, actor=actor, seen=form.get("seen"))
         return _back(request, order_id, "retried")
 
     @console.actions.post("/orders/{order_id}/resolve")

@@ -5,6 +5,7 @@ from typing import Annotated
 from fastapi import Query, Request, Response
 
 from orderloom.db.pages import DEFAULT_LIMIT
+from orderloom.errors import Invalid
 from orderloom.orders.client.census import take_census
 from orderloom.orders.client.filters import Conditions, OrderFilter
 from orderloom.orders.machine.state import OrderStatus
@@ -32,23 +33,26 @@ def add_pages(console: Console) -> None:
         q: Annotated[str, Query(max_length=200)] = "",
         cursor: str | None = None,
     ) -> Response:
-        caller, listing, flows = caller_of(request), runtime.orders.listing, runtime.app.flows.names
-        wanted = filter_of(request)
-        allowed = caller.narrowed(wanted, "read", flows)
-        search = (
-            Search(listing, runtime.views, runtime.app, q.strip(), caller.sight)
-            if q.strip()
-            else None
-        )
-        page = await (search or listing).summaries(allowed, limit=DEFAULT_LIMIT, cursor=cursor)
+        caller, flows = caller_of(request), runtime.app.flows.names
+        search = Search(runtime, caller, q.strip()) if q.strip() else None
+        wanted, page, refusal = OrderFilter(), None, None
+        try:
+            wanted = filter_of(request)
+            page = await (search or runtime.orders.listing).summaries(
+                caller.narrowed(wanted, "read", flows), limit=DEFAULT_LIMIT, cursor=cursor
+            )
+        except Invalid as error:
+            refusal = error
         return render(
             request,
             "orders.html",
+            422 if refusal else 200,
+            refusal=refusal,
             wanted=wanted,
             search=search,
             page=page,
             census=await take_census(runtime.db),
-            counted=not search and wanted.given.keys() <= _COUNTED,
+            counted=not (search or refusal) and wanted.given.keys() <= _COUNTED,
             flows=[each for each in flows if caller.may("read", each)],
             statuses=list(OrderStatus),
         )

@@ -75,7 +75,7 @@ def render(request: Request, template: str, status_code: int = 200, /, **values:
         sections=sections_for(caller) if caller else [],
         may=caller.may if caller else Grants().allows,
         form_token=getattr(request.state, "form_token", None),
-        **(veil().over(values) if caller and status_code < 400 else values),
+        **(veil().over(values) if caller and template != "error.html" else values),
     )
     return HTMLResponse(html, status_code)
 

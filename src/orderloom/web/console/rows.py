@@ -67,7 +67,12 @@ async def _rows_as_meant(
         with suppress(Invalid):
             if (page := await find(to_the_letter)).items:
                 return page
-    return await find(meant)
+    page = await find(meant)
+    if "q" in meant and not page.items:
+        # Whole words come first, since a search store ranks them and forgives their typos.
+        with suppress(Forbidden, Invalid):
+            return await find({"q__prefix" if name == "q" else name: meant[name] for name in meant})
+    return page
 
 
 def _as_meant(shape: Shape, field: str, value: str) -> str:

@@ -3,7 +3,7 @@
 from fastapi import Request, Response
 
 from orderloom.web.access import Connected, needs
-from orderloom.web.console.access import Actor
+from orderloom.web.console.access import Actor, Form, require_as_seen
 from orderloom.web.console.rendering import redirect, render
 from orderloom.web.console.routers import Console
 
@@ -28,6 +28,10 @@ def add_pages(console: Console) -> None:
 
     @console.actions.post("/schedules/{name}/give-up")
     @needs("operate", "{name}")
-    async def give_up(request: Request, runtime: Connected, name: str, actor: Actor) -> Response:
+    async def give_up(
+        request: Request, runtime: Connected, name: str, actor: Actor, form: Form
+    ) -> Response:
+        schedule = await runtime.schedules.get(name)
+        require_as_seen(form, f"{schedule.failed_ticks} from {schedule.first_failed_tick}")
         await runtime.schedules.give_up(name, actor=actor)
         return redirect(request, "/schedules")

@@ -5,6 +5,7 @@ from fastapi import Request, Response
 from orderloom.events.subscriptions.subscription import KINDS, Kind
 from orderloom.events.subscriptions.verbs import VERBS, Verb
 from orderloom.web.access import Connected, needs
+from orderloom.web.console.access import Form, require_as_seen
 from orderloom.web.console.rendering import redirect, render
 from orderloom.web.console.routers import Console
 
@@ -28,6 +29,10 @@ def _add_list(console: Console, plural: str, *kinds: Kind) -> None:
 def _add_verb(console: Console, kind: Kind, verb: Verb) -> None:
     @console.actions.post(f"/{kind}s/{{name}}/{verb}")
     @needs("operate", "{name}")
-    async def act(request: Request, runtime: Connected, name: str) -> Response:
+    async def act(request: Request, runtime: Connected, name: str, form: Form) -> Response:
+        # To resume is to accept a loss. One that has gone on since has stopped for another.
+        for each in await runtime.subscriptions.statuses(kind) if verb == "resume" else ():
+            if each.name == name:
+                require_as_seen(form, each.applied)
         await runtime.subscriptions.act(verb, kind, name)
         return redirect(request, f"/{kind}s", done=f"subscription_{verb}")

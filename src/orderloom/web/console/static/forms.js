@@ -26,6 +26,12 @@ document.addEventListener("click", ({ target }) => {
   if (target.closest("[data-closes]")) target.closest("dialog").close();
 });
 
+// A disabled fieldset is neither shown nor sent.
+document.addEventListener("change", ({ target }) => {
+  if (!target.matches("[data-picks]")) return;
+  for (const set of target.form.querySelectorAll("fieldset")) set.disabled = set.name !== target.value;
+});
+
 document.addEventListener("submit", async (event) => {
   const form = event.target;
   if (form.method !== "post" || !form.closest("main[data-refresh]")) return;
