@@ -4,6 +4,7 @@ import json
 import math
 import re
 from decimal import Decimal
+from itertools import accumulate
 from typing import Any
 
 from pydantic_core import from_json
@@ -12,6 +13,9 @@ from orderloom.errors import Invalid
 
 # A float keeps 15 digits, and PostgreSQL writes a `numeric` into JSON with all that it has.
 _LONG_FRACTION = re.compile(rb"\.(?:\d{7}|(?<=\d{10}\.)\d)")
+_TEXT_OR_BRACKET = re.compile(rb'"(?:[^"\\]++|\\.)*+"?|[][{}]')
+_STEPS = {b"[": 1, b"{": 1, b"]": -1, b"}": -1}
+_PARSERS_DEPTH = 200
 
 
 def may_round(text: bytes) -> bool:
@@ -28,11 +32,17 @@ def loads(text: bytes, *, long_floats: bool = False) -> Any:
     return json.loads(text, parse_float=read_number) if may_round(text) else value
 
 
+def nests_deeper(text: bytes, levels: int) -> bool:
+    """For JSON that could not be read, since the parser gives every fault as one kind of error."""
+    steps = (_STEPS.get(token[0], 0) for token in _TEXT_OR_BRACKET.finditer(text))
+    return any(depth > levels for depth in accumulate(steps))
+
+
 def load_value(text: bytes, what: str = "The data") -> Any:
     try:
         return loads(text)
     except ValueError as error:
-        cause = "nested too deeply" if "recursion limit" in str(error) else "not valid JSON"
+        cause = "nested too deeply" if nests_deeper(text, _PARSERS_DEPTH) else "not valid JSON"
         raise Invalid(f"{what} is {cause}: {error}") from None
 
 

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from decimal import Decimal
 from typing import Any
 
-from orderloom.codec.exact import loads
+from orderloom.codec.exact import loads, nests_deeper
 from orderloom.errors import Invalid, TooLarge
 
 MAX_DOCUMENT_BYTES = 512 * 1024
@@ -22,7 +22,7 @@ def parse(text: bytes) -> Any:
     try:
         value = loads(text, long_floats=True)
     except ValueError as error:
-        cause = _TOO_DEEP if "recursion limit" in str(error) else f"not valid JSON: {error}"
+        cause = _TOO_DEEP if nests_deeper(text, MAX_DEPTH) else f"not valid JSON: {error}"
         raise Invalid(f"The document is {cause}") from None
     check_storable(value)
     return value
