@@ -15,6 +15,7 @@ from orderloom.cli.command import AsJson, Invocation, command
 from orderloom.cli.output import print_json, print_table, progress_bar, say, warn
 from orderloom.cli.summary import await_ends, report
 from orderloom.errors import Invalid
+from orderloom.events.subscriptions.leases import COMMAND
 from orderloom.importing.files import Importer, ImportFile, RefusedOrder
 from orderloom.importing.outcomes import outcomes_of
 from orderloom.importing.preview import Preview, preview
@@ -119,7 +120,7 @@ async def import_(
             ).submit(chain(first, found), lambda: read(replace(file, note=lambda _: None)))
             bar.update(task, total=tally.read)
         if process:
-            async with running_node(runtime):
+            async with running_node(runtime, name=COMMAND):
                 outcomes = await await_ends(runtime, tally.order_ids)
         else:
             outcomes = await outcomes_of(runtime.orders, tally.order_ids, wait=False)

@@ -17,6 +17,7 @@ from orderloom.cli.output import (
     say,
     warn,
 )
+from orderloom.events.subscriptions.leases import COMMAND
 from orderloom.roles.node import running_node
 from orderloom.views.reconcile.reconciliation import DEFAULT_SAMPLE, MAX_SAMPLE
 from orderloom.views.reports import Rebuild, Reconciliation, ViewStatus
@@ -164,7 +165,7 @@ async def reconcile(
     # is running.
     async with (
         call.connect(reconcile_interval=0) as runtime,
-        running_node(runtime, ["relay", "projector"]),
+        running_node(runtime, ["relay", "projector"], name=COMMAND),
     ):
         size = None if every else sample or DEFAULT_SAMPLE
         report = await runtime.views.reconcile(name, sample=size, repair=repair)

@@ -13,8 +13,8 @@ ALTER TABLE orderloom.subscriptions
     -- Only a view's subscription has a generation.
     ADD generation integer,
     ADD partition  integer     NOT NULL DEFAULT 0,
-    -- The process that has asked the holder to hand it over.
-    ADD successor  text,
+    -- Whether the cause in `stopped` may pass by itself, so that it is worth trying again.
+    ADD may_go_on  boolean     NOT NULL DEFAULT false,
     ADD created_at timestamptz NOT NULL DEFAULT now();
 
 UPDATE orderloom.subscriptions AS each
@@ -28,6 +28,7 @@ FROM (
 WHERE named.id = each.id;
 DELETE FROM orderloom.subscriptions WHERE kind IS NULL;
 DROP TABLE orderloom.subscription_names;
+UPDATE orderloom.subscriptions SET may_go_on = true WHERE stopped LIKE 'The log was made anew%';
 
 -- A generation's first partition takes the generation's number as its id. Other ids stay clear.
 ALTER TABLE orderloom.subscriptions
@@ -38,6 +39,14 @@ ALTER TABLE orderloom.subscriptions
     ADD UNIQUE (generation, partition);
 CREATE UNIQUE INDEX subscriptions_by_name ON orderloom.subscriptions (kind, name)
 WHERE generation IS NULL;
+
+-- Who has asked a holder to hand its subscription over. The holder keeps that row locked for most
+-- of the time, so this is a table of its own.
+CREATE TABLE orderloom.subscription_successors (
+    subscription integer     PRIMARY KEY REFERENCES orderloom.subscriptions ON DELETE CASCADE,
+    successor    text        NOT NULL,
+    until        timestamptz NOT NULL
+);
 
 ALTER TABLE orderloom.dead_letters RENAME TO subscription_dead_letters;
 ALTER TABLE orderloom.subscription_dead_letters RENAME generation TO subscription;

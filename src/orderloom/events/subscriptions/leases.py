@@ -24,6 +24,12 @@ from orderloom.telemetry.logs import log
 VACANT = "generations"
 """The wake-up that follows when a subscription is made, removed or left by its holder."""
 
+COMMAND = "command"
+"""The name under which a command does a role's work. It takes only what nobody else holds."""
+
+_SHARED_OUT = ("view", "sink", "reaction")
+_PROCESS = secrets.token_hex(4)
+
 _BOOKMARKS: TypeAdapter[dict[Any, Bookmark]] = TypeAdapter(
     dict[Annotated[int | str, Field(union_mode="left_to_right")], Bookmark]
 )
@@ -32,7 +38,7 @@ _sql = Statements(__file__)
 
 
 class Fenced(Exception):
-    """Another process has taken the subscription over."""
+    """Another process has taken the subscription over, or is about to."""
 
 
 @dataclass(slots=True)
@@ -47,8 +53,8 @@ class Counts:
 
 
 def new_holder(name: str) -> str:
-    """What a process holds a lease as. A name alone may be shared."""
-    return f"{name}/{secrets.token_hex(4)}"
+    """What a process holds one lease as. Several processes may have one name."""
+    return f"{name}/{_PROCESS}_{secrets.token_hex(4)}"
 
 
 class Term:
@@ -65,6 +71,8 @@ class Term:
         self.bookmarks = _BOOKMARKS.validate_json(claim["bookmarks"])
         self.queued: bool = claim["queued"]
         self.caught_up: bool = claim["caught_up"]
+        self.asked: bool = claim["asked"]
+        """Whether a process that holds fewer subscriptions has asked for this one."""
         self.renewed_at = 0.0
         self._db = db
         self._seconds = seconds
@@ -109,7 +117,7 @@ class Term:
         It raises `Fenced` if the term is over. A commit that then fails must end the term too.
         """
         counts = counts or Counts()
-        self.queued = await self._write(
+        self.queued, self.asked = await self._write(
             db,
             _sql.advance,
             _stored(self.offsets),
@@ -132,13 +140,18 @@ class Term:
         await db.execute(_sql.caught_up, self.subscription.id)
         self.caught_up = True
 
+    def give_way(self) -> None:
+        """End the term if it is asked for. Call this where no work is under way."""
+        if self.asked:
+            raise Fenced
+
     async def renew(self, connection: Connection | None = None) -> None:
         """For work that takes long between two advances. In a transaction it is also the fence."""
         await self._write(connection or self._db, _sql.renew, self._seconds)
         self.renewed_at = monotonic()
 
     async def _write(self, db: Connection | Database, statement: str, *arguments: object) -> Any:
-        answer = await db.fetchval(statement, self.subscription.id, self.fence, *arguments)
+        answer = await db.fetchrow(statement, self.subscription.id, self.fence, *arguments)
         if answer is None:
             raise Fenced
         return answer
@@ -162,6 +175,9 @@ class Lease:
         self._seconds = seconds
         self._explain = explain
         self._pause = min(seconds / 3, 1)
+        self._wants_a_share = subscription.kind in _SHARED_OUT and not holder.startswith(
+            f"{COMMAND}/"
+        )
         self._term: Term | None = None
 
     async def run(self, work: Callable[[Term], Awaitable[object]]) -> None:
@@ -169,6 +185,7 @@ class Lease:
 
         `work` has to advance or renew its term within the lease's seconds. After an error it is
         called again, from the stored offsets. `LogBroken` stops the subscription until `start_at`.
+        While it stands by, it asks for the lease if the holder has more than its share.
         """
         name = str(self._subscription)
         watching = asyncio.create_task(keep_running(name, self._evict_frozen_writer))
@@ -189,14 +206,22 @@ class Lease:
 
     async def _take_turn(self, work: Callable[[Term], Awaitable[object]]) -> None:
         db, subscription = self._db, self._subscription
+        if self._term and self._term.asked:
+            await db.execute(_sql.hand_over, subscription.id, self._holder)
+            self._term = None
+            self._wakeups.send(VACANT)
         with self._wakeups.listen(VACANT) as alarm:
             claim = await db.fetchrow(_sql.claim, subscription.id, self._holder, self._seconds)
+            if claim is None:
+                if self._wants_a_share:
+                    await db.execute(_sql.ask, subscription.id, self._holder, 3 * self._pause)
+                return await alarm.wait(self._pause)
+            term = self._term = Term(db, subscription, self._seconds, claim)
             # A subscription that stopped because its log was replaced tries again, since the right
             # log may be back. One that stopped for lost events must not: once that log has grown
             # past the offsets, the loss can no longer be seen.
-            if claim is None or claim["stopped"] not in (None, self._explain(LogBroken.replaced())):
+            if claim["stopped"] not in (None, self._explain(LogBroken.replaced())):
                 return await alarm.wait(self._pause)
-        term = self._term = Term(db, subscription, self._seconds, claim)
         which = {subscription.kind: subscription.name}
         try:
             await work(term)

@@ -8,7 +8,19 @@ WHERE id = (
     FOR NO KEY UPDATE SKIP LOCKED
 )
 RETURNING fence, log, offsets, bookmarks, stopped, queued_since IS NOT NULL AS queued,
-          caught_up_at IS NOT NULL AS caught_up;
+          caught_up_at IS NOT NULL AS caught_up, EXISTS (
+    SELECT FROM orderloom.subscription_successors
+    WHERE subscription = id AND successor <> holder AND until > clock_timestamp()
+) AS asked;
+
+-- name: ask
+SELECT orderloom.ask_for_subscription($1, $2, $3);
+
+-- name: hand_over
+-- The lease is short, in case the successor has died since it asked.
+UPDATE orderloom.subscriptions SET holder = successor, lease_until = until
+FROM orderloom.subscription_successors
+WHERE id = $1 AND holder = $2 AND subscription = id AND until > clock_timestamp();
 
 -- name: release
 UPDATE orderloom.subscriptions SET holder = NULL, lease_until = NULL
@@ -32,7 +44,10 @@ SET offsets = $4,
     applied = applied + $7, skipped = skipped + $8, gaps = gaps + $9, conflicts = conflicts + $10,
     apply_delay = coalesce(clock_timestamp() - $11::timestamptz, apply_delay)
 WHERE id = $1 AND fence = $2 AND offsets = $3 AND holder IS NOT NULL
-RETURNING queued_since IS NOT NULL;
+RETURNING queued_since IS NOT NULL AS queued, EXISTS (
+    SELECT FROM orderloom.subscription_successors
+    WHERE subscription = id AND successor <> holder AND until > clock_timestamp()
+) AS asked;
 
 -- name: caught_up
 UPDATE orderloom.subscriptions SET caught_up_at = coalesce(caught_up_at, now())
