@@ -42,6 +42,11 @@ async def test_sales_by_product_of_a_real_day_equal_a_sum_over_the_file(shop):
     assert {(r["product"], r["lines"], r["quantity"], r["revenue"]) for r in rows} == set(
         map(tuple, expected)
     )
+    best = await view_rows(runtime, "best_sellers", day="2010-12-01", sort="-revenue")
+    assert {(r["product"], r["quantity"], r["revenue"]) for r in best} == {
+        (sku, quantity, revenue) for sku, _, quantity, revenue in expected
+    }
+    assert {r["product"]: r["name"] for r in best}["71053"] == "WHITE METAL LANTERN"
     [day] = await view_rows(runtime, "sales_by_day")
     assert (day["day"], day["orders"]) == (date(2010, 12, 1), 136)
     assert day["revenue"] == sum(row["revenue"] for row in rows) == Decimal("58960.79")
@@ -57,3 +62,13 @@ async def test_only_completed_orders_are_sales_and_currencies_stay_apart(shop):
     for view, first in (("sales_by_product", "mug"), ("sales_by_day", "2024-03-01")):
         revenue = {row["key"]: row["revenue"] for row in await view_rows(shop.runtime, view)}
         assert revenue == {f"{first}/GBP": 5, f"{first}/USD": Decimal("2.50")}
+
+
+async def test_a_best_seller_has_the_name_that_most_of_it_was_sold_by(shop):
+    for name, quantity in (("Mug", 1), ("Blue mug", 2), (None, 9)):
+        lines = [{"sku": "mug", "name": name, "quantity": quantity, "unit_price": "1"}]
+        await checkout.submit(cart(lines=lines, placed_at="2024-03-01T10:00Z"))
+    await shop.run_until_idle()
+
+    [row] = await view_rows(shop.runtime, "best_sellers")
+    assert (row["day"], row["name"], row["quantity"]) == (date(2024, 3, 1), "Blue mug", 12)

@@ -1,5 +1,6 @@
 """The built-in app: a shop that is written on Orderloom's public API alone."""
 
+from orderloom.shop.best_sellers import best_sellers
 from orderloom.shop.cart import Cart
 from orderloom.shop.flow import checkout
 from orderloom.shop.my_orders import add_page
@@ -18,6 +19,7 @@ app.routes(add_page, public=True)
 __all__ = [
     "Cart",
     "app",
+    "best_sellers",
     "checkout",
     "order_history",
     "order_search",

@@ -7,7 +7,7 @@ from typing import Annotated
 from pydantic import BaseModel, Field
 
 from orderloom import Count, Key, OrderProgress, OrderStatus, Sum
-from orderloom.shop.cart import Cart
+from orderloom.shop.cart import Cart, Line
 from orderloom.shop.flow import checkout
 from orderloom.shop.registry import app
 
@@ -29,6 +29,10 @@ class Sold(BaseModel):
     amount: Decimal
 
 
+def product_of(line: Line) -> str:
+    return ((line.sku or "").strip() or (line.name or "").strip())[:_LONGEST_PRODUCT]
+
+
 @app.derive(checkout.Details, checkout.Progress)
 def sale(cart: Cart, progress: OrderProgress) -> dict[str, Sale]:
     if progress.status is not OrderStatus.COMPLETE:
@@ -43,7 +47,7 @@ def sold(cart: Cart, progress: OrderProgress) -> dict[str, Sold]:
         return {}
     return {
         str(number): Sold(
-            product=((line.sku or "").strip() or (line.name or "").strip())[:_LONGEST_PRODUCT],
+            product=product_of(line),
             currency=cart.currency,
             quantity=line.quantity,
             amount=line.amount,
