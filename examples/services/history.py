@@ -1,11 +1,11 @@
-"""Order history: one view of all four services, which calls none and shares no code with any."""
+"""Order history: views of all four services. It calls none, and shares no code with any."""
 
 from decimal import Decimal
 from typing import Annotated
 
 from pydantic import BaseModel
 
-from orderloom import App, Lookup, One, Personal
+from orderloom import App, Count, Key, Lookup, Many, One, Personal, Sum
 
 app = App()
 
@@ -28,12 +28,36 @@ class Customer(BaseModel):
 
 @app.source("payment", types=["PaymentChanged.v1"])
 class Payment(BaseModel):
+    order_id: str
+    amount: Decimal | None
     status: str
+
+
+@app.source("refund", types=["RefundIssued.v1"])
+class Refund(BaseModel):
+    payment_id: str
+    amount: Decimal
 
 
 @app.source("shipment", types=["ShipmentChanged.v1"])
 class Shipment(BaseModel):
     status: str
+
+
+class Net(BaseModel):
+    order_id: str
+    status: str
+    net: Decimal
+
+
+@app.view()
+def payments(
+    payment: Annotated[Payment, One()],
+    refunded: Annotated[Decimal, Sum(Refund, "amount", by="payment_id")],
+) -> Net:
+    """A refund names its payment, and only the payment names the order."""
+    kept = (payment.amount or 0) - refunded if payment.status == "captured" else Decimal(0)
+    return Net(order_id=payment.order_id, status=payment.status, net=kept)
 
 
 class Row(BaseModel):
@@ -42,6 +66,7 @@ class Row(BaseModel):
     total: Decimal
     status: str | None
     payment_status: str | None
+    paid: Decimal
     shipment_status: str | None
 
 
@@ -49,7 +74,7 @@ class Row(BaseModel):
 def order_history(
     order: Annotated[Order | None, One()],
     progress: Annotated[Progress | None, One()],
-    payment: Annotated[Payment | None, One()],
+    its_payments: Annotated[list[Net], Many(by="order_id", source=payments)],
     shipment: Annotated[Shipment | None, One()],
     customer: Annotated[Customer | None, Lookup(via="order.customer_id")],
 ) -> Row | None:
@@ -60,6 +85,23 @@ def order_history(
         customer_name=customer.name if customer else None,
         total=order.total,
         status=progress.status if progress else None,
-        payment_status=payment.status if payment else None,
+        payment_status=its_payments[0].status if its_payments else None,
+        paid=sum((each.net for each in its_payments), Decimal(0)),
         shipment_status=shipment.status if shipment else None,
     )
+
+
+class Summary(BaseModel):
+    name: str | None
+    orders: int
+    paid: Decimal
+
+
+@app.view(indexes=["-paid"])
+def customer_summary(
+    customer_id: Annotated[str, Key()],
+    orders: Annotated[int, Count(order_history, by="customer_id")],
+    paid: Annotated[Decimal, Sum(order_history, "paid", by="customer_id")],
+    customer: Annotated[Customer | None, Lookup(via="customer_id")],
+) -> Summary:
+    return Summary(name=customer.name if customer else None, orders=orders, paid=paid)

@@ -27,12 +27,14 @@ ROLES = {
 NAMES = ["nats", "shipping", *ROLES]
 
 GUIDE = """
-export KEY={key} ORDERS={orders} CUSTOMERS={customers} HISTORY={history}
+export KEY={key} ORDERS={orders} CUSTOMERS={customers} PAYMENTS={payments} HISTORY={history}
 api() {{ curl -s -H "Authorization: Bearer $KEY" -H 'Content-Type: application/json' "$@"; echo; }}
 
 api -X PUT $CUSTOMERS/api/customers/ann -d '{{"name": "Ann"}}'
-api $ORDERS/api/orders -d '{{"customer_id": "ann", "total": "19.90"}}'
+api -X PUT $ORDERS/api/orders/first -d '{{"customer_id": "ann", "total": "19.90"}}'
 api $HISTORY/api/views/order_history/rows
+sleep 2; api -X PUT $PAYMENTS/api/refunds/r1 -d '{{"order_id": "first", "amount": "5"}}'
+sleep 1; api $HISTORY/api/views/customer_summary/rows
 
 Paste the above in another terminal. The services' logs are in {folder}.
 Here, type `stop NAME...` or `start NAME...`, of: {names}

@@ -53,12 +53,24 @@ async def test_the_history_outlives_the_other_services_and_catches_up(example):
         }
         await history_shows(ended, fresh=True)
 
+        for refund, status in (("r1", 200), ("r1", 200), ("r2", 409)):
+            url, part = f"{shell['PAYMENTS']}/api/refunds/{refund}", {"amount": "10"}
+            assert (await api.put(url, json=part | {"order_id": "good"})).status_code == status
+
+        async def is_summed_up():
+            answer = await api.get(f"{shell['HISTORY']}/api/views/customer_summary/rows")
+            ann = {"key": "ann", "name": "Ann", "orders": 2, "paid": "9.90"}
+            assert answer.json()["items"] == [ann]
+            return True
+
+        await eventually(is_summed_up, timeout=60, every=0.2)
+
         await type_in(f"stop {OTHERS}")
         await order("waiting")
         waiting = ended | {"waiting": ("Ann", "IN_PROGRESS", None, None)}
         stale = await history_shows(waiting, fresh=False)
-        [view] = (await api.get(f"{shell['HISTORY']}/api/views")).json()["items"]
-        assert view["lag_seconds"] >= 5
+        views = (await api.get(f"{shell['HISTORY']}/api/views")).json()["items"]
+        assert {view["name"]: view["lag_seconds"] for view in views}["order_history"] >= 5
 
         await type_in(f"start {OTHERS}")
         caught_up = await history_shows(ended | {"waiting": ended["good"]}, fresh=True)
