@@ -5,6 +5,8 @@ import re
 import subprocess
 import sys
 
+import pytest
+
 import orderloom
 from orderloom.settings import Settings
 from tests.support import needs
@@ -63,6 +65,25 @@ async def test_the_tutorial_works_as_written(processes):
     await eventually(shows_the_lemon_cake)
     write_file(folder, test)
     assert "1 passed" in await run(folder, sys.executable, "-m", "pytest")
+
+
+@pytest.mark.slow
+async def test_the_tutorial_for_views_works_as_written(processes):
+    needs.program("curl")
+    for block in blocks("docs/tutorial-views.md", "python"):
+        write_file(processes.folder, block)
+    _, serve, send, query = blocks("docs/tutorial-views.md", "sh")
+    variable, _, _, *flags = serve.split()
+    server = await processes.serve(None, *flags, api_key=variable.partition("=")[2])
+
+    async def shows_the_total():
+        script = (send + query).replace("http://127.0.0.1:8000", server.url)
+        return '"name":"Ann Lee","paid":"25.00"' in await run(
+            processes.folder, "bash", "-ec", script
+        )
+
+    await eventually(shows_the_total)
+    assert "1 passed" in await run(processes.folder, sys.executable, "-m", "pytest")
 
 
 async def test_the_readmes_code_runs(tmp_path):

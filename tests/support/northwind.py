@@ -76,7 +76,7 @@ def make_app():
 app = make_app()
 
 
-def _read(name):
+def read(name):
     with outside_data("northwind", f"{name}.csv").open(encoding="utf-8", newline="") as file:
         return list(csv.DictReader(file))
 
@@ -90,16 +90,16 @@ def events():
             Event(event_type, key, version, json.dumps(data), None, "northwind", str(len(made)))
         )
 
-    for each in _read("customers"):
+    for each in read("customers"):
         key = each["customerID"]
         add("CustomerChanged.v1", key, 1, company="Unknown", contact=None)
         add("CustomerChanged.v1", key, 2, company=each["companyName"], contact=each["contactName"])
-    for each in _read("orders"):
+    for each in read("orders"):
         key = each["orderID"]
         add("OrderPlaced.v1", key, 1, customer_id=each["customerID"], ordered_at=each["orderDate"])
         if each["shippedDate"] != "NULL":
             add("OrderShipped.v1", f"s{key}", 1, order_id=key, shipped_at=each["shippedDate"])
-    for each in _read("order_details"):
+    for each in read("order_details"):
         key = f"{each['orderID']}-{each['productID']}"
         line = {"product_id": each["productID"], "unit_price": each["unitPrice"]}
         add("LineChanged.v1", key, 1, **line, order_id=int(each["orderID"]) + 1, quantity=1)
@@ -117,7 +117,7 @@ def shuffled_events(seed=1):
 
 async def joined_rows(db):
     """What the view must hold, sorted by key, as PostgreSQL joins the files."""
-    files = [json.dumps(_read(name)) for name in ("orders", "order_details", "customers")]
+    files = [json.dumps(read(name)) for name in ("orders", "order_details", "customers")]
     rows = await db.fetch(
         """
         SELECT "orderID" AS key, "customerID" AS customer_id, "companyName" AS company,

@@ -2,6 +2,7 @@
 
 import asyncio
 import random
+import re
 from decimal import Decimal
 from typing import Annotated
 
@@ -12,7 +13,7 @@ from orderloom.events.tokens import token_for
 from orderloom.views.generations import reading
 from orderloom.views.projection import lower_views
 from tests.support.waiting import eventually
-from tests.views import chain
+from tests.views import chain, northwind_chain
 from tests.views.books import connected, serving
 from tests.views.chain import Net, Payment, Total, customer, make_app, order, payment, refund
 
@@ -62,6 +63,35 @@ async def test_any_order_and_repetition_equals_a_plain_recomputation(database_ur
             assert await _paid(books) == await _paid(books, "cards") == expected
             assert await _paid(books, "totals") == {"all": sum(expected.values())}
         assert await books.letters() == []
+
+
+@pytest.mark.slow
+@pytest.mark.timeout(300)
+async def test_northwind_equals_plain_sql_though_projectors_are_killed(database_url, processes):
+    events, settings = northwind_chain.shuffled_events(), {"node_timeout": 2}
+    async with connected(northwind_chain.app, database_url) as books:
+        expected = await northwind_chain.expected(books.db)
+        for third in range(3):
+            node = await processes.serve(
+                "projector", app=f"{northwind_chain.__name__}:app", **settings
+            )
+            applied = (await books.status("lines")).generations[0].applied
+            await books.runtime.log.append(events[third::3])
+
+            async def has_begun(applied=applied):
+                return (await books.status("lines")).generations[0].applied > applied
+
+            await eventually(has_begun, 90)
+            node.kill()
+        async with books.running():
+            await books.settle()
+        found = {
+            (view, key): (row["name"], row["amount"])
+            for view in ("customers", "months")
+            for key, row in (await books.rows(view)).items()
+        }
+        assert len(found) > 250
+        assert found == expected
 
 
 @pytest.mark.slow
@@ -214,7 +244,9 @@ async def test_an_erasure_reaches_the_top_with_no_projector(database_url, code):
     if code == "gone":
         del app.views._views["values", 1], app.views._views["cards", 1]
     async with connected(app, database_url) as books:
-        assert (await books.runtime.erasures.erase("ada", actor="tests")).done
+        erasure = await books.runtime.erasures.request(person="ada", actor="tests")
+        await books.runtime.erasures.work()
+        assert (await books.runtime.erasures.get(erasure.id)).state == "done"
         assert await _places_with(books, "Lovelace") == []
         assert (await books.rows("cards"))["bo"]["name"] == "Diddley"
     async with serving(make_app(), database_url) as books:
@@ -293,6 +325,27 @@ async def test_a_view_that_is_read_cannot_be_dropped(database_url):
     async with connected(App(), database_url) as books:
         with pytest.raises(Conflict, match="of cards reads it"):
             await books.views.drop("values", live.id)
+
+
+async def test_an_app_of_views_alone_shows_what_feeds_what_and_nothing_of_orders(database_url):
+    app = make_app()
+    app.sink("totals", name="copy")(print)
+    async with connected(app, database_url) as books, books.client() as http:
+        paths = (await http.get("/openapi.json")).json()["paths"]
+        topics = {path.split("/")[2] for path in paths if path.startswith("/api/")}
+        assert "views" in topics
+        assert not topics & {"orders", "flows", "signals", "limits", "schedules", "bulk-actions"}
+        for path in ("/console/", "/console/views"):
+            page = (await http.get(path)).text
+            assert not re.findall(
+                r'"/console/(?:orders|flows|trouble|limits|schedules|signals)', page
+            )
+            arrows = set(re.findall(r"<title>(\S+) feeds (\S+)</title>", page))
+            assert arrows >= {
+                ("refunds", "payments"),
+                ("orders", "cards"),
+                ("totals", "totals.copy"),
+            }
 
 
 def test_mistakes_in_a_chain_are_refused():

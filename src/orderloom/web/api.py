@@ -21,6 +21,9 @@ from orderloom.web.problems import handle_errors
 from orderloom.web.routers import Routers
 from orderloom.web.unread import DiscardUnreadBody
 
+_OF_ORDERS = ("bulk_actions", "flows", "limits", "new_orders", "orders", "schedules", "signals")
+"""An app without flows lists none of their routes. They answer all the same, for its old orders."""
+
 
 class _Api(FastAPI):
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
@@ -35,10 +38,13 @@ def create_api(
     only: tuple[str, ...] | None = None,
 ) -> FastAPI:
     """`only` names the route modules of a process that has no web role."""
-    routers = Routers()
+    routers, unlisted, takes_orders = Routers(), Routers(), bool(app.flows.names)
     for module in pkgutil.iter_modules(routes.__path__):
         if only is None or module.name in only:
-            importlib.import_module(f"{routes.__name__}.{module.name}").add_routes(routers, app)
+            into = routers if takes_orders or module.name not in _OF_ORDERS else unlisted
+            importlib.import_module(f"{routes.__name__}.{module.name}").add_routes(into, app)
+    routers.api.include_router(unlisted.api, include_in_schema=False)
+    routers.any_query.include_router(unlisted.any_query, include_in_schema=False)
 
     # FastAPI's own documentation pages load their scripts from another host.
     api = _Api(
@@ -50,7 +56,7 @@ def create_api(
         redirect_slashes=False,
         telemetry={"logs": False, "operation_spans": False, "exclude": is_routine},
     )
-    api.state.runtime = runtime
+    api.state.runtime, api.state.takes_orders = runtime, takes_orders
     granted = Depends(RequireGrant())
     api.include_router(routers.any_query, dependencies=[granted])
     api.include_router(routers.api, dependencies=[granted, Depends(check_declared_query)])

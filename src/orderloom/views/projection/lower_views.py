@@ -51,7 +51,7 @@ class LowerViews:
         self._known: dict[int, Generation] = {}
 
     async def look(self) -> dict[str, Read]:
-        """Outside a writer's transaction, which would hold up the lower view by opening its feed."""
+        """Not within a writer's transaction, which would then hold up the lower view."""
         db = self._writers.db
         found = await reads.reads_of(db, self._generation)
         for each in found.values():

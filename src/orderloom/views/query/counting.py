@@ -20,7 +20,7 @@ _sql = Statements(__file__)
 
 
 class CountStatement:
-    """Its rows are those of a page's statement, with a group's value, size and sum for the fields."""
+    """Its rows are like a page's, with a group's value, size and sum for the fields."""
 
     def __init__(self, tables: Tables, query: Query) -> None:
         selection = Selection(tables, query)

@@ -10,6 +10,7 @@ from orderloom.orders.client.census import Census, list_troubles, take_census
 from orderloom.runtime import Runtime
 from orderloom.views.reports import ViewStatus
 from orderloom.web.access import Connected, caller_of, needs
+from orderloom.web.console.lineage import lineage_of
 from orderloom.web.console.plots import WINDOWS, WindowName, ending_plots, lag_plot
 from orderloom.web.console.rendering import redirect, render
 from orderloom.web.console.routers import Console
@@ -34,7 +35,8 @@ def add_pages(console: Console) -> None:
         request: Request, runtime: Connected, window: WindowName = "5m"
     ) -> Response:
         if not (caller := caller_of(request)).may("read", "*"):
-            return redirect(request, sections_for(caller)[0].path)
+            first = sections_for(caller)[0].path if runtime.app.flows.names else "/views"
+            return redirect(request, first)
         db, shown = runtime.db, WINDOWS[window]
         census = await take_census(db)
         try:
@@ -59,6 +61,7 @@ def add_pages(console: Console) -> None:
             subscriptions=await runtime.subscriptions.statuses("input", "reaction") + sinks,
             erasures=await runtime.erasures.held_up(),
             lag=lag,
+            lineage=lineage_of(views or (), sinks),
             relay_lag=await relay_lag(runtime.log, views or ()),
         )
 

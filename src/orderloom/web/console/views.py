@@ -12,6 +12,7 @@ from orderloom.events.log.protocol import Log
 from orderloom.events.producers.relays import list_relays
 from orderloom.views.reports import ViewStatus
 from orderloom.web.access import Connected, caller_of, needs
+from orderloom.web.console.lineage import lineage_of
 from orderloom.web.console.plots import WINDOWS, WindowName, lag_plot
 from orderloom.web.console.rendering import redirect, render
 from orderloom.web.console.routers import Console
@@ -31,7 +32,9 @@ def add_pages(console: Console) -> None:
     @console.pages.get("/views")
     @needs("monitor", "subscriptions")
     async def show_views(request: Request, runtime: Connected) -> Response:
-        return render(request, "views.html", views=await runtime.views.statuses())
+        views = await runtime.views.statuses()
+        lineage = lineage_of(views, await runtime.subscriptions.statuses("sink"))
+        return render(request, "views.html", views=views, lineage=lineage)
 
     @console.pages.get("/views/{name}/difference")
     @needs("query", "{name}")
