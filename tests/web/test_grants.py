@@ -8,7 +8,7 @@ import re
 import pytest
 from fastapi.routing import APIRoute
 
-from orderloom import App, Invalid, Misconfigured
+from orderloom import App, Invalid, Misconfigured, testing
 from orderloom.grants import VERBS, Grants
 from orderloom.web import routes
 from orderloom.web.access import need_of
@@ -354,3 +354,28 @@ async def test_a_mistyped_grant_is_refused(allow):
         App().role("support", allow=allow)
     with pytest.raises(Invalid, match="allow"):
         await Keys(None).create(allow=allow)
+
+
+async def test_a_step_learns_who_sent_its_signal(postgres):
+    app = App()
+    flow = app.flow("review", details=clinic.Cart)
+    approve = flow.signal("approve", clinic.Edit, key=lambda ctx: ctx.order_id)
+
+    @flow.step(signal=approve, expose=True)
+    async def review(ctx) -> str:
+        return ctx.sender(approve)
+
+    body = clinic.Edit(address=None)
+    async with testing.harness(app, server_url=postgres) as engine, engine.client() as client:
+        key = bearer((await Keys(engine.db).create("service", "fraud desk")).key)
+        await client.post(
+            "/api/flows/review/signals/approve?key=kept", json=dict(body), headers=key
+        )
+        for id in ("kept", "by-key", "in-python"):
+            await flow.submit(dict(body), id=id, actor="bo")
+        await client.post("/api/orders/by-key/signals/approve", json=dict(body), headers=key)
+        await approve.send(body, order_id="in-python", actor="ann")
+        await engine.run_until_idle()
+        senders = {each.id: each.steps[0].result for each in (await app.list_orders()).items}
+        assert senders == {"kept": "fraud desk", "by-key": "fraud desk", "in-python": "ann"}
+        assert [each.actor for each in await engine.audit("in-python")].count("bo") == 1

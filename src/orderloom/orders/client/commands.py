@@ -98,9 +98,10 @@ class Commands:
         idempotency_key: str | None,
         actor: str,
         step: str | None = None,
+        sender: str | None = None,
     ) -> Order:
         """`step` is the one whose wait the sender means."""
-        sending = Sending(name, body, order_id, None, None, idempotency_key, actor, step)
+        sending = Sending(name, body, order_id, None, None, idempotency_key, actor, step, sender)
         order = await self.send(sending)
         assert order, "only a signal that is sent by key can be kept"
         return order

@@ -52,6 +52,7 @@ class NewSignal:
             | {
                 "body": body,
                 "actor": storable.printable(sending.actor),
+                "sender": sending.sender and storable.printable(sending.sender),
                 "step": sending.step and storable.printable(sending.step),
                 "misfits": list(self._misfits),
                 "newest": newest,

@@ -63,7 +63,8 @@ class Context(Generic[D_co, Deps_co, Db_co]):
     _reached_at: float = field(default_factory=time.time, repr=False)
     signal_name: str | None = None
     """The name of the signal that started this step."""
-    _signal_texts: Mapping[str, str] | None = field(default=None, repr=False)
+    _signals: Mapping[str, tuple[str, str]] | None = field(default=None, repr=False)
+    """By name, the body and the sender of each that has started a step."""
     _amend: Callable[[Any], str] | None = field(default=None, repr=False)
     _amended: str | None = field(default=None, repr=False)
     _connection: Any = field(default=None, repr=False)
@@ -112,9 +113,16 @@ class Context(Generic[D_co, Deps_co, Db_co]):
 
     def received(self, signal: SignalOf[T]) -> T:
         """Return the body of the latest `signal` that started this step or an earlier one."""
-        if signal.name not in (texts := self._signal_texts or {}):
-            raise LookupError(f"No step so far has been started by the signal {signal.name}")
-        return signal.read_body(texts[signal.name])
+        return signal.read_body(self._latest(signal.name)[0])
+
+    def sender(self, signal: SignalOf[Any] | str) -> str:
+        """Return the name of the key or the person that sent it, or the `actor` given in Python."""
+        return self._latest(signal if isinstance(signal, str) else signal.name)[1]
+
+    def _latest(self, name: str) -> tuple[str, str]:
+        if name not in (signals := self._signals or {}):
+            raise LookupError(f"No step so far has been started by the signal {name}")
+        return signals[name]
 
     def amend(self, details: D_co) -> None:  # type: ignore[misc]
         """Replace the order's details, if this attempt returns or raises `KeepWaiting`."""

@@ -33,6 +33,8 @@ class Sending:
     actor: str = "app"
     step: str | None = None
     """The step that the sender means. If another would get the signal, it is refused."""
+    sender: str | None = None
+    """What `ctx.sender` says, if that is not `actor`."""
 
 
 class Desk(Protocol):

@@ -252,6 +252,7 @@ class Flow(Generic[D]):
         idempotency_key: str | None = None,
         start_at: datetime | None = None,
         priority: int = 0,
+        actor: str = "app",
         db: AsyncCaller | None = None,
     ) -> Coroutine[Any, Any, Order]: ...
     @overload
@@ -263,6 +264,7 @@ class Flow(Generic[D]):
         idempotency_key: str | None = None,
         start_at: datetime | None = None,
         priority: int = 0,
+        actor: str = "app",
         db: SyncCaller,
     ) -> Order: ...
     def submit(
@@ -273,6 +275,7 @@ class Flow(Generic[D]):
         idempotency_key: str | None = None,
         start_at: datetime | None = None,
         priority: int = 0,
+        actor: str = "app",
         db: Any = None,
     ) -> Any:
         """Store an order for the flow's version in use, and return it. A processor runs it.
@@ -284,7 +287,7 @@ class Flow(Generic[D]):
         With `db`, it is written in that connection's or session's transaction. Await the call
         unless `db` is synchronous.
         """
-        submission = Submission(details, id, idempotency_key, start_at=start_at, priority=priority)
+        submission = Submission(details, id, idempotency_key, actor, start_at, priority)
         return self._desk.submit(self.name, submission, db)
 
     def check(self) -> None:

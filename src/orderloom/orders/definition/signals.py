@@ -54,6 +54,7 @@ class Signal(Generic[B]):
         order_id: str | None = None,
         key: str | int | UUID | None = None,
         idempotency_key: str | None = None,
+        actor: str = "app",
         db: AsyncCaller | None = None,
     ) -> Coroutine[Any, Any, Order | None]: ...
     @overload
@@ -64,6 +65,7 @@ class Signal(Generic[B]):
         order_id: str | None = None,
         key: str | int | UUID | None = None,
         idempotency_key: str | None = None,
+        actor: str = "app",
         db: SyncCaller,
     ) -> Order | None: ...
     def send(
@@ -73,6 +75,7 @@ class Signal(Generic[B]):
         order_id: str | None = None,
         key: str | int | UUID | None = None,
         idempotency_key: str | None = None,
+        actor: str = "app",
         db: Any = None,
     ) -> Any:
         """Send this signal to the order with `order_id`, or to the one that has `key`.
@@ -86,5 +89,5 @@ class Signal(Generic[B]):
         if (order_id is None) == (key is None):
             raise TypeError("Give either order_id= or key=")
         text = None if key is None else str(key)
-        sending = Sending(self.name, body, order_id, self.flow, text, idempotency_key)
+        sending = Sending(self.name, body, order_id, self.flow, text, idempotency_key, actor)
         return self._desk.send(sending, db)

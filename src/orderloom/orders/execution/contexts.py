@@ -70,14 +70,16 @@ async def context_for(
     if work == "run" and not progress.lanes:
         context._amend = partial(_check_amendment, flow, order)
     if progress.handled.signals:
-        context._signal_texts = texts = await _signals_so_far(store, order, position)
+        context._signals = signals = await _signals_so_far(store, order, position)
         if state.signal and state.signal_position is not None:
-            context.signal = from_json(texts[state.signal])
+            context.signal = from_json(signals[state.signal][0])
             context.signal_name = state.signal
     return context
 
 
-async def _signals_so_far(store: Store, order: Assignment, position: int) -> dict[str, str]:
+async def _signals_so_far(
+    store: Store, order: Assignment, position: int
+) -> dict[str, tuple[str, str]]:
     places = {
         step.signal: step.signal_position
         for step in order.progress.steps[: position + 1]

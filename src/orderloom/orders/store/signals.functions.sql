@@ -8,7 +8,8 @@ CREATE TYPE orderloom.sending AS (
     misfits text[],
     -- The version that an order which does not exist yet will have.
     newest text,
-    stored_at timestamptz
+    stored_at timestamptz,
+    sender text
 );
 
 -- Put a signal into one order's inbox. NULL if that is done, or was done before.
@@ -62,9 +63,9 @@ BEGIN
         RETURN 'too_many';
     END IF;
 
-    INSERT INTO orderloom.signals (order_number, position, name, body, idempotency_key, stored_at)
+    INSERT INTO orderloom.signals (order_number, position, name, body, idempotency_key, stored_at, sender)
     VALUES (o.number, cardinality(o.signals), sent.name, sent.body::json, sent.idempotency_key,
-            sent.stored_at);
+            sent.stored_at, coalesce(sent.sender, sent.actor));
     UPDATE orderloom.orders
     SET inbox_version = inbox_version + 1, signals = signals || sent.name,
         nudged = nudged OR is_awaited,
@@ -192,8 +193,9 @@ BEGIN
                         WHEN NOT kept.same_body THEN 'other_body'
                         WHEN kept.same_body IS NULL AND kept.signals >= 1000 THEN 'too_many' END;
         IF refusal IS NULL AND kept.same_body IS NULL THEN
-            INSERT INTO orderloom.kept_signals (flow, name, key, body, idempotency_key, actor)
-            VALUES (sent.flow, sent.name, sent.key, sent.body::json, sent.idempotency_key, sent.actor);
+            INSERT INTO orderloom.kept_signals (flow, name, key, body, idempotency_key, actor, sender)
+            VALUES (sent.flow, sent.name, sent.key, sent.body::json, sent.idempotency_key, sent.actor,
+                    sent.sender);
         END IF;
     END IF;
     RETURN json_build_object('refusal', refusal, 'order', (
@@ -218,7 +220,7 @@ BEGIN
     LOOP
         IF orderloom.offer_signal(wanted.order_id, ROW(
             kept.name, kept.body::text, NULL, NULL, NULL, kept.idempotency_key, kept.actor, NULL,
-            NULL, NULL, kept.stored_at
+            NULL, NULL, kept.stored_at, kept.sender
         )::orderloom.sending) IS NULL THEN
             DELETE FROM orderloom.kept_signals WHERE id = kept.id;
         END IF;

@@ -52,8 +52,8 @@ class Assignment:
     clock_offset: float
     parsed_details: tuple[str, Any] | None = None
     """The details' text with its model, while the next attempt may be given that very one."""
-    signal_bodies: Mapping[tuple[str, int], str] = field(default_factory=dict)
-    """Those that have been read, by their name and their place in the inbox."""
+    signal_bodies: Mapping[tuple[str, int], tuple[str, str]] = field(default_factory=dict)
+    """The bodies and senders that have been read, by their name and place in the inbox."""
 
     def now(self) -> float:
         """The database's time in whole milliseconds, never behind it."""
@@ -194,9 +194,9 @@ class Store:
 
     async def signal_bodies(
         self, order: Assignment, places: Mapping[str, int]
-    ) -> dict[tuple[str, int], str]:
+    ) -> dict[tuple[str, int], tuple[str, str]]:
         rows = await self._db.fetch(_sql.signal_bodies, order.number, list(places.values()))
-        return {(row["name"], row["position"]): row["body"] for row in rows}
+        return {(row["name"], row["position"]): (row["body"], row["sender"]) for row in rows}
 
     async def earlier_details(self, order: Assignment, revision: int) -> str:
         details: str = await self._db.fetchval(_sql.earlier_details, order.number, revision)

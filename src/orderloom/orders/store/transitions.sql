@@ -9,7 +9,8 @@ SELECT * FROM orderloom.assigned_since($1, $2);
 SELECT * FROM orderloom.order_work WHERE id = $1;
 
 -- name: signal_bodies
-SELECT name, position, body FROM orderloom.signals WHERE order_number = $1 AND position = ANY ($2);
+SELECT name, position, body, coalesce(sender, 'unknown') AS sender FROM orderloom.signals
+WHERE order_number = $1 AND position = ANY ($2);
 
 -- name: earlier_details
 SELECT details FROM orderloom.order_revisions WHERE order_number = $1 AND revision = $2;

@@ -134,7 +134,13 @@ def add_pages(console: Console) -> None:
         # The form names the step too, so that a stale page cannot answer a later wait.
         step = form.get(f"step for {name}")
         await runtime.orders.commands.signal(
-            order_id, name, body, idempotency_key=None, actor=actor, step=step
+            order_id,
+            name,
+            body,
+            idempotency_key=None,
+            actor=actor,
+            step=step,
+            sender=caller_of(request).name,
         )
         return _back(request, order_id, "signalled")
 

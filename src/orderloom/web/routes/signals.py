@@ -122,17 +122,21 @@ def _add_for_signal(routers: Routers, flows: Flows, flow: str, name: str) -> Non
 
 async def _send_to_order(request: Request, order_id: str, name: str, once: str | None) -> Order:
     check_query(request)
-    commands, actor = (await runtime_of(request)).orders.commands, caller_of(request).actor
+    commands, caller = (await runtime_of(request)).orders.commands, caller_of(request)
     body = await _body_of(request)
-    return await commands.signal(order_id, name, body, idempotency_key=once, actor=actor)
+    return await commands.signal(
+        order_id, name, body, idempotency_key=once, actor=caller.actor, sender=caller.name
+    )
 
 
 async def _send_to_key(
     request: Request, flow: str, name: str, key: str, once: str | None
 ) -> Order | Kept:
     check_query(request, "key")
-    body, actor = await _body_of(request), caller_of(request).actor
-    sending = Sending(name, body, flow=flow, key=key, idempotency_key=once, actor=actor)
+    body, caller = await _body_of(request), caller_of(request)
+    sending = Sending(
+        name, body, flow=flow, key=key, idempotency_key=once, actor=caller.actor, sender=caller.name
+    )
     return await (await runtime_of(request)).orders.commands.send(sending) or Kept(kept=True)
 
 
