@@ -51,7 +51,8 @@ def check_name(text: str, what: str, limit: int) -> None:
     """Refuse an id or key that is empty, too long or cannot be stored."""
     if not isinstance(text, str) or not 0 < len(text) <= limit:
         raise Invalid.of({what: f"must be text of 1 to {limit} characters"})
-    check_storable({what: text})
+    if _UNSTORABLE.search(text):
+        check_storable({what: text})
 
 
 def printable(text: str, limit: int = 2000) -> str:
