@@ -15,6 +15,7 @@ from orderloom.errors import (
     Unavailable,
 )
 from orderloom.events.log.stream import Message
+from orderloom.events.producers.backfills.reports import Backfill, SourceStatus
 from orderloom.events.producers.inputs.definition import Event
 from orderloom.events.producers.relays import RelayReport
 from orderloom.events.sources.exports import Entity
@@ -45,6 +46,7 @@ from orderloom.views.reports import (
 __all__ = [
     "App",
     "AuditEntry",
+    "Backfill",
     "BulkAction",
     "Child",
     "Conflict",
@@ -91,6 +93,7 @@ __all__ = [
     "RowCount",
     "RowPage",
     "ScheduleReport",
+    "SourceStatus",
     "Statements",
     "StepStatus",
     "SubscriptionStatus",

@@ -19,7 +19,10 @@ from orderloom.events.blanking import EventBlanker
 from orderloom.events.envelope import Event
 from orderloom.events.log.protocol import Log
 from orderloom.events.opening import open_log
+from orderloom.events.producers.backfills.backfills import Backfills
+from orderloom.events.producers.backfills.herald import Herald
 from orderloom.events.producers.input_runner import Inputs
+from orderloom.events.producers.producer import Producer
 from orderloom.events.producers.relay import Relay
 from orderloom.events.subscriptions.overview import Subscriptions
 from orderloom.orders.client.orders import Orders
@@ -45,12 +48,13 @@ class Runtime:
     views: ViewClient
     reactions: Reactions
     inputs: Inputs
+    backfills: Backfills
     subscriptions: Subscriptions
     migrated: list[str]
     """The migrations that this start applied."""
 
     def new_relay(self) -> Relay:
-        return Relay(self.db, self.log, self.wakeups, self.settings)
+        return Relay(self.db, self.log, self.wakeups, self.settings, self.backfills.recover)
 
     @cached_property
     def schedules(self) -> ScheduleControl:
@@ -98,10 +102,16 @@ async def open_runtime(app: Declarations, settings: Settings) -> AsyncIterator[R
         log = await stack.enter_async_context(open_log(settings, db, wakeups))
         hot_db = await stack.enter_async_context(Database.open(url, settings.pool_size, hot=True))
         orders = Orders(app.flows, db, hot_db, wakeups, settings.poll_interval)
-        views = ViewClient(app.views, app.sinks, read_db, log, wakeups, settings, db=db)
+        producer = Producer(db, settings.service_name)
+        herald = Herald(app.sources, producer, log)
+        inputs = Inputs(app.producers, db, log, herald, wakeups, settings)
+        backfills = Backfills(
+            app.sources, app.producers, inputs, herald, log, wakeups, settings, blank
+        )
+        views = ViewClient(app.views, app.sinks, read_db, log, wakeups, settings, backfills, db=db)
+        backfills.holders = views.holdings
         stack.push_async_callback(views.close)
         reactions = Reactions(app.reactions, app.dependencies, blank, db, log, wakeups, settings)
-        inputs = Inputs(app.producers, db, log, wakeups, settings)
         subscribers = [inputs, views.subscriber, views.sinks, reactions, FollowerSubscriber(db)]
         subscriptions = Subscriptions(subscribers, read_db)
         yield Runtime(
@@ -116,6 +126,7 @@ async def open_runtime(app: Declarations, settings: Settings) -> AsyncIterator[R
             views,
             reactions,
             inputs,
+            backfills,
             subscriptions,
             migrated,
         )

@@ -62,12 +62,13 @@ class Harness:
 
     async def run_until_idle(self, timeout: Duration = 60) -> None:
         """Return when no order or reaction can move without help, and the views show everything."""
-        runtime = self.runtime
+        runtime, views = self.runtime, self.runtime.views
         patience = _Patience(timeout)
         await self._come_to_rest(patience, SHORT_DELAY)
         await self._relay_everything()
-        while not await runtime.views.caught_up():
+        while await views.is_mending() or not await views.caught_up() or await views.is_mending():
             await patience.pause("the views to catch up")
+            await runtime.inputs.stand_in()
 
     async def advance(self, seconds: Duration) -> None:
         """Move the orders' clock forward, stopping to run each timer and retry on the way."""
@@ -297,6 +298,7 @@ async def harness(
         if deps is not None:
             stack.callback(setattr, app, "_lifespan", app._lifespan)
             app._lifespan = lambda: nullcontext(deps)
+        await runtime.backfills.declare()
         await stack.enter_async_context(running_node(runtime, concurrency=concurrency, drain=False))
         yield engine
 

@@ -10,9 +10,9 @@ OWNERS = {
     "cluster": "nodes readiness",
     "privacy": "erased",
     "events/log/postgres": "log log_*",
-    "events/subscriptions": "subscriptions subscription_* lag_samples seen_types",
-    "db/migrations": "view_progress dead_letters subscription_names",  # For release 0.2.0 alone.
-    "events/producers": "outbox producer cdc_* inputs debezium_rows",
+    "events/subscriptions": "subscriptions subscription_* lag_samples",
+    "db/migrations": "view_progress dead_letters subscription_names seen_types",  # For 0.2.0 alone.
+    "events/producers": "outbox producer cdc_* inputs debezium_rows backfills source_states",
     "orders": "orders order_* audit endings fences signals signal_keys kept_signals limit_clocks "
     "schedules bulk_* pruned_* pending_children flow_* step_*",
     "views": "view_* sink_* reader_token_secret",

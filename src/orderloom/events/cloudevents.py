@@ -27,7 +27,7 @@ STRUCTURED = "application/cloudevents+json"
 BATCH = "application/cloudevents-batch+json"
 
 _REQUIRED = ("specversion", "id", "source", "type")
-_NAMING = (*_REQUIRED, "subject", "entityversion", "time")
+_NAMING = (*_REQUIRED, "subject", "entityversion", "time", "orderloomepoch")
 _QUOTED = re.compile(r'"((?:[^"\\]|\\.)*)"', re.DOTALL)
 _VERSION_SCHEMA = {"type": ["string", "integer"], "pattern": "^-?[0-9]+$"}
 
@@ -45,6 +45,7 @@ class CloudEvent(TypedDict):
     type: TypeName
     subject: NotRequired[Annotated[Name | None, Field(description="The entity's key.")]]
     entityversion: NotRequired[Annotated[Version, WithJsonSchema(_VERSION_SCHEMA)] | None]
+    orderloomepoch: NotRequired[Annotated[Version, WithJsonSchema(_VERSION_SCHEMA)] | None]
     time: NotRequired[Annotated[AwareDatetime, AfterValidator(_in_utc)] | None]
     data: NotRequired[Annotated[Any, Field(description="The entity's state. None deletes it.")]]
     data_base64: NotRequired[str | None]
@@ -62,6 +63,7 @@ def write(event: Event) -> bytes:
         "type": event.type,
         "subject": event.key,
         "entityversion": None if event.version is None else str(event.version),
+        "orderloomepoch": None if event.epoch is None else str(event.epoch),
         "time": event.time,
     }
     text = to_json({name: value for name, value in attributes.items() if value is not None})
@@ -101,6 +103,7 @@ def read(document: Any) -> Event:
         attributes.get("time"),
         attributes["source"],
         attributes["id"],
+        attributes.get("orderloomepoch"),
     )
 
 

@@ -19,6 +19,9 @@ Name = Annotated[str, Field(min_length=1, max_length=MAX_KEY_LENGTH, pattern=r"^
 Version = Annotated[int, Field(ge=VERSIONS[0], le=VERSIONS[-1])]
 TypeName = Annotated[Name, Field(max_length=MAX_TYPE_LENGTH)]
 
+BEGINNING = "orderloom.EpochBegan.v1"
+"""The type of an event that a log puts into each of its partitions."""
+
 REFUSAL = '"Not relayed: '
 """How the data begins of an event that could not be relayed.
 
@@ -52,6 +55,8 @@ class Event:
     time: datetime | None
     source: str
     id: str
+    epoch: int | None = None
+    """Set where a backfill has published it, and no change has caused it."""
 
     def too_large_for(self, what: str) -> "Event":
         """What travels in its place, so that it becomes a dead letter and holds nothing up."""
@@ -59,7 +64,7 @@ class Event:
 
 
 def columns(events: Sequence[Event]) -> Iterator[tuple[Any, ...]]:
-    """One array for each of `Event`'s fields, in their order, for SQL's `unnest`."""
+    """One array for each of `Event`'s fields but `epoch`, in their order, for SQL's `unnest`."""
     rows = ((e.type, e.key, e.version, e.data, e.time, e.source, e.id) for e in events)
     return zip(*rows, strict=True)
 
@@ -81,6 +86,8 @@ class Watermark:
     """Filled in by the log."""
     types: tuple[str, ...] | None = None
     """Those that the relay can bring, without their versions. None is any."""
+    noted: datetime | None = None
+    """A time that the relay has recorded in its own database, which a restore takes back."""
 
 
 @dataclass(slots=True)

@@ -1,12 +1,18 @@
 """An operator's verbs. `orderloom sinks refill NAME` is `app.refill_sink(name)`, and so on."""
 
 from collections.abc import Callable, Coroutine
+from pathlib import Path
 from typing import Any
+
+from pydantic import BaseModel
 
 from orderloom.db.pages import DEFAULT_LIMIT, Page
 from orderloom.erasure.reports import ErasureReport
 from orderloom.events.producers import relays
+from orderloom.events.producers.backfills.jobs import Request
+from orderloom.events.producers.backfills.reports import Backfill, SourceStatus
 from orderloom.events.producers.relays import RelayReport
+from orderloom.events.sources.history import EventHistory
 from orderloom.events.subscriptions.reports import DeadLetter, Retry, SubscriptionStatus
 from orderloom.events.subscriptions.subscription import Kind
 from orderloom.events.subscriptions.verbs import VERBS, Verb
@@ -124,6 +130,33 @@ class Operator(Client):
         """Check a view against its sources, in full if `sample` is None. A server must run."""
         return await (await self.runtime()).views.reconcile(name, sample=sample, repair=repair)
 
+    # Sources
+
+    async def list_sources(self) -> list[SourceStatus]:
+        """Return each source with whether it is whole, and the remedy if it is not."""
+        return await (await self.runtime()).backfills.statuses()
+
+    async def backfill(
+        self,
+        source: type[BaseModel] | EventHistory | str,
+        *,
+        file: str | Path | None = None,
+        producer: str | None = None,
+        confirm: bool = False,
+    ) -> Backfill:
+        """Publish a source whole, from its export or a `file`. It returns once the log has it all.
+
+        Entities of its producer that it does not list are deleted. If that is most of them, it
+        deletes none and raises `Conflict`, unless you `confirm`. So does an export that fails.
+        """
+        runtime = await self.runtime()
+        if not isinstance(source, str):
+            source = (
+                source if isinstance(source, EventHistory) else runtime.app.sources.of(source)
+            ).name
+        path = Path(file) if file else None
+        return await runtime.backfills.run(Request(source, "asked", path, producer, confirm))
+
     # Subscriptions
 
     async def list_subscriptions(self, *kinds: Kind) -> list[SubscriptionStatus]:
@@ -135,6 +168,7 @@ class Operator(Client):
     refill_sink = _steering("refill", "sink")
     drop_sink = _steering("drop", "sink")
     resume_input = _steering("resume", "input")
+    rewind_input = _steering("rewind", "input")
     drop_input = _steering("drop", "input")
 
     async def list_dead_letters(

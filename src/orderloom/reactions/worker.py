@@ -113,6 +113,8 @@ class Worker:
             event
             for _, _, event in batch.records
             if isinstance(event, Event) and self._rule.source.claims(event.type)
+            # What a backfill publishes is no change.
+            if event.epoch is None
             if not (skip_before and event.time and event.time < skip_before)
         ]
         verdicts = await self._attempts.judge(events) if events else []

@@ -8,5 +8,6 @@ async def declare_app(runtime: Runtime) -> None:
     async def declare() -> None:
         await runtime.log.declare(runtime.app.sources.type_rules())
         await runtime.inputs.announce()
+        await runtime.backfills.declare()
 
     await until_done("declaring", declare)

@@ -15,9 +15,12 @@ async def run(runtime: Runtime, node: Node) -> None:
     async with asyncio.TaskGroup() as group:
         group.create_task(runtime.new_relay().run(runtime.hot_db))
         group.create_task(runtime.inputs.run(node.name))
+        group.create_task(runtime.backfills.work())
         if captures := runtime.app.producers.captures:
             group.create_task(
-                CaptureReader(captures, runtime.db, runtime.log, runtime.settings).run()
+                CaptureReader(
+                    captures, runtime.db, runtime.log, runtime.backfills.herald, runtime.settings
+                ).run()
             )
         group.create_task(_keep_compact(runtime))
 

@@ -1,21 +1,25 @@
 """What the API, the command line and the console do with views."""
 
 import asyncio
+from time import monotonic
 from typing import Any
 
 from orderloom.cluster.loops import keep_running
 from orderloom.cluster.wakeups import Wakeups
 from orderloom.db.pool import Database
 from orderloom.events.log.protocol import Log
+from orderloom.events.producers.backfills.backfills import Backfills
 from orderloom.settings import Settings
 from orderloom.views.definition.shape import Shape, views_below
 from orderloom.views.definition.views import Views
 from orderloom.views.generations import status
+from orderloom.views.generations.holdings import Holdings
 from orderloom.views.generations.position import Positions
 from orderloom.views.generations.reading import RowReader
 from orderloom.views.generations.registry import Registry
 from orderloom.views.generations.sight import Sight
 from orderloom.views.generations.switching import Switch
+from orderloom.views.projection import doubts
 from orderloom.views.projection.dead_letters import ViewSubscriber
 from orderloom.views.projection.erasing import GenerationEraser
 from orderloom.views.projection.rebuilds import Rebuilds
@@ -23,6 +27,7 @@ from orderloom.views.projection.supervisor import Supervisor
 from orderloom.views.projection.writers import Writers
 from orderloom.views.query.tokens import ReaderTokens
 from orderloom.views.reconcile.reconciliation import DEFAULT_SAMPLE, Reconciler
+from orderloom.views.reconcile.source_check import Means
 from orderloom.views.reports import (
     PersonalData,
     Reconciliation,
@@ -45,6 +50,7 @@ class ViewClient:
         log: Log,
         wakeups: Wakeups,
         settings: Settings,
+        backfills: Backfills,
         *,
         db: Database,
     ) -> None:
@@ -59,10 +65,14 @@ class ViewClient:
         self.subscriber = ViewSubscriber(registry, writers, self.statuses)
         self.eraser = GenerationEraser(registry, writers, positions)
         self.sinks = SinkClient(sinks, read_db, registry, wakeups, settings)
-        self._reconciler = Reconciler(registry, writers, positions, db, settings, self.sinks.check)
-        repeat = self._reconciler.repeat_repairs
-        self.rebuilds = Rebuilds(registry, writers, positions, log, settings.pool_size, repeat)
-        self._switch = Switch(registry, positions, log, repeat)
+        self._backfills = backfills
+        holdings = self.holdings = Holdings(registry, read_db, log, backfills)
+        means = Means(writers, positions, holdings, backfills, log, db)
+        self._reconciler = Reconciler(registry, means, settings, self.sinks.check)
+        self.rebuilds = Rebuilds(
+            registry, writers, positions, log, settings.pool_size, holdings, backfills
+        )
+        self._switch = Switch(registry, positions, log, holdings)
         self.reader = RowReader(registry, self.sinks, read_db, db, wakeups, settings.poll_interval)
         self.live = LiveViews(read_db, registry, wakeups)
         self.tokens = ReaderTokens(db, views)
@@ -83,8 +93,11 @@ class ViewClient:
             self.writers.for_projecting(self._settings.pool_size) as writers,
             asyncio.TaskGroup() as group,
         ):
-            group.create_task(Supervisor(self.registry, writers, self._log, name).run())
+            group.create_task(
+                Supervisor(self.registry, writers, self.holdings, self._log, name).run()
+            )
             group.create_task(self.sinks.run(name))
+            group.create_task(keep_running("mending views", self._mend))
             if self._settings.reconcile_interval:
                 group.create_task(keep_running("reconciliation", self._reconcile_those_due))
 
@@ -95,6 +108,10 @@ class ViewClient:
         """
         projected = await status.caught_up(self._db, self._log, self.registry)
         return projected and await self.sinks.caught_up()
+
+    async def is_mending(self) -> bool:
+        """Whether a backfill or a repair is on its way. One that has failed does not count."""
+        return await self._backfills.jobs.is_busy() or await doubts.any_open(self._db)
 
     async def rows(self, view: str, /, **query: Any) -> RowPage:
         """`query` takes what the route's query string does, as text or as Python values."""
@@ -118,7 +135,16 @@ class ViewClient:
         statuses = await status.view_statuses(self._db, self._log)
         if new := set(self._views.names) - {each.name for each in statuses}:
             await self.registry.prepare(*new)
-            return await status.view_statuses(self._db, self._log)
+            statuses = await status.view_statuses(self._db, self._log)
+        # A message that an input could not read is missing from each view of its types.
+        for each in statuses:
+            shape = (
+                (await self.registry.live(each.name)).shape
+                if self._backfills.inputs.declared
+                else None
+            )
+            types = {name for stored in shape.parameters for name in stored.types} if shape else ()
+            each.dead_letters += await self._backfills.inputs.dead_letters_of(types)
         return statuses
 
     async def status(self, view: str) -> ViewStatus:
@@ -177,6 +203,16 @@ class ViewClient:
             for source, privacy in {each.source: each.privacy for each in its.parameters}.items()
             for field in privacy.fields
         ]
+
+    async def _mend(self) -> None:
+        """Have the exports bring what the views lack, or doubt."""
+        for each in await self.holdings.unfilled():
+            if each.source in self._views.sources.names:
+                await self._backfills.fill(each.source, each.since)
+        began = monotonic()
+        await self._reconciler.settle_doubts()
+        # An export that cannot be asked for some keys is read whole, so it gets rests.
+        await asyncio.sleep(max(monotonic() - began, 1))
 
     async def _reconcile_those_due(self) -> None:
         interval = self._settings.reconcile_interval

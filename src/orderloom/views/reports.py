@@ -7,6 +7,7 @@ from typing import Any, Literal
 from pydantic import BaseModel, Field, computed_field
 
 GenerationState = Literal["loading", "next", "live", "previous"]
+Staleness = Literal["lag", "stopped", "not_whole"]
 DriftKind = Literal["missing", "extra", "stale", "altered", "row"]
 
 NO_EXPORT = "it has no export: give it one with @app.export, or name its service's with export_url="
@@ -17,7 +18,10 @@ class Freshness(BaseModel):
         description="Dead letters aside, the view holds everything committed before this time."
     )
     fresh: bool = Field(
-        description="The lag is under the view's max_lag, and the read token's write has arrived."
+        description="Its sources are whole, it lags under max_lag, and a token's write has come."
+    )
+    stale_because: Staleness | None = Field(
+        default=None, description="Null if it is fresh. For not_whole, /api/sources has the remedy."
     )
 
 
@@ -67,6 +71,8 @@ class SourceDrift(BaseModel):
     stale: int = 0
     altered: int = 0
     unchecked: str | None = Field(default=None, description="Why it was not fully checked.")
+    has_export: bool = True
+    is_sink: bool = Field(default=False, description="It is only compared with the view itself.")
 
     @property
     def drift(self) -> int:
@@ -105,13 +111,12 @@ class Reconciliation(BaseModel):
     @property
     def passed(self) -> bool:
         """No drift is left, no check broke off, and at least one source was checked."""
-        reasons = {each.unchecked for each in self.sources + self.derived}
-        return self.drift_left == 0 and reasons <= {None, NO_EXPORT}
+        broke_off = any(each.unchecked and each.has_export for each in self.sources + self.derived)
+        return self.drift_left == 0 and not broke_off
 
     @property
     def checked_nothing(self) -> bool:
-        """A sink is listed among the sources, but is only compared with the view itself."""
-        return all(each.unchecked or each.source.startswith("sink ") for each in self.sources)
+        return all(each.unchecked or each.is_sink for each in self.sources)
 
     @property
     def drift_left(self) -> int | None:

@@ -8,7 +8,6 @@ from orderloom.errors import Misconfigured, NotFound
 from orderloom.events.producers.cdc.reader import CaptureReader
 from orderloom.events.producers.cdc.slot import drop_slots, list_slots
 from orderloom.events.producers.producer import Producer
-from orderloom.events.producers.restores import RECONCILE
 
 commands = typer.Typer(
     name="cdc", help="Change data capture from this database's tables.", no_args_is_help=True
@@ -47,12 +46,11 @@ async def snapshot(call: Invocation, as_json: AsJson = False) -> None:
         raise NotFound("The app captures no table. Declare one with @app.cdc.")
     async with call.connect() as runtime:
         published = await CaptureReader(
-            captures, runtime.db, runtime.log, runtime.settings
+            captures, runtime.db, runtime.log, runtime.backfills.herald, runtime.settings
         ).snapshot()
     confirm(
         {"published": published},
-        f"Published {published:,} events. The relay goes on from here.\n"
-        f"If this database was restored from a backup, {RECONCILE}.",
+        f"Published {published:,} events. The relay goes on from here.",
         as_json,
     )
 

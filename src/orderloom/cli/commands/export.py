@@ -17,7 +17,7 @@ commands = typer.Typer()
 async def export(
     call: Invocation, source: Annotated[str, typer.Argument(help="The source's name.")]
 ) -> None:
-    """Print a source's snapshot as JSON Lines, for `views rebuild --snapshot`."""
+    """Print a source's snapshot as JSON Lines, for `orderloom backfill --from`."""
     entities = call.app.sources.export_named(source, call.settings)
     async with (
         call.connect() as runtime,

@@ -36,17 +36,18 @@ CALL_DEADLINE = 20.0
 """Seconds after which any call to a broker is given up, and its connection is made anew."""
 
 _REMEDY = (
-    "Export the view's sources with `orderloom export`, "
-    "then run `orderloom views rebuild NAME --snapshot FILE...`."
+    "Run `orderloom views rebuild NAME`, which backfills its sources, and promote the result. "
+    "For a source with no export here, use `orderloom views rebuild NAME --snapshot FILE...`."
 )
 
 
 class LogBroken(OrderloomError):
     """The log no longer holds what a reader needs. The message names the range and the remedy."""
 
-    def __init__(self, what: str) -> None:
+    def __init__(self, what: str, *, went_back: bool = False) -> None:
         super().__init__(f"The log {what}. {_REMEDY}")
         self.what = what
+        self.went_back = went_back
 
     @classmethod
     def replaced(cls) -> Self:
@@ -63,7 +64,8 @@ class LogBroken(OrderloomError):
     def shortened(cls, partition: int, end: int, offset: int) -> Self:
         return cls(
             f"has lost positions {end} to {offset - 1} of partition {partition} "
-            "after they were read, as it does when a backup is restored"
+            "after they were read, as it does when a backup is restored",
+            went_back=True,
         )
 
     @classmethod

@@ -1,7 +1,8 @@
 """An app's inputs: running them, and what an operator or a test does to them."""
 
 import asyncio
-from collections.abc import Callable
+from collections import Counter
+from collections.abc import Callable, Collection
 from contextlib import aclosing
 from functools import partial
 
@@ -13,21 +14,26 @@ from orderloom.errors import Invalid, NotFound
 from orderloom.events.envelope import Event
 from orderloom.events.log.protocol import Log, LogBroken
 from orderloom.events.log.stream import Message
+from orderloom.events.producers.backfills.herald import Herald
+from orderloom.events.producers.inputs import rewinds
 from orderloom.events.producers.inputs.copier import Copier
 from orderloom.events.producers.inputs.debezium import rows
 from orderloom.events.producers.inputs.debezium.translator import DebeziumTranslator
 from orderloom.events.producers.inputs.definition import DebeziumTable, Input, OutboxTable
 from orderloom.events.producers.inputs.delivery import Delivery
 from orderloom.events.producers.inputs.promise import Promise
+from orderloom.events.producers.inputs.rewinds import Rewind
 from orderloom.events.producers.inputs.tables import TableRelay
 from orderloom.events.producers.inputs.topics import Topics
 from orderloom.events.producers.inputs.translation import FunctionTranslator, Translator
 from orderloom.events.producers.producer import Producer
 from orderloom.events.producers.registry import Producers
 from orderloom.events.producers.reserved import refuse_reserved
+from orderloom.events.sources.epochs import Beginning
 from orderloom.events.sources.source import family_of
 from orderloom.events.subscriptions import letters, progress
 from orderloom.events.subscriptions.leases import VACANT, Lease, Term, new_holder
+from orderloom.events.subscriptions.reports import SubscriptionStatus
 from orderloom.events.subscriptions.subscriber import Subscriber
 from orderloom.events.subscriptions.subscription import Kind, Subscription
 from orderloom.settings import Settings
@@ -39,7 +45,13 @@ class Inputs(Subscriber):
     kind: Kind = "input"
 
     def __init__(
-        self, declared: Producers, db: Database, log: Log, wakeups: Wakeups, settings: Settings
+        self,
+        declared: Producers,
+        db: Database,
+        log: Log,
+        herald: Herald,
+        wakeups: Wakeups,
+        settings: Settings,
     ) -> None:
         self.db = db
         self.offline = False
@@ -47,6 +59,7 @@ class Inputs(Subscriber):
         self.declared = declared.inputs
         self._producers = declared
         self._log = log
+        self._herald = herald
         self._wakeups = wakeups
         self._settings = settings
         self._producer = Producer(db, settings.service_name)
@@ -88,15 +101,45 @@ class Inputs(Subscriber):
     async def resume(self, name: str) -> None:
         """Accept that messages are lost, and start again with the oldest that is still there."""
         subscription = await self.ready_for("resume", name)
+        now = await self._herald.new_epoch()
         async with self.db.transaction() as connection:
             await progress.start_at(connection, subscription, None, {})
-            await rows.note_gap(connection, name)
+            await rows.note_gap(connection, name, now // 1000)
+        self._wakeups.send(VACANT)
+
+    async def resume_stopped(self, families: Collection[str]) -> None:
+        """Before a backfill of these types, which makes up only for what was lost before it."""
+        for status in await self._statuses_of(families):
+            if status.stopped:
+                await self.resume(status.name)
+
+    async def dead_letters_of(self, families: Collection[str]) -> int:
+        return sum(each.dead_letters for each in await self._statuses_of(families))
+
+    async def rewind(self, name: str) -> None:
+        """Have its topics read again from their start, in a new epoch."""
+        subscription, input = await self.ready_for("rewind", name), self._on_a_broker(name)
+        cause = f"the input {name} is reading its topics again"
+        await self._herald.lose(input.families, Rewind.producer(name), cause)
+        epoch = await self._herald.new_epoch()
+        await self._herald.tell(Beginning(types=sorted(input.families), epoch=epoch))
+        async with self.db.transaction() as connection:
+            await progress.lock(connection, subscription)
+            offsets = (await progress.Position.of(connection, subscription)).offsets
+            if earlier := await Rewind.of(connection, name):
+                offsets = dict(Counter(offsets) | Counter(earlier.offsets))
+            await progress.start_at(connection, subscription, None, {})
+            await rows.forget(connection, name)
+            await rewinds.save(connection, name, Rewind(epoch=epoch, offsets=offsets))
+            # Those that still fail come again.
+            await letters.clear_all(connection, subscription)
         self._wakeups.send(VACANT)
 
     async def drop(self, name: str) -> None:
         """Forget its offsets and dead letters, and let views stop waiting for it."""
         subscription = await self.ready_for("drop", name)
-        await rows.forget(self.db, name)
+        async with self.db.connection() as connection:
+            await rows.forget(connection, name)
         await Promise(self._producer, self._log, name, ()).withdraw()
         await progress.remove(self.db, subscription)
 
@@ -111,8 +154,8 @@ class Inputs(Subscriber):
             raise Invalid(translation.refusals[0][1])
         await delivery.promise.announce()
         await delivery.complete(translation)
-        async for translation in translator.at_the_end():
-            await delivery.complete(translation)
+        if ending := await translator.at_the_end():
+            await delivery.complete(ending)
 
     async def stand_in(self) -> None:
         """For tests, which have no broker: relay the tables, and take every producer as alive."""
@@ -126,6 +169,10 @@ class Inputs(Subscriber):
             elif each.heartbeat or each.direct:
                 time = await self.db.now()
             await promise.renew(time)
+
+    async def _statuses_of(self, families: Collection[str]) -> list[SubscriptionStatus]:
+        theirs = {each.name for each in self._producers.inputs_of(families)}
+        return [each for each in await self.statuses() if each.name in theirs] if theirs else []
 
     async def _hold(self, input: Input | OutboxTable, node: str) -> None:
         subscription = await progress.subscribe(self.db, "input", input.name)
@@ -145,7 +192,7 @@ class Inputs(Subscriber):
             await lease.run(copy)
 
     def _delivery(self, input: Input, subscription: Subscription) -> Delivery:
-        return Delivery(self.db, self._log, self._promise(input), subscription)
+        return Delivery(self.db, self._log, self._herald, self._promise(input), subscription)
 
     def _table_relay(self, table: OutboxTable, promise: Promise) -> TableRelay:
         return TableRelay(table, self.db, self._log, promise, partial(self._check_type, None))
@@ -154,15 +201,13 @@ class Inputs(Subscriber):
         guard = Guard(self._settings.node_timeout / 2)
         if isinstance(input.reading, DebeziumTable):
             fetch = partial(topics.fetch, input.topics[0]) if topics else None
-            return DebeziumTranslator(input.reading, self.db, guard, fetch)
+            return DebeziumTranslator(input.reading, self.db, self._herald, guard, fetch)
         check_type = partial(self._check_type, input.families)
         return FunctionTranslator(input.name, input.reading, check_type, guard)
 
     def _promise(self, input: Input | OutboxTable) -> Promise:
-        if isinstance(input, OutboxTable):
-            return Promise(self._producer, self._log, input.name, None)
-        possible = input.families or self._producers.unclaimed_families() or None
-        return Promise(self._producer, self._log, input.name, possible, learns=not input.families)
+        types = input.families if isinstance(input, Input) else None
+        return Promise(self._producer, self._log, input.name, types)
 
     def _check_type(self, families: frozenset[str] | None, event: Event) -> None:
         refuse_reserved([event], self._producers.captures)
@@ -179,5 +224,5 @@ class Inputs(Subscriber):
 def _explain(name: str, error: LogBroken) -> str:
     return (
         f"The {error.what}. Run `orderloom inputs resume {name}` to go on with the oldest message "
-        "that is still there, and have the producer send its entities again."
+        "that is still there. `orderloom sources list` shows which sources then need a backfill."
     )

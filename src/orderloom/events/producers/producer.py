@@ -22,5 +22,11 @@ class Producer:
         """The `source` of its events, unless they bring their own."""
         return self._service_name or f"orderloom-{await self.id()}"
 
+    async def names(self) -> set[str]:
+        """Every name that it has had. This records the present one."""
+        name = await self.name()
+        known = await self.db.fetchval(_sql.names, name)
+        return {name, f"orderloom-{await self.id()}", *known}
+
     async def has_unsent_events(self) -> bool:
         return bool(await self.db.fetchval(_sql.has_unsent_events))

@@ -2,7 +2,7 @@
 
 import inspect
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from functools import partial
 from hashlib import sha256
 from typing import Any, TypeVar
@@ -65,15 +65,16 @@ class Producers:
         *,
         url: str,
         topics: Sequence[str],
+        types: Sequence[str] = (),
         heartbeat: str | None = None,
         direct: bool = False,
-        types: Sequence[str] | None = None,
         login: Mapping[str, Any] | None = None,
         registry: str | None = None,
     ) -> Callable[[F], F]:
         """Copy another service's Kafka topics or NATS subjects into the log.
 
         The decorated function gets a `Message`, and returns an `Event`, a list of them, or None.
+        `types` are those of the events. If it raises `Unavailable`, the message is tried again.
         With the URL of a `registry`, `message.record()` reads Avro, Protobuf and JSON Schema.
 
         Views of these events can be fresh only if you say how to tell that none is missing. Either
@@ -83,7 +84,12 @@ class Producers:
         check_declared_name(name, "an input")
         if isinstance(topics, str) or isinstance(types, str) or not topics:
             raise Misconfigured(f'The input {name}: give topics and types as lists, such as ["a"]')
-        families = frozenset(map(family_of, types)) if types else None
+        if not types:
+            raise Misconfigured(
+                f"The input {name} must name the event types that its function returns, as in "
+                'types=["PaymentCaptured.v1"], so that their views know to wait for it'
+            )
+        families = frozenset(map(family_of, types))
         declared = _declaration(name, url, topics, heartbeat, direct, login, registry)
 
         def register(function: F) -> F:
@@ -143,15 +149,13 @@ class Producers:
                 )
         self._add(OutboxTable(table, {**names, **(columns or {})}))
 
-    def unclaimed_families(self) -> set[str]:
-        """The types, without their versions, that no declaration says the origin of."""
-        inputs = [each for each in self.inputs.values() if isinstance(each, Input)]
-        return {
-            family
-            for source in self._sources
-            if not (source.any_version or source.name in self._mirrored)
-            for family in source.families
-        }.difference(*(each.families or () for each in inputs))
+    def inputs_of(self, families: Collection[str]) -> list[Input]:
+        """Those on a broker that bring any of these types, which have no versions."""
+        on_brokers = [each for each in self.inputs.values() if isinstance(each, Input)]
+        return [each for each in on_brokers if not each.families.isdisjoint(families)]
+
+    def is_captured(self, source: Source) -> bool:
+        return any(each.source.name == source.name for each in self.captures)
 
     def _add(self, input: Input | OutboxTable) -> None:
         if self.inputs.setdefault(input.name, input) is not input:

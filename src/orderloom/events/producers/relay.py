@@ -14,7 +14,7 @@ from orderloom.events.log.protocol import APPEND_TIMEOUT, Handover, Log, Moved
 from orderloom.events.producers import outbox
 from orderloom.events.producers.producer import Producer
 from orderloom.events.producers.relays import announce
-from orderloom.events.producers.restores import RestoreWatch
+from orderloom.events.producers.restores import Recover, RestoreWatch
 from orderloom.events.stored import BEFORE_ALL
 from orderloom.settings import Settings
 
@@ -33,13 +33,15 @@ _sql = Statements(__file__)
 class Relay:
     """Any number may run for one outbox. They take turns, a batch at a time."""
 
-    def __init__(self, db: Database, log: Log, wakeups: Wakeups, settings: Settings) -> None:
+    def __init__(
+        self, db: Database, log: Log, wakeups: Wakeups, settings: Settings, recover: Recover
+    ) -> None:
         self._db = self._polls = db
         self._log = log
         self._wakeups = wakeups
         self._settings = settings
         self._producer = Producer(db, settings.service_name)
-        self._restores = RestoreWatch(db, log)
+        self._restores = RestoreWatch(self._producer, log, recover)
         self._sweep_at = 0.0
         self._cursors = deque([(0.0, BEFORE_ALL)])
         self._announced = False
@@ -85,6 +87,7 @@ class Relay:
         if first is not None:
             if not self._announced:
                 await announce(self._producer, self._log)
+                await self._producer.names()
                 self._announced = True
             after = first - 1
             while after is not None and after < last:
@@ -110,6 +113,7 @@ class Relay:
 
     async def _mark(self, time: datetime) -> None:
         producer = self._producer
-        await self._log.append([], Watermark(await producer.id(), await producer.name(), time))
-        await self._restores.look(has_sent=self._moved_since_mark)
+        noted = await self._restores.note(time, has_sent=self._moved_since_mark)
+        mark = Watermark(await producer.id(), await producer.name(), time, noted=noted)
+        await self._log.append([], mark)
         self._marked_at, self._moved_since_mark = monotonic(), False

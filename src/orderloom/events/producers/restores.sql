@@ -1,15 +1,18 @@
--- name: settle_home
--- True if a relay has run on this row in another database. A copy of a whole server's files has the
--- same identifiers, as a replica does.
-WITH here AS (
-    SELECT concat_ws('/', system_identifier, oid) AS home
-    FROM pg_control_system(), pg_database WHERE datname = current_database()
-), earlier AS (
-    SELECT home FROM orderloom.producer
+-- name: timeline
+-- A promoted replica and a point-in-time recovery each start a timeline. A dump makes new tables.
+SELECT concat_ws(
+    '/', left(pg_walfile_name(pg_current_wal_lsn()), 8), oid, 'orderloom.producer'::regclass::oid
 )
-UPDATE orderloom.producer SET home = here.home FROM here
-WHERE producer.home IS DISTINCT FROM here.home
-RETURNING (SELECT home IS NOT NULL FROM earlier);
+FROM pg_database WHERE datname = current_database();
+
+-- name: note
+-- No row comes back if the database lacks what was noted at $3, or is on another timeline.
+UPDATE orderloom.producer SET noted = greatest(noted, $1), timeline = $2
+WHERE $4 OR coalesce(timeline = $2, true) AND ($3::timestamptz IS NULL OR noted >= $3)
+RETURNING true;
+
+-- name: noted
+SELECT noted FROM orderloom.producer;
 
 -- name: seen
 SELECT log, log_end::text FROM orderloom.producer WHERE log IS NOT NULL;

@@ -5,7 +5,7 @@ import inspect
 import random
 from collections.abc import AsyncGenerator, Callable, Collection, Mapping
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import aclosing
+from contextlib import AsyncExitStack, aclosing
 from dataclasses import dataclass
 from datetime import datetime
 from itertools import islice
@@ -13,6 +13,7 @@ from typing import Any
 
 from pydantic import BaseModel
 
+from orderloom.db.address import is_database_url
 from orderloom.db.pool import Database
 from orderloom.errors import Misconfigured
 from orderloom.events.envelope import Event
@@ -26,6 +27,7 @@ class Entity:
     key: str
     """For an unversioned source, the id of the event."""
     version: int | None
+    """None where the producer's tables have no versions."""
     state: BaseModel | Mapping[str, Any] | str | None
     """The model, its data or its JSON. None is a deleted entity."""
     time: datetime | None = None
@@ -44,8 +46,21 @@ class Export:
     snapshot.
     """
 
-    def __init__(self, source: Source, function: Callable[..., Any]) -> None:
+    producer: str | None = None
+    reads_own_database = False
+
+    def __init__(
+        self,
+        source: Source,
+        function: Callable[..., Any],
+        database_url: str | None = None,
+        producer: str | None = None,
+    ) -> None:
+        if database_url is not None and not is_database_url(str(database_url)):
+            raise Misconfigured(f"The export of {source.name}: database_url must be postgresql://…")
         self.source = source
+        self.producer = producer
+        self._database_url = database_url and str(database_url)
         self._function = function
         self._parameters = inspect.signature(function).parameters
         others = self._parameters.keys() - {"keys", "sample"}
@@ -54,6 +69,7 @@ class Export:
                 f"The export of {source.name} may take a connection, keys and sample, no more"
             )
         self._connection_parameter = next(iter(others), None)
+        self.reads_own_database = bool(others) and database_url is None
 
     async def events(
         self, db: Database, *, keys: Collection[str] | None = None
@@ -80,11 +96,13 @@ class Export:
 
     async def _run(self, db: Database, **asked: Any) -> AsyncGenerator[Entity, None]:
         arguments = {name: asked.get(name) for name in self._parameters}
-        async with (
-            db.connection() as connection,
-            connection.transaction(isolation="repeatable_read", readonly=True),
-        ):
+        async with AsyncExitStack() as stack:
             if self._connection_parameter:
+                if self._database_url:
+                    db = await stack.enter_async_context(Database.open(self._database_url, size=1))
+                connection = await stack.enter_async_context(db.connection())
+                snapshot = connection.transaction(isolation="repeatable_read", readonly=True)
+                await stack.enter_async_context(snapshot)
                 arguments[self._connection_parameter] = connection
             async with aclosing(iterate(self._function(**arguments))) as items:
                 async for item in items:

@@ -34,6 +34,10 @@ class Sources:
     def __iter__(self) -> Iterator[Source]:
         return iter(self._by_model.values())
 
+    @property
+    def names(self) -> list[str]:
+        return sorted({source.name for source in self})
+
     def add(self, source: Source) -> None:
         for known in self:
             if known.model is source.model:
@@ -57,7 +61,7 @@ class Sources:
             return self._histories[name]
         if sources := [source for source in self if source.name == name]:
             return max(sources, key=lambda source: type_version(source.types[0]))
-        known = ", ".join(sorted({source.name for source in self})) or "none"
+        known = ", ".join(self.names) or "none"
         raise NotFound(f"There is no source named {name!r}. The app has: {known}")
 
     def type_rules(self) -> list[TypeRule]:
@@ -76,6 +80,9 @@ class Sources:
             return RemoteExport(source, self._export_urls[source.name], settings)
         return self._exports.get(source.name)
 
+    def has_export(self, name: str) -> bool:
+        return name in self._exports or name in self._export_urls
+
     def export_named(self, name: str, settings: Settings | None = None) -> Export:
         if export := self.export_of(source := self.named(name), settings):
             return export
@@ -93,12 +100,14 @@ class Sources:
         ignore: Sequence[str] = (),
         export_url: str | None = None,
         whole_state: bool = False,
+        partial: bool = False,
     ) -> Callable[[type[M]], type[M]]:
         """Declare the decorated model as a kind of entity, which views and reactions can take.
 
         Each event of the `types` carries one entity's whole state. With `versioned=False` each
         event is instead a fact of its own. `ignore` lists versions of those types to skip.
         `export_url` is the export route of the service that produces the source.
+        `partial=True` says that entities from before its first event are not wanted.
 
         Several types are refused for a model that requires nothing but ids, because each probably
         carries only a part of the entity. If each does carry everything, pass `whole_state=True`.
@@ -112,7 +121,7 @@ class Sources:
         def register(model: type[M]) -> type[M]:
             if not is_model(model):
                 raise Misconfigured(f"The source {name} must be a pydantic model")
-            source = Source(name, model, tuple(types), versioned, tuple(ignore))
+            source = Source(name, model, tuple(types), versioned, tuple(ignore), partial=partial)
             if versioned and not whole_state and _has_several_kinds(source):
                 _refuse_partial_events(source)
                 source.maybe_partial.update(types)
@@ -130,6 +139,7 @@ class Sources:
         *,
         ignore: Sequence[str] = (),
         export_url: str | None = None,
+        partial: bool = False,
     ) -> EventHistory:
         """Declare events that each tell what happened to an entity, such as `LineAdded.v1`.
 
@@ -152,7 +162,9 @@ class Sources:
         )
         for member in members:
             self.add(member)
-        self._histories[name] = EventHistory(name, members[0].model, tuple(events), members=members)
+        self._histories[name] = EventHistory(
+            name, members[0].model, tuple(events), partial=partial, members=members
+        )
         if export_url:
             self._export_urls[name] = route_of(export_url, name)
         return self._histories[name]
@@ -173,17 +185,24 @@ class Sources:
 
         return register
 
-    def export(self, model: type[BaseModel] | EventHistory) -> Callable[[F], F]:
-        """Declare how to list a source's entities from its own tables, for snapshots and checks.
+    def export(
+        self,
+        model: type[BaseModel] | EventHistory,
+        *,
+        database_url: str | None = None,
+        producer: str | None = None,
+    ) -> Callable[[F], F]:
+        """Declare how to list a source's entities from its own tables, for backfills and checks.
 
         The decorated generator yields an `Entity` for each. It may take a connection, `keys` and
-        `sample`.
+        `sample`. The connection is to `database_url`, or else to the app's database. `producer` is
+        the `source` of the events whose entities it lists, where the source has other producers.
         """
         source = model if isinstance(model, EventHistory) else self.of(model)
         source = self._histories.get(source.name, source)
 
         def register(function: F) -> F:
-            self._exports[source.name] = Export(source, function)
+            self._exports[source.name] = Export(source, function, database_url, producer)
             return function
 
         return register

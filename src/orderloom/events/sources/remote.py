@@ -12,7 +12,7 @@ from pydantic import TypeAdapter, ValidationError
 from pydantic_core import to_json
 
 from orderloom.db.pool import Database
-from orderloom.errors import Invalid, Misconfigured, OrderloomError
+from orderloom.errors import Conflict, Invalid, Misconfigured
 from orderloom.events.sources.exports import Entity, Export, iterate
 from orderloom.events.sources.snapshots import Snapshot
 from orderloom.events.sources.source import Source
@@ -27,8 +27,8 @@ _REMEDIES = {
 }
 
 
-class ExportFailed(OrderloomError):
-    """The other service is away, or did not give its export."""
+class ExportFailed(Conflict):
+    """An export raised, or the service that has it is away."""
 
 
 def route_of(export_url: str, source: str) -> str:

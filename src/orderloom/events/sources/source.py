@@ -64,6 +64,8 @@ class Source:
     ignore: tuple[str, ...] = ()
     any_version: bool = False
     """Every `.vN` of its types is read with `model`. Flows' own sources are like this."""
+    partial: bool = False
+    """Entities from before its first event are not wanted."""
     upcasters: dict[str, Upcaster] = field(default_factory=dict)
     maybe_partial: set[str] = field(default_factory=set)
     """The types that nobody has confirmed to carry everything, until one is seen not to."""
@@ -187,6 +189,20 @@ class Source:
             for marker, attribute in ((Key, "key"), (EventTime, "time"))
             if any(isinstance(each, marker) for each in _annotations(info))
         }
+
+
+def part_key(source: Source, event: Event) -> str:
+    """What a view keeps the event under.
+
+    For a source without whole state it is a JSON list, which starts with the export's key.
+    """
+    if source.whole_state:
+        return event.key or ""
+    if not source.versioned:
+        return to_json([event.id, event.source]).decode()
+    # One change of an entity may be told in several kinds of event, all with its version.
+    kind = family_of(source.reader_of(event.type).types[0])
+    return to_json([event.key, event.version, kind]).decode()
 
 
 def _annotations(field: FieldInfo) -> list[object]:

@@ -102,6 +102,10 @@ async def clear(
     await db.execute(_sql.clear, subscription.id, list(identities))
 
 
+async def clear_all(connection: Connection, subscription: Subscription) -> None:
+    await connection.execute(_sql.clear_all, subscription.id)
+
+
 async def erase_causes(
     connection: Connection, subscription: Subscription, subjects: Set[str]
 ) -> None:

@@ -30,3 +30,6 @@ WHERE subscription = $1 AND (entity_key ~* $2 OR payload ~* $2);
 -- name: set_causes
 UPDATE orderloom.subscription_dead_letters SET cause = $3
 WHERE subscription = $1 AND identity = ANY ($2::bigint[]);
+
+-- name: clear_all
+DELETE FROM orderloom.subscription_dead_letters WHERE subscription = $1;

@@ -8,7 +8,7 @@ from typing import Literal
 
 from orderloom.events.subscriptions.subscription import Kind
 
-Verb = Literal["resume", "refill", "drop"]
+Verb = Literal["resume", "rewind", "refill", "drop"]
 
 VERBS: dict[Kind, dict[Verb, str]] = {
     "reaction": {
@@ -20,7 +20,9 @@ VERBS: dict[Kind, dict[Verb, str]] = {
         "drop": "It is forgotten. Erasures no longer reach its store, so delete what that holds.",
     },
     "input": {
-        "resume": "It starts again with the oldest message. Its views lack what was lost.",
+        "resume": "It starts again with the oldest message. Its sources need a backfill.",
+        "rewind": "Its topics are read again from their start, and the new events replace the old. "
+        "No reaction runs for them.",
         "drop": "It is forgotten, and views stop waiting for it. Its events stay on the log.",
     },
 }

@@ -2,6 +2,8 @@
 CREATE VIEW orderloom.view_freshness AS
 SELECT id AS generation, state, coalesce(stopped, below.cause) AS stopped, as_of, below.mixed_at,
        CASE WHEN stopped IS NOT NULL THEN 'stopped'
+            WHEN EXISTS (SELECT FROM orderloom.view_sources WHERE generation = own.id AND NOT whole)
+            THEN 'not_whole'
             WHEN below.stale_because IS NOT NULL THEN below.stale_because
             WHEN as_of <= below.mixed_at THEN 'lag'
        END AS stale_because

@@ -5,7 +5,6 @@ from functools import cached_property
 from typing import Self
 
 import asyncpg
-from pydantic import TypeAdapter
 
 from orderloom.events.subscriptions.subscription import Subscription
 from orderloom.views.definition.columns import quote
@@ -13,8 +12,6 @@ from orderloom.views.definition.shape import Shape, read_shape
 from orderloom.views.reports import GenerationState
 
 TABLES = ("rows", "parts", "links", "queue", "terms")
-
-_SNAPSHOTS = TypeAdapter(dict[str, dict[int, int]])
 
 
 @dataclass(frozen=True, eq=False)
@@ -24,14 +21,11 @@ class Generation:
     version: int
     state: GenerationState
     shape: Shape
-    snapshots: dict[str, dict[int, int]]
-    """Per source, the offsets before which a snapshot stands in for the log."""
 
     @classmethod
     def of(cls, row: asyncpg.Record) -> Self:
-        snapshots = _SNAPSHOTS.validate_json(row["snapshots"])
         shape = read_shape(row["definition"])
-        return cls(row["id"], row["view"], row["version"], row["state"], shape, snapshots)
+        return cls(row["id"], row["view"], row["version"], row["state"], shape)
 
     def __str__(self) -> str:
         return f"generation {self.id} of {self.view}"

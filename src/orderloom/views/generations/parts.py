@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
+from datetime import datetime
 from typing import Any, NamedTuple
 
 from pydantic import BaseModel
@@ -13,7 +14,7 @@ from orderloom.codec.roundtrip import read_state, write_state
 from orderloom.db.pool import Connection
 from orderloom.errors import Invalid
 from orderloom.events.envelope import MAX_KEY_LENGTH, Event, composite_key
-from orderloom.events.sources.source import Source, family_of, type_version
+from orderloom.events.sources.source import Source, part_key, type_version
 from orderloom.events.subscriptions.letters import digest_of
 from orderloom.privacy.erased import Erased, anyone_erased
 from orderloom.views.definition.joins import By, History, Many
@@ -22,8 +23,8 @@ from orderloom.views.definition.parameters import Parameter
 from orderloom.views.definition.shape import PartShape
 from orderloom.views.definition.view_source import ViewSource
 
-AUTHORITATIVE = 2**31 - 1
-"""The rank of a part that came from its producer's export, which wins over an equal version."""
+_BACKFILLED = 2**30
+"""Added to the rank of a part that a backfill has brought, which wins over an equal version."""
 
 TO_DERIVE = ""
 """In an origin's `row_key`, which no row can have: what it yields has to be made anew."""
@@ -37,12 +38,28 @@ _LONGEST_KEY_BYTES = 4 * MAX_KEY_LENGTH
 
 
 class Head(NamedTuple):
-    """What is stored of an entity, without its data. The greater of two wins."""
+    """What is stored of an entity, without its data."""
 
     version: int
     rank: int
     digest: int
     row_key: str | None
+    epoch: int
+    voided: int | None
+    time: datetime | None
+    producer: str | None
+
+
+class Lineage(NamedTuple):
+    """Where a part has come from. `Precedence` explains the fields."""
+
+    epoch: int | None = None
+    voided: int | None = None
+    time: datetime | None = None
+    producer: str | None = None
+
+
+_AS_IT_WAS = Lineage()
 
 
 @dataclass(slots=True)
@@ -58,6 +75,7 @@ class Part:
     state: BaseModel | None = None
     """`data` as its model, where that is at hand."""
     event: Event | None = None
+    lineage: Lineage = _AS_IT_WAS
     digest: int = field(init=False)
 
     def __post_init__(self) -> None:
@@ -102,17 +120,6 @@ def share_number(number: int) -> int:
     return -1 - number
 
 
-def part_key(source: Source, event: Event) -> str:
-    """For a source without whole state it is a JSON list, which starts with the export's key."""
-    if source.whole_state:
-        return event.key or ""
-    if not source.versioned:
-        return to_json([event.id, event.source]).decode()
-    # One change of an entity may be told in several kinds of event, all with its version.
-    kind = family_of(source.reader_of(event.type).types[0])
-    return to_json([event.key, event.version, kind]).decode()
-
-
 def make_part(parameter: Parameter, event: Event, state: BaseModel | None) -> Part:
     """Raises `Invalid` if it cannot be kept."""
     source, join = parameter.source, parameter.join
@@ -130,7 +137,7 @@ def make_part(parameter: Parameter, event: Event, state: BaseModel | None) -> Pa
         parameter.number,
         key,
         (event.version or 0) if source.versioned else 0,
-        type_version(event.type),
+        type_version(event.type) + (0 if event.epoch is None else _BACKFILLED),
         data,
         row_key,
         None if source.whole_state else event.key,

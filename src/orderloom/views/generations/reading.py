@@ -62,8 +62,17 @@ class RowReader:
             key = respelt(key, self._registry.views.newest(view).key_kinds)
         page = await self.page(view, {"key": key, "read_token": read_token}, sight)
         if page.items:
-            return RowAnswer(row=page.items[0], as_of=page.as_of, fresh=page.fresh)
+            return RowAnswer(
+                row=page.items[0],
+                as_of=page.as_of,
+                fresh=page.fresh,
+                stale_because=page.stale_because,
+            )
         missing = f"The view {view} has no row {printable(key, 200)}"
+        if page.stale_because == "not_whole":
+            raise NotFound(
+                f"{missing}, but a source of it is not whole: see `orderloom sources list`"
+            )
         raise NotFound(missing if page.fresh else f"{missing}, but it is behind: try again shortly")
 
     async def count(
@@ -131,7 +140,10 @@ class RowReader:
             except (NotLive, asyncpg.UndefinedTableError):
                 pass
             else:
-                answer.fresh &= arrived and (copied or answer.searched_in == "postgresql")
+                if answer.fresh and not (
+                    arrived and (copied or answer.searched_in == "postgresql")
+                ):
+                    answer.fresh, answer.stale_because = False, "lag"
                 if hidden and isinstance(answer, RowPage):
                     answer.items = list(map(hidden.blanked, answer.items))
                 return answer

@@ -1,5 +1,5 @@
 -- name: all
-SELECT id, view, version, state, definition, snapshots
+SELECT id, view, version, state, definition
 FROM orderloom.view_generations
 ORDER BY view, switched_at DESC, id DESC;
 
@@ -37,6 +37,11 @@ CREATE TABLE {parts} (
     subject    text,
     -- The row that a part of a Many belongs to.
     row_key    text        COLLATE "C",
+    -- The next four are NULL where it was not made from an event. `Precedence` explains them.
+    epoch      bigint,
+    voided     bigint,
+    time       timestamptz,
+    producer   text,
     -- JSON; NULL in a tombstone.
     data       text,
     PRIMARY KEY (key, slot),

@@ -12,7 +12,7 @@ from orderloom.events.subscriptions.subscription import OFFSETS, reached
 from orderloom.views.generations.generation import Generation
 from orderloom.views.generations.reads import lowest_first, reads_of
 from orderloom.views.generations.registry import Registry
-from orderloom.views.query.finding import is_fresh
+from orderloom.views.query.finding import freshness
 from orderloom.views.reports import Comparison, GenerationStatus, Reconciliation, ViewStatus
 
 _sql = Statements(__file__)
@@ -34,14 +34,15 @@ async def view_statuses(db: Database, log: Log) -> list[ViewStatus]:
                 done = offsets if row["log"] == bounds.identity else {}
                 behind = sum(max(end - done.get(part, 0), 0) for part, end in bounds.end.items())
                 progress = 1 - behind / max(sum(bounds.end.values()), 1)
-            fresh = is_fresh(row["as_of"], row["now"], generation.shape.max_lag)
             figures = {
                 "offsets": offsets,
                 "max_lag": generation.shape.max_lag,
                 "comparison": row["compared"] and Comparison.model_validate_json(row["compared"]),
                 "behind": behind,
                 "progress": progress,
-                "fresh": fresh and not row["stale_because"],
+                **freshness(
+                    row["as_of"], row["now"], generation.shape.max_lag, row["stale_because"]
+                ),
                 "reads": generation.shape.lower_views,
                 "sources": generation.shape.sources,
             }

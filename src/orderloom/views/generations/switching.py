@@ -1,6 +1,5 @@
 """Promotion and rollback, which move one pointer, and dropping what is no longer needed."""
 
-from collections.abc import Awaitable, Callable
 from contextlib import suppress
 
 import asyncpg
@@ -12,8 +11,8 @@ from orderloom.events.log.protocol import Log
 from orderloom.events.subscriptions import progress
 from orderloom.events.subscriptions.progress import Position
 from orderloom.telemetry.logs import log
-from orderloom.views.definition.view import View
 from orderloom.views.generations.generation import Generation
+from orderloom.views.generations.holdings import Holdings
 from orderloom.views.generations.position import Positions
 from orderloom.views.generations.registry import Registry
 from orderloom.views.reports import GenerationState
@@ -21,17 +20,14 @@ from orderloom.views.reports import GenerationState
 CATCH_UP_PATIENCE = 5.0
 """Seconds that a generation gets to reach the live one."""
 
-RepeatRepairs = Callable[[Generation, Generation, View | None], Awaitable[None]]
-"""Mends in the second generation what was mended in the first, or raises `Conflict`."""
-
 _sql = Statements(__file__)
 
 
 class Switch:
     def __init__(
-        self, registry: Registry, positions: Positions, log: Log, repeat_repairs: RepeatRepairs
+        self, registry: Registry, positions: Positions, log: Log, holdings: Holdings
     ) -> None:
-        self._repeat_repairs = repeat_repairs
+        self._holdings = holdings
         self._positions = positions
         self._log = log
         self._registry = registry
@@ -121,7 +117,7 @@ class Switch:
         if identity is None or identity != (await positions.of(new)).log:
             identity = (await self._log.bounds()).identity
         await reach(live, CATCH_UP_PATIENCE)
-        await self._repeat_repairs(live, new, self._registry.code_of(new))
+        await self._holdings.check_loses_nothing(live, new)
         await self._registry.change_tables(new.view, attempt)
         log.info("a generation went live", view=new.view, generation=new.id, version=new.version)
 

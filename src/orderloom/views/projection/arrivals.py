@@ -1,6 +1,7 @@
 """From a batch of events to the parts that may be newer than the stored ones. No I/O."""
 
-from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping
+from collections import Counter
+from collections.abc import Awaitable, Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 
 from msgspec import Struct
@@ -9,15 +10,17 @@ from pydantic import BaseModel
 from orderloom.calls.guard import Guard, Overrun
 from orderloom.errors import Invalid
 from orderloom.events.envelope import Event, Unreadable
-from orderloom.events.log.protocol import Offsets, Record
+from orderloom.events.log.protocol import Record
 from orderloom.events.sources.registry import Sources
-from orderloom.events.sources.source import family_of
+from orderloom.events.sources.source import part_key
+from orderloom.events.sources.wholeness import SourceState
 from orderloom.events.subscriptions.leases import Counts
 from orderloom.events.subscriptions.letters import Letter
 from orderloom.views.definition.parameters import Parameter
 from orderloom.views.definition.view import View
-from orderloom.views.generations.parts import Head, Part, PartId, make_part, part_key
+from orderloom.views.generations.parts import Head, Lineage, Part, PartId, make_part
 from orderloom.views.projection.failures import ATTEMPTS
+from orderloom.views.projection.precedence import NO_VERSION, Precedence
 
 _Alive = Callable[[], Awaitable[object]] | None
 
@@ -26,6 +29,8 @@ class _Arrival(Struct):
     parameter: Parameter
     version: int
     event: Event
+    opened: int
+    """The epoch whose beginning it follows on the log."""
     state: BaseModel | None
     made: Part | Letter | None = None
     """None unless it has been tried, which only an entity's highest versions are."""
@@ -35,44 +40,41 @@ class _Arrival(Struct):
 class Arrivals:
     view: View
     sources: Sources
-    snapshots: Mapping[str, Offsets] = field(default_factory=dict)
     counts: Counts = field(default_factory=Counts)
     letters: list[Letter] = field(default_factory=list)
     by_part: dict[PartId, list[_Arrival]] = field(default_factory=dict)
-    _undecoded: list[tuple[Parameter, Event]] = field(default_factory=list)
+    suspects: list[tuple[str, str, bool]] = field(default_factory=list)
+    """A source, a part's key, and whether it cannot wait for the view's next check."""
+    regressions: Counter[str] = field(default_factory=Counter)
+    relabelled: list[tuple[int, str, int | None, str | None]] = field(default_factory=list)
+    """Parts that keep their state, and get another epoch or producer."""
+    _weighed: dict[PartId, Precedence] = field(default_factory=dict)
+    _undecoded: list[tuple[Parameter, Event, int]] = field(default_factory=list)
     _takers: dict[str, list[Parameter] | None] = field(default_factory=dict)
 
     def __bool__(self) -> bool:
         return bool(self._undecoded or self.by_part or self.letters)
 
-    @property
-    def families(self) -> set[str]:
-        """The types of the records, without their versions, that a source of the app knows."""
-        return {family_of(name) for name, takers in self._takers.items() if takers is not None}
-
-    def take_records(self, records: Iterable[Record]) -> None:
-        for partition, position, event in records:
-            if isinstance(event, Unreadable):
-                # Its body is not kept: nobody could say whose values it holds.
-                cause = f"Position {position} of partition {partition}: {event.cause}"
-                self.letters.append(Letter(cause))
-                continue
-            if event.type not in self._takers:
-                self._takers[event.type] = self._find_takers(event.type)
-            takers = self._takers[event.type]
-            if takers is None:
-                self.counts.skipped += 1
-                continue
-            for parameter in takers:
-                snapshot = self.snapshots.get(parameter.source.name)
-                # What a snapshot lacks has been deleted, and older events must not bring it back.
-                if not (snapshot and event.data and position < snapshot.get(partition, 0)):
-                    self._undecoded.append((parameter, event))
+    def take_record(self, record: Record, states: Mapping[str, SourceState]) -> None:
+        partition, position, event = record
+        if isinstance(event, Unreadable):
+            # Its body is not kept: nobody could say whose values it holds.
+            self.letters.append(
+                Letter(f"Position {position} of partition {partition}: {event.cause}")
+            )
+            return
+        if event.type not in self._takers:
+            self._takers[event.type] = self._find_takers(event.type)
+        takers = self._takers[event.type]
+        self.counts.skipped += takers is None
+        for parameter in takers or ():
+            opened = states[parameter.source.name].epoch_for(event.source, partition)
+            self._undecoded.append((parameter, event, opened))
 
     def take(self, source_name: str, event: Event) -> None:
         for parameter in self.view.takers:
             if parameter.source.name == source_name:
-                self._undecoded.append((parameter, event))
+                self._undecoded.append((parameter, event, 0))
 
     async def decode(self, guard: Guard, alive: _Alive = None) -> None:
         """Of what has been taken. It runs the sources' upcasters, validators and serializers."""
@@ -80,25 +82,53 @@ class Arrivals:
             await self._decode_states(guard, alive)
             await self._make_parts(guard, alive)
 
+    async def weigh(self, heads: dict[PartId, Head], guard: Guard, alive: _Alive) -> None:
+        """Drop those that do not count, and mark the `heads` that a new epoch overrules."""
+        can_ask = {name: self.sources.has_export(name) for name in self.view.sources}
+        for part_id, arrivals in self.by_part.items():
+            name, head = arrivals[0].parameter.source.name, heads.get(part_id)
+            entity = self._weighed[part_id] = Precedence.of(head, can_ask[name])
+            counting: list[_Arrival] = []
+            for each in arrivals:
+                restarts = entity.restarts
+                if entity.weigh(each.event, each.version, each.opened):
+                    if entity.restarts > restarts:
+                        counting.clear()
+                    counting.append(each)
+            arrivals[:] = counting
+            self.counts.gaps += entity.gaps
+            if entity.regressions:
+                self.regressions[name] += entity.regressions
+            if entity.can_ask and (entity.in_doubt or entity.regressions):
+                self.suspects.append((name, part_id[1], entity.in_doubt))
+            if head and entity.restarts:
+                heads[part_id] = head._replace(version=NO_VERSION, rank=-1)
+            elif head and head.producer != entity.producer and entity.version == head.version:
+                self.relabelled.append((*part_id, None, entity.producer))
+        await self._make_parts(guard, alive)
+
     def candidates(self, heads: Mapping[PartId, Head]) -> Iterator[Part]:
         """Per entity, what came of its highest version, unless a higher one is stored."""
         for part_id, arrivals in self.by_part.items():
-            head = heads.get(part_id)
-            if head or len(arrivals) > 1:
-                self._count_gaps(head, arrivals)
+            head, entity = heads.get(part_id), self._weighed.get(part_id)
             for each in arrivals:
                 if each.made is None or (head and each.version < head.version):
                     continue
                 if isinstance(each.made, Letter):
                     self.letters.append(each.made)
-                else:
-                    yield each.made
+                    continue
+                if entity:
+                    time = each.event.time
+                    each.made.lineage = Lineage(entity.epoch, entity.voided, time, entity.producer)
+                yield each.made
 
     async def _decode_states(self, guard: Guard, alive: _Alive) -> None:
         taken, self._undecoded, counts = self._undecoded, [], self.counts
         states = await guard.map(_decode, taken, alive)
-        for (parameter, event), state in zip(taken, states, strict=True):
+        for (parameter, event, opened), state in zip(taken, states, strict=True):
             source = parameter.source
+            if isinstance(state, (Overrun, Invalid)):
+                self._spare(parameter, event)
             if isinstance(state, Overrun):
                 cause = f"An upcaster or a validator of {source.name} {state}"
                 self.letters.append(Letter(cause, event, source.name))
@@ -107,7 +137,7 @@ class Arrivals:
             else:
                 version = (event.version or 0) if source.versioned else 0
                 part_id = parameter.number, part_key(source, event)
-                arrival = _Arrival(parameter, version, event, state)
+                arrival = _Arrival(parameter, version, event, opened, state)
                 self.by_part.setdefault(part_id, []).append(arrival)
                 counts.applied += 1
                 counts.oldest_event = counts.oldest_event or event.time
@@ -122,6 +152,7 @@ class Arrivals:
                     if isinstance(error, Overrun):
                         cause = f"A serializer or a validator of {name} {error}"
                     arrival.made = Letter(cause, arrival.event, name, attempts=ATTEMPTS)
+                    self._spare(arrival.parameter, arrival.event)
 
     def _find_takers(self, event_type: str) -> list[Parameter] | None:
         """None if no source of the app knows the type."""
@@ -129,12 +160,11 @@ class Arrivals:
             return [each for each in self.view.takers if each.source.claims(event_type)]
         return None
 
-    def _count_gaps(self, head: Head | None, arrivals: list[_Arrival]) -> None:
-        highest = head.version if head else arrivals[0].version
-        for each in arrivals:
-            if each.version > highest:
-                self.counts.gaps += each.version > highest + 1
-                highest = each.version
+    def _spare(self, parameter: Parameter, event: Event) -> None:
+        """A backfill has mentioned the entity, even if its state cannot be read."""
+        if event.epoch is not None:
+            key = part_key(parameter.source, event)
+            self.relabelled.append((parameter.number, key, event.epoch, None))
 
 
 def _highest_untried(arrivals: list[_Arrival]) -> list[_Arrival]:
@@ -155,8 +185,8 @@ def _make(arrival: _Arrival) -> Invalid | None:
     return None
 
 
-def _decode(taken: tuple[Parameter, Event]) -> BaseModel | Invalid | None:
-    parameter, event = taken
+def _decode(taken: tuple[Parameter, Event, int]) -> BaseModel | Invalid | None:
+    parameter, event, _ = taken
     for _ in range(ATTEMPTS):
         try:
             return parameter.source.decode(event)

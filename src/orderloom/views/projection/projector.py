@@ -6,14 +6,15 @@ from time import monotonic
 from typing import Any
 
 from orderloom.events.envelope import Event
-from orderloom.events.log.protocol import BATCH_BYTES, Batch, Log, Reader
-from orderloom.events.subscriptions import seen
+from orderloom.events.log.protocol import BATCH_BYTES, Batch, Log, LogBroken, Reader
 from orderloom.events.subscriptions.leases import Fenced, Lease, Term
 from orderloom.views.definition.view import View
 from orderloom.views.generations.generation import Generation
+from orderloom.views.generations.holdings import Holdings
 from orderloom.views.generations.registry import Registry
 from orderloom.views.projection.arrivals import Arrivals
 from orderloom.views.projection.lower_views import LowerViews
+from orderloom.views.projection.markers import Intake, Markers
 from orderloom.views.projection.rekeying import put_keys_right
 from orderloom.views.projection.writer import Writer
 from orderloom.views.projection.writers import Writers
@@ -39,6 +40,7 @@ class Projector:
         self,
         registry: Registry,
         writers: Writers,
+        holdings: Holdings,
         log: Log,
         generation: Generation,
         view: View,
@@ -54,7 +56,8 @@ class Projector:
         self._bulk = bulk
         self._lower = LowerViews(registry, writers, generation, view) if view.lower_views else None
         self._log_as_of: datetime | None = None
-        self._seen: set[str] = set()
+        self._holdings = holdings
+        self._markers = Markers(writers, holdings, generation, view)
         self._lease = Lease(
             writers.db,
             writers.wakeups,
@@ -75,12 +78,17 @@ class Projector:
             await self._follow(_NoEvents(), term)
             return
         types = {name for each in self._view.takers for name in each.source.families}
-        async with term.reading(self._log, types=types) as reader:
-            await self._follow(reader, term)
+        await self._markers.take_up(term, self._log)
+        try:
+            async with term.reading(self._log, types=types) as reader:
+                await self._follow(reader, term)
+        except LogBroken as error:
+            if not (error.went_back and await self._holdings.follow_restore(self._generation)):
+                raise
 
     async def _follow(self, reader: Reader | _NoEvents, term: Term) -> None:
         news: asyncio.Task[None] | None = None
-        ahead: asyncio.Task[tuple[Batch, Arrivals]] | None = None
+        ahead: asyncio.Task[tuple[Batch, Intake]] | None = None
         limit = BATCH
         try:
             while True:
@@ -89,12 +97,12 @@ class Projector:
                 if self._lower:
                     ahead = ahead or asyncio.create_task(self._take_in(reader, term, limit, wait))
                     news = await self._serve_lower_views(self._lower, ahead, news, term)
-                batch, arrivals = await (ahead or self._take_in(reader, term, limit, wait))
+                batch, intake = await (ahead or self._take_in(reader, term, limit, wait))
                 began, ahead = monotonic(), None
                 if _is_full(batch):
                     # This process decodes the next batch while the database stores this one.
                     ahead = asyncio.create_task(self._take_in(reader, term, limit, 0))
-                await self._commit(batch, arrivals, term)
+                await self._commit(batch, intake, term)
                 per_event = (monotonic() - began) / max(len(batch.records), 1)
                 quick = per_event * BULK_BATCH < _LONGEST_BULK_COMMIT
                 limit = BULK_BATCH if self._bulk and quick else BATCH
@@ -121,7 +129,7 @@ class Projector:
                 if news.done():
                     news = news.result()
                 began = monotonic()
-                nothing = Arrivals(self._view, self._writers.views.sources)
+                nothing = Intake(Arrivals(self._view, self._writers.views.sources))
                 await self._commit(Batch([], term.offsets), nothing, term)
                 await asyncio.sleep(_GATHERING - (monotonic() - began))
         except BaseException:
@@ -131,25 +139,22 @@ class Projector:
 
     async def _take_in(
         self, reader: Reader | _NoEvents, term: Term, limit: int, wait: float
-    ) -> tuple[Batch, Arrivals]:
+    ) -> tuple[Batch, Intake]:
         batch = await reader.read(limit, wait)
-        arrivals = Arrivals(self._view, self._writers.views.sources, self._generation.snapshots)
-        arrivals.take_records(batch.records)
-        await arrivals.decode(self._writers.guard, term.renew)
-        return batch, arrivals
+        return batch, await self._markers.take(batch, term)
 
-    async def _commit(self, batch: Batch, arrivals: Arrivals, term: Term) -> None:
-        if new := arrivals.families - self._seen:
-            await seen.note(self._writers.db, new)
-            self._seen |= new
+    async def _commit(self, batch: Batch, intake: Intake, term: Term) -> None:
+        await self._markers.clear(intake, term)
+        arrivals = intake.arrivals
         as_of = self._log_as_of = batch.as_of or self._log_as_of
-        if arrivals or term.queued or self._lower:
+        if arrivals or intake.states or term.queued or self._lower:
             async with self._writers.open(self._generation) as writer:
                 if writer.locked.fence != term.fence:
                     raise Fenced
                 if self._lower:
                     as_of = await self._take_lower_views(self._lower, writer, term)
                 await writer.apply(arrivals)
+                await self._markers.save(writer, intake)
                 await term.advance(
                     writer.connection, batch.offsets, as_of, arrivals.counts, batch.bookmarks
                 )

@@ -6,6 +6,7 @@ from orderloom.cluster.loops import keep_running
 from orderloom.events.log.protocol import Log
 from orderloom.events.subscriptions.leases import VACANT, new_holder
 from orderloom.views.generations.generation import Generation
+from orderloom.views.generations.holdings import Holdings
 from orderloom.views.generations.registry import Registry
 from orderloom.views.projection.projector import Projector
 from orderloom.views.projection.writers import Writers
@@ -14,9 +15,12 @@ _LOOK_EVERY = 2.0
 
 
 class Supervisor:
-    def __init__(self, registry: Registry, writers: Writers, log: Log, name: str) -> None:
+    def __init__(
+        self, registry: Registry, writers: Writers, holdings: Holdings, log: Log, name: str
+    ) -> None:
         self._registry = registry
         self._writers = writers
+        self._holdings = holdings
         self._log = log
         self._name = name
         self._running: dict[int, asyncio.Task[None]] = {}
@@ -40,6 +44,12 @@ class Supervisor:
             if generation.id not in self._running and (view := self._registry.code_of(generation)):
                 holder = new_holder(self._name)
                 projector = Projector(
-                    self._registry, self._writers, self._log, generation, view, holder
+                    self._registry,
+                    self._writers,
+                    self._holdings,
+                    self._log,
+                    generation,
+                    view,
+                    holder,
                 )
                 self._running[generation.id] = group.create_task(projector.run())

@@ -18,6 +18,7 @@ from orderloom.views.definition.view import View
 from orderloom.views.definition.views import Views
 from orderloom.views.generations.generation import Generation
 from orderloom.views.generations.parts import TO_DERIVE, Head, Part, PartId, blank_parts, link_to
+from orderloom.views.projection import doubts
 from orderloom.views.projection.arrivals import Arrivals
 from orderloom.views.projection.builder import Builder, Chunk
 from orderloom.views.projection.deriving import Change, Deriver
@@ -59,21 +60,22 @@ class Writer:
         self._dirty: dict[str, Part | None] = {}
         self._states: dict[PartId, BaseModel] = {}
 
-    async def apply(self, arrivals: Arrivals, *, rank: int | None = None) -> None:
+    async def apply(self, arrivals: Arrivals) -> None:
         """Keep the parts that are newer than the stored ones, and rebuild their rows."""
         await arrivals.decode(self._guard, self._show_alive)
         heads = await self.heads(arrivals.by_part)
+        await arrivals.weigh(heads, self._guard, self._show_alive)
         candidates = list(arrivals.candidates(heads))
         await blank_parts(self.connection, self.generation.shape.parameters, candidates)
         best: dict[PartId, Part] = {}
         for part in candidates:
-            part.rank = rank or part.rank
             rival = best.get((part.parameter, part.key)) or heads.get((part.parameter, part.key))
             if rival and rival.version == part.version:
-                arrivals.counts.conflicts += rival.digest != part.digest
+                arrivals.counts.conflicts += rival.rank >= 0 and rival.digest != part.digest
                 if (part.rank, part.digest) <= (rival.rank, rival.digest):
                     continue
             best[part.parameter, part.key] = part
+        await doubts.note(self.connection, self.generation, arrivals)
         await self.store(best.values(), heads)
         await self.rebuild(arrivals.view)
         await self._save(arrivals.letters)
@@ -226,7 +228,17 @@ class Writer:
     async def _put(self, parts: Collection[Part]) -> None:
         if parts:
             rows = (
-                (p.parameter, p.key, p.version, p.rank, p.digest, p.subject, p.row_key, p.data)
+                (
+                    p.parameter,
+                    p.key,
+                    p.version,
+                    p.rank,
+                    p.digest,
+                    p.subject,
+                    p.row_key,
+                    p.data,
+                    *p.lineage,
+                )
                 for p in parts
             )
             await self.fetch(_sql.store, *zip(*rows, strict=True))

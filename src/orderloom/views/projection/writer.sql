@@ -1,21 +1,26 @@
 -- name: heads
 SELECT part.*
 FROM unnest($1::smallint[], $2::text[]) AS wanted (slot, key), LATERAL (
-    SELECT slot, key, version, rank, digest, row_key FROM {parts}
+    SELECT slot, key, version, rank, digest, row_key, coalesce(epoch, 0), voided, time, producer
+    FROM {parts}
     WHERE key = wanted.key AND slot = wanted.slot
     LIMIT 1
 ) AS part;
 
 -- name: store
-INSERT INTO {parts} AS part (slot, key, version, rank, digest, subject, row_key, data)
+-- A part without an epoch, such as one that an erasure has blanked, keeps its lineage.
+INSERT INTO {parts} AS part
+    (slot, key, version, rank, digest, subject, row_key, data, epoch, voided, time, producer)
 SELECT * FROM unnest(
     $1::smallint[], $2::text[], $3::bigint[], $4::integer[], $5::bigint[], $6::text[], $7::text[],
-    $8::text[]
+    $8::text[], $9::bigint[], $10::bigint[], $11::timestamptz[], $12::text[]
 )
 ON CONFLICT (key, slot) DO UPDATE
 SET version = excluded.version, rank = excluded.rank, digest = excluded.digest,
-    subject = excluded.subject, row_key = excluded.row_key, data = excluded.data, written_at = now()
-WHERE excluded.version >= part.version;
+    subject = excluded.subject, row_key = excluded.row_key, data = excluded.data, written_at = now(),
+    epoch = coalesce(excluded.epoch, part.epoch),
+    voided = CASE WHEN excluded.epoch IS NULL THEN part.voided ELSE excluded.voided END,
+    time = coalesce(excluded.time, part.time), producer = coalesce(excluded.producer, part.producer);
 
 -- name: remove
 DELETE FROM {parts} AS part USING unnest($1::smallint[], $2::text[]) AS gone (slot, key)

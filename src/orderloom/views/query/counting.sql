@@ -1,7 +1,7 @@
 -- name: count
-SELECT _live, _as_of, _now, _stopped, _groups.*
+SELECT _live, _as_of, _now, _stale_because, _groups.*
 FROM (
-    SELECT state = 'live' AS _live, as_of AS _as_of, now() AS _now, stale_because IS NOT NULL AS _stopped
+    SELECT state = 'live' AS _live, as_of AS _as_of, now() AS _now, stale_because AS _stale_because
     FROM orderloom.view_freshness WHERE generation = {generation}
 ) AS _freshness
 LEFT JOIN (

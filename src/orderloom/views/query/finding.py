@@ -17,7 +17,7 @@ from orderloom.views.query.ranking import MAX_RANKED, Ranker, Ranking
 from orderloom.views.query.records import Row, rows_of
 from orderloom.views.query.search import has_all
 from orderloom.views.query.selection import MOST_BYTES, Tables, with_leading_term
-from orderloom.views.reports import RowCount, RowPage
+from orderloom.views.reports import RowCount, RowPage, Staleness
 
 _AT_ONCE = 1000
 """The most rows that are fetched in one go in order to be looked at closely."""
@@ -33,7 +33,7 @@ class _Stamp:
 
     as_of: datetime | None
     now: datetime
-    stopped: bool
+    stale_because: Staleness | None
 
 
 class Finder:
@@ -176,10 +176,17 @@ class Finder:
         assert stamp
         as_of = ranking.as_of if ranking else stamp.as_of
         return {
-            "as_of": as_of,
-            "fresh": not stamp.stopped and is_fresh(as_of, stamp.now, self.shape.max_lag),
+            **freshness(as_of, stamp.now, self.shape.max_lag, stamp.stale_because),
             "searched_in": ranking.store if ranking else "postgresql" if query.search else None,
         }
+
+
+def freshness(
+    as_of: datetime | None, now: datetime, max_lag: float, stale_because: Staleness | None
+) -> dict[str, Any]:
+    """The fields of `Freshness`. `stale_because` is a reason that holds whatever the lag is."""
+    reason = stale_because or (None if is_fresh(as_of, now, max_lag) else "lag")
+    return {"as_of": as_of, "fresh": reason is None, "stale_because": reason}
 
 
 def is_fresh(as_of: datetime | None, now: datetime, max_lag: float) -> bool:

@@ -3,10 +3,10 @@
 -- a generation after it has stopped being the live one.
 -- It ends early with the row that fills it.
 SELECT * FROM (
-    SELECT _live, _as_of, _now, _stopped, _page.*,
+    SELECT _live, _as_of, _now, _stale_because, _page.*,
            sum(_size) OVER (ORDER BY {order} ROWS UNBOUNDED PRECEDING)::bigint AS _bytes
     FROM (
-        SELECT state = 'live' AS _live, as_of AS _as_of, now() AS _now, stale_because IS NOT NULL AS _stopped
+        SELECT state = 'live' AS _live, as_of AS _as_of, now() AS _now, stale_because AS _stale_because
         FROM orderloom.view_freshness WHERE generation = {generation}
     ) AS _freshness
     LEFT JOIN (

@@ -22,15 +22,6 @@ class Findings:
         self.repair = repair
         self._db = db
 
-    async def adopt_last_report(self, subjects: Collection[str]) -> None:
-        """Release 0.1 keeps its findings only as the examples of its last report."""
-        generation = self.report.generation
-        if stored := await self._db.fetchval(_sql.last_report, generation):
-            last = Reconciliation.model_validate_json(stored)
-            for subject in subjects if last.drift > last.repaired else ():
-                keys = [each.key for each in last.examples if (each.source or ROWS) == subject]
-                await self._db.execute(_sql.record, generation, subject, keys, last.at)
-
     async def known(self, subject: str) -> list[str]:
         """The keys that a sample has to include."""
         arguments = self.report.generation, subject, _MOST_RECHECKED
@@ -44,7 +35,7 @@ class Findings:
         standing = [key for key in found if not self.repair or key in beyond_repair]
         self.report.repaired += len(found) - len(standing)
         if standing:
-            await self._db.execute(_sql.record, self.report.generation, subject, standing, None)
+            await self._db.execute(_sql.record, self.report.generation, subject, standing)
 
     async def clear(
         self, subject: str, checked: list[str] | None, unchecked: Collection[str] = ()

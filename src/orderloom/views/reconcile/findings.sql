@@ -1,7 +1,3 @@
--- name: last_report
-SELECT drift FROM orderloom.view_generations
-WHERE id = $1 AND NOT EXISTS (SELECT FROM orderloom.view_findings WHERE generation = $1);
-
 -- name: known
 SELECT ARRAY(
     SELECT key FROM orderloom.view_findings WHERE generation = $1 AND subject = $2
@@ -10,7 +6,7 @@ SELECT ARRAY(
 
 -- name: record
 INSERT INTO orderloom.view_findings (generation, subject, key, seen_at)
-SELECT DISTINCT $1::integer, $2::text, key, coalesce($4::timestamptz, now())
+SELECT DISTINCT $1::integer, $2::text, key, now()
 FROM unnest($3::text[]) AS key
 ON CONFLICT (generation, subject, key) DO UPDATE SET seen_at = excluded.seen_at;
 

@@ -5,9 +5,9 @@ there once the view holds everything that was committed before it was seen.
 """
 
 from collections import defaultdict
-from collections.abc import AsyncGenerator, Collection
-from contextlib import aclosing
-from dataclasses import replace
+from collections.abc import AsyncGenerator, Awaitable, Collection
+from contextlib import aclosing, suppress
+from dataclasses import dataclass, replace
 from functools import partial
 
 from pydantic_core import from_json
@@ -15,31 +15,37 @@ from pydantic_core import from_json
 from orderloom.db.pages import key_pages
 from orderloom.db.pool import Database
 from orderloom.db.sql import Statements
-from orderloom.errors import OrderloomError, Unavailable
+from orderloom.errors import OrderloomError
 from orderloom.events.envelope import Event
-from orderloom.events.log.protocol import BATCH_BYTES
-from orderloom.events.sources.exports import Entity, Export
-from orderloom.events.sources.source import Source
+from orderloom.events.log.protocol import BATCH_BYTES, Log
+from orderloom.events.producers.backfills.backfills import Backfills
+from orderloom.events.producers.backfills.jobs import Request
+from orderloom.events.producers.backfills.listings import exported, in_batches
+from orderloom.events.sources.epochs import is_among
+from orderloom.events.sources.exports import Export, iterate
+from orderloom.events.sources.remote import ExportFailed
+from orderloom.events.sources.source import part_key
 from orderloom.events.subscriptions.letters import digest_of
 from orderloom.events.subscriptions.progress import Position
-from orderloom.telemetry.logs import log
+from orderloom.events.subscriptions.subscription import reached
 from orderloom.views.definition.view import View
 from orderloom.views.generations.generation import Generation
-from orderloom.views.generations.parts import AUTHORITATIVE, Part, part_key
+from orderloom.views.generations.holdings import Holdings
+from orderloom.views.generations.parts import Part
 from orderloom.views.generations.position import Positions
+from orderloom.views.projection import doubts
 from orderloom.views.projection.arrivals import Arrivals
-from orderloom.views.projection.loading import UNNAMED_EVENTS
-from orderloom.views.projection.writer import Writer
 from orderloom.views.projection.writers import Writers
-from orderloom.views.reconcile import repairs
 from orderloom.views.reconcile.findings import Findings
 from orderloom.views.reconcile.verdicts import Verdict, judge
-from orderloom.views.reports import NO_EXPORT, DriftKind, SourceDrift
+from orderloom.views.reports import DriftKind, SourceDrift
 
 SETTLE_PATIENCE = 20.0
 """Seconds that changes in flight get to arrive."""
 
 _AT_ONCE = 1000
+_FEW = 10
+"""A repair may delete this many entities, even if they are most of their source."""
 
 _sql = Statements(__file__)
 
@@ -63,116 +69,115 @@ class _SeenKeys:
         return digest.to_bytes(8, signed=True) in self._buckets[digest % 16384]
 
 
+@dataclass(frozen=True)
+class Means:
+    """What every check works with."""
+
+    writers: Writers
+    positions: Positions
+    holdings: Holdings
+    backfills: Backfills
+    log: Log
+    main_db: Database
+
+
 class SourceCheck:
     def __init__(
-        self,
-        writers: Writers,
-        positions: Positions,
-        main_db: Database,
-        generation: Generation,
-        view: View,
-        source: Source,
-        findings: Findings,
+        self, means: Means, generation: Generation, view: View, export: Export, findings: Findings
     ) -> None:
-        self._writers = writers
-        self._positions = positions
-        self._main_db = main_db
+        self._means = means
+        self._writers = means.writers
+        self._main_db = means.main_db
         self._generation = generation
         self._view = view
-        self._source = source
+        self._export = export
+        self._source = source = view.sources[export.source.name]
         self._parameters = [each for each in view.takers if each.source.name == source.name]
         self._findings = findings
         self._report = findings.report
         self._found = SourceDrift(source=source.name)
         self._seen = _SeenKeys()
         self._suspects: list[Part] = []
-        self._must_settle = True
+        self._epoch = 0
+        self._producers: set[str] | None = None
+        self._went_back: set[str] = set()
         self._report.sources.append(self._found)
 
-    async def run(self, export: Export | None) -> None:
-        if export is None:
-            self._found.unchecked = NO_EXPORT
-            return
-        size, known = self._report.sample, await self._findings.known(self._source.name)
+    async def run(self) -> None:
+        name, size, db = self._source.name, self._report.sample, self._writers.db
+        known = await self._findings.known(name)
+        doubted = await doubts.suspects(db, self._generation.id, name)
+        if size is None:
+            await self._carry_out(self._check_all(), None)
+        else:
+            await self._carry_out(self._check(size, known + doubted), known + doubted)
+        if self._went_back:
+            await self._distrust_the_rest()
+
+    async def settle(self, keys: list[str]) -> None:
+        """Check only the parts that have these keys."""
+
+        async def check() -> None:
+            await self._compare(self._exported(keys))
+            await self._suspect_extra(keys)
+
+        await self._carry_out(check(), keys)
+
+    async def _carry_out(self, check: Awaitable[None], keys: list[str] | None) -> None:
+        self._epoch = await self._means.backfills.herald.new_epoch()
         try:
-            await (self._check_all(export) if size is None else self._check(export, size, known))
+            await check
             await self._confirm()
-        except _Unchecked as reason:
+        except (_Unchecked, ExportFailed) as reason:
             self._found.unchecked = str(reason)
         if not self._found.unchecked:
-            await self._findings.clear(self._source.name, None if size is None else known)
+            name, began = self._source.name, self._report.at
+            await self._findings.clear(name, keys)
+            await doubts.clear(self._writers.db, self._generation.id, name, began, keys)
 
-    async def repeat_repairs(self, export: Export, keys: list[str] | None) -> str | None:
-        """Make these entities, or else all, agree with the export. Returns why not, if it cannot.
+    async def _distrust_the_rest(self) -> None:
+        """A producer that has forgotten some changes has probably forgotten others."""
+        backfills, types = self._means.backfills, self._source.families
+        for producer in self._went_back:
+            cause = "its producer has gone back: its export has lower versions than its events had"
+            await backfills.herald.lose(types, producer, cause)
+        if self._findings.repair:
+            # One that fails leaves the source not whole, and `sources list` says why.
+            with suppress(OrderloomError):
+                await backfills.run(Request(self._source.name))
+                await self._await_log()
 
-        The log is known to be wrong, so there is no false alarm to wait out.
-        """
-        self._must_settle = False
-        try:
-            if keys is None:
-                await self._check_all(export)
-            else:
-                await self._compare(self._exported(export, keys))
-                await self._suspect_extra(keys)
-            await self._confirm()
-        except _Unchecked as reason:
-            return str(reason)
-        return self._found.unchecked
-
-    async def _check_all(self, export: Export) -> None:
-        await self._compare(export.events(self._main_db))
+    async def _check_all(self) -> None:
+        await self._compare(self._export.events(self._main_db))
         async for keys in key_pages(partial(self._own_keys, _sql.next_keys), _AT_ONCE):
             await self._suspect_extra(keys)
 
-    async def _check(self, export: Export, size: int, known: list[str]) -> None:
-        db, own = self._main_db, list({*known, *await self._own_keys(_sql.sample_of_keys, size)})
-
-        async def both_samples() -> AsyncGenerator[Event, None]:
-            for event in await export.sample(db, size):
-                yield event
-            async with aclosing(self._exported(export, own)) as events:
-                async for event in events:
-                    yield event
-
-        await self._compare(both_samples())
+    async def _check(self, size: int, known: list[str]) -> None:
+        own = list({*known, *await self._own_keys(_sql.sample_of_keys, size)})
+        await self._compare(iterate(self._export.sample(self._main_db, size)))
+        await self._compare(self._exported(own))
         await self._suspect_extra(own)
 
-    async def _exported(self, export: Export, wanted: list[str]) -> AsyncGenerator[Event, None]:
+    async def _exported(self, wanted: list[str]) -> AsyncGenerator[Event, None]:
         """The events of the parts with these keys, apart from those that have been seen."""
         if unseen := [key for key in wanted if key not in self._seen]:
-            keys = {key if self._source.whole_state else from_json(key)[0] for key in unseen}
-            async with aclosing(export.events(self._main_db, keys=keys)) as events:
+            async with aclosing(self._events_of(unseen)) as events:
                 async for event in events:
                     # A history's key brings all of an entity's events, sampled ones too.
                     if self._key(event) not in self._seen:
                         yield event
 
-    async def _compare(self, events: AsyncGenerator[Event, None]) -> None:
-        batch, size = list[Event](), 0
-        async with aclosing(events):
-            while event := await self._next(events):
-                self._seen.add(self._key(event))
-                batch.append(event)
-                size += len(event.data or "")
-                if len(batch) == _AT_ONCE or size >= BATCH_BYTES:
-                    await self._suspect(await self._parts_of(batch))
-                    batch, size = [], 0
-        await self._suspect(await self._parts_of(batch))
+    def _events_of(self, part_keys: Collection[str]) -> AsyncGenerator[Event, None]:
+        keys = {key if self._source.whole_state else from_json(key)[0] for key in part_keys}
+        return self._export.events(self._main_db, keys=keys)
 
-    async def _next(self, events: AsyncGenerator[Event, None]) -> Event | None:
-        try:
-            event = await anext(events, None)
-        except Unavailable:
-            raise
-        except Exception as error:
-            log.error("an export failed", source=self._source.name, exc_info=error)
-            cause = str(error) if isinstance(error, OrderloomError) else type(error).__name__
-            raise _Unchecked(f"its export failed: {cause}") from None
-        if event and not self._source.versioned and event.source == Entity.source:
-            raise _Unchecked(UNNAMED_EVENTS)
-        if event and not self._source.claims(event.type):
-            raise _Unchecked(f"its export has a {event.type}, which is not one of its types")
-        return event
+    async def _compare(self, events: AsyncGenerator[Event, None]) -> None:
+        async with aclosing(in_batches(exported(self._export, events))) as batches:
+            async for batch in batches:
+                for event in batch:
+                    self._seen.add(self._key(event))
+                    event.time = event.time or self._report.at
+                await self._suspect(await self._parts_of(batch))
 
     def _key(self, event: Event) -> str:
         return part_key(self._source, event)
@@ -197,11 +202,7 @@ class SourceCheck:
         )
 
     async def _suspect(self, parts: Collection[Part]) -> None:
-        async with self._writers.db.connection() as connection:
-            verdicts = await judge(
-                connection, self._generation, self._source, parts, self._report.at
-            )
-        self._suspects += [verdict.exported for verdict in verdicts]
+        self._suspects += [verdict.exported for verdict in await self._judge(parts)]
         size = sum(len(part.data or "") for part in self._suspects)
         if len(self._suspects) >= 10 * _AT_ONCE or size >= BATCH_BYTES:
             await self._confirm()
@@ -215,47 +216,73 @@ class SourceCheck:
         def settled(position: Position) -> bool:
             return position.as_of is not None and position.as_of >= now
 
-        if self._must_settle and not settled(
-            await self._positions.wait(self._generation, settled, SETTLE_PATIENCE)
+        if not settled(
+            await self._means.positions.wait(self._generation, settled, SETTLE_PATIENCE)
         ):
             raise _Unchecked(
                 f"{len(suspects):,} of its entities differ, but the view is behind and their "
                 "events may be on the way: see `orderloom views list` and `orderloom relays list`"
             )
         for start in range(0, len(suspects), _AT_ONCE):
-            async with self._writers.open(self._generation) as writer:
-                chunk, began = suspects[start : start + _AT_ONCE], self._report.at
-                verdicts = await judge(
-                    writer.connection, self._generation, self._source, chunk, began
-                )
-                verdicts = await self._without_pruned(verdicts)
-                if verdicts and self._findings.repair:
-                    await self._mend(writer, verdicts)
+            verdicts = await self._judge(suspects[start : start + _AT_ONCE])
+            verdicts = await self._without_others(await self._without_pruned(verdicts))
+            self._went_back.update(each.producer for each in verdicts if each.went_back)
+            standing = await self._mend(verdicts) if verdicts and self._findings.repair else []
             found: dict[str, DriftKind] = {each.exported.key: each.kind for each in verdicts}
             for kind in found.values():
                 setattr(self._found, kind, getattr(self._found, kind) + 1)
-            await self._findings.add(self._source.name, found)
+            await self._findings.add(self._source.name, found, standing)
+
+    async def _judge(self, parts: Collection[Part]) -> list[Verdict]:
+        async with self._writers.db.connection() as connection:
+            return await judge(connection, self._generation, self._source, parts, self._report.at)
+
+    async def _without_others(self, verdicts: list[Verdict]) -> list[Verdict]:
+        """An export that lacks another producer's entity does not say that it is gone."""
+        if self._producers is None and any(each.exported.event is None for each in verdicts):
+            census = await self._means.holdings.census_of(self._generation, self._source.name)
+            events = exported(self._export, self._events_of(census.sample))
+            listed = census.sample.keys() & {self._key(event) async for event in events}
+            scope = await self._means.backfills.scope_of(self._source, self._export)
+            self._producers = scope.producers(census, listed)
+            lacking, had = census.unlisted(self._producers, listed)
+            if self._findings.repair and lacking > max(had / 2, _FEW):
+                raise _Unchecked(
+                    f"a repair would delete about {lacking:,} of its {had:,} entities. If its "
+                    "export reads the right database, run "
+                    f"`orderloom backfill {self._source.name} --confirm`"
+                )
+        producers = self._producers or ()
+        return [e for e in verdicts if e.exported.event or is_among(e.producer, producers)]
 
     async def _without_pruned(self, verdicts: list[Verdict]) -> list[Verdict]:
         """An order may have been pruned since its export, and have left no part to show for it."""
-        export = self._writers.views.sources.export_of(self._source)
         keys = [each.exported.key for each in verdicts if each.exported.data is not None]
-        if not (self._source.any_version and export and keys):
+        if not (self._source.any_version and keys):
             return verdicts
-        async with aclosing(export.events(self._main_db, keys=keys)) as events:
+        async with aclosing(self._events_of(keys)) as events:
             pruned = set(keys) - {event.key async for event in events}
         return [each for each in verdicts if each.exported.key not in pruned]
 
-    async def _mend(self, writer: Writer, verdicts: list[Verdict]) -> None:
-        parts = [replace(each.mended, rank=AUTHORITATIVE) for each in verdicts]
-        ids = [(part.parameter, part.key) for part in parts]
-        # A part that was altered by hand still has the digest of what it should hold.
-        heads = {id: head._replace(digest=0) for id, head in (await writer.heads(ids)).items()}
-        await writer.fetch(_sql.forget, *zip(*ids, strict=True))
-        await writer.store(parts, heads)
-        keys = [part.key for part in parts]
-        await repairs.note(writer.connection, self._generation, self._source.name, keys)
-        await writer.rebuild(self._view)
+    async def _mend(self, verdicts: list[Verdict]) -> list[str]:
+        """On the log, so that every view has it for good. Returns the keys that are still wrong."""
+        theirs = {each.exported.key: each.exported.event for each in verdicts}
+        events = [replace(event) for event in theirs.values() if event]
+        gone = [key for key, event in theirs.items() if event is None]
+        await self._means.backfills.repair(self._export, self._epoch, events, gone)
+        if not await self._await_log():
+            return list(theirs)
+        return [each.exported.key for each in await self._judge([v.exported for v in verdicts])]
+
+    async def _await_log(self) -> bool:
+        end = (await self._means.log.bounds()).end
+
+        def has_read(position: Position) -> bool:
+            return reached(position.offsets, end)
+
+        return has_read(
+            await self._means.positions.wait(self._generation, has_read, SETTLE_PATIENCE)
+        )
 
     async def _own_keys(self, statement: str, *arguments: object) -> list[str]:
         numbers = [parameter.number for parameter in self._parameters]

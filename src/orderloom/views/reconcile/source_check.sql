@@ -12,7 +12,3 @@ SELECT ARRAY(
         ORDER BY random() LIMIT $2::bigint * cardinality($1::smallint[])
     ) AS sample
 );
-
--- name: forget
-DELETE FROM {parts} AS part USING unnest($1::smallint[], $2::text[]) AS wrong (slot, key)
-WHERE part.key = wrong.key AND part.slot = wrong.slot;

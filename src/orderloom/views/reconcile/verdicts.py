@@ -1,7 +1,7 @@
 """Whether, and how, a stored part differs from what its producer exports."""
 
 from collections.abc import Collection
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from datetime import datetime
 
 from orderloom.db.pool import Connection
@@ -9,6 +9,7 @@ from orderloom.db.sql import Statements
 from orderloom.events.sources.source import Source
 from orderloom.views.generations.generation import Generation
 from orderloom.views.generations.parts import Part, blank_parts, state_in
+from orderloom.views.projection.precedence import NO_VERSION
 from orderloom.views.reports import DriftKind
 
 _sql = Statements(__file__)
@@ -18,8 +19,10 @@ _sql = Statements(__file__)
 class Verdict:
     kind: DriftKind
     exported: Part
-    mended: Part
-    """What should be stored."""
+    producer: str
+    """Of the stored part. Empty if there is none, or it is not known."""
+    went_back: bool
+    """Whether the export has a lower version than the view."""
 
 
 async def judge(
@@ -34,7 +37,8 @@ async def judge(
         return []
     ids = zip(*((part.parameter, part.key) for part in exported), strict=True)
     rows = await connection.fetch(generation.sql(_sql.stored), *ids, began)
-    stored = {(row["slot"], row["key"]): Part(*row[:-1]) for row in rows}
+    stored = {(row["slot"], row["key"]): Part(*row[:-2]) for row in rows}
+    producers = {(row["slot"], row["key"]): row["producer"] or "" for row in rows}
     recent = {(row["slot"], row["key"]) for row in rows if row["recent"]}
     # Blank both sides before comparing. An erasure that is under way may have reached only one.
     await blank_parts(connection, generation.shape.parameters, [*exported, *stored.values()])
@@ -46,8 +50,9 @@ async def judge(
         if overtaken and (theirs.parameter, theirs.key) in recent:
             continue
         if kind := _compare(source, ours, theirs):
-            mended = replace(theirs, version=ours.version) if ours and unlisted else theirs
-            verdicts.append(Verdict(kind, theirs, mended))
+            producer = producers.get((theirs.parameter, theirs.key), "")
+            went_back = bool(ours and not unlisted and _is_ahead(ours, theirs))
+            verdicts.append(Verdict(kind, theirs, producer, went_back))
     return verdicts
 
 
@@ -56,12 +61,16 @@ def _compare(source: Source, ours: Part | None, theirs: Part) -> DriftKind | Non
         return None if theirs.data is None else "missing"
     if theirs.data is None:
         return "extra"
-    if ours.version > theirs.version:
+    if _is_ahead(ours, theirs):
         return "altered"
     if (ours.row_key or None) == theirs.row_key and _same_state(source, ours.data, theirs.data):
         # A version that rose without a change, as a captured table's does, is no drift.
         return None
     return "stale" if ours.version < theirs.version else "altered"
+
+
+def _is_ahead(ours: Part, theirs: Part) -> bool:
+    return ours.version > theirs.version != NO_VERSION
 
 
 def _same_state(source: Source, ours: str, theirs: str) -> bool:

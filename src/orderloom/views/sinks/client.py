@@ -137,7 +137,9 @@ class SinkClient(Subscriber):
                 async def catch_up(name: str = sink.name) -> bool:
                     return not await self._catch_up([name])
 
-                report.sources.append(drift := SourceDrift(source=f"sink {sink.name}"))
+                report.sources.append(
+                    drift := SourceDrift(source=f"sink {sink.name}", is_sink=True)
+                )
                 subscription, rows = await self._subscription_of(sink), Feed(self.db, generation)
                 try:
                     async with sink.target.connect(sink.view, self._settings) as store:

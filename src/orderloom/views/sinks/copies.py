@@ -25,6 +25,7 @@ class Copy:
     columns: str
     error: str | None
     territory: str | None
+    incarnation: str
 
     @classmethod
     async def of(cls, db: Database, subscription: int) -> Self:
@@ -41,6 +42,10 @@ class Copy:
                 "Then delete the old rows, and drop this sink."
             )
         self.territory = territory
+
+    async def is_current(self, db: Database) -> bool:
+        """False once the database may have gone back since this was read."""
+        return bool(self.incarnation == await db.fetchval(_sql.incarnation))
 
     async def save(self, connection: Connection, subscription: int) -> None:
         await connection.execute(_sql.save, subscription, *astuple(self))

@@ -1,12 +1,18 @@
 -- name: get
-SELECT generation, position, settled, filled_to, mark, shown, columns, error, territory
+-- After what may have been a restore, the store may hold rows that the database has forgotten.
+SELECT CASE WHEN incarnation = orderloom.sinks_incarnation() THEN generation END,
+       position, settled, filled_to, mark, shown, columns, error, territory,
+       orderloom.sinks_incarnation()
 FROM orderloom.sink_copies WHERE subscription = $1;
 
 -- name: save
 UPDATE orderloom.sink_copies
-SET (generation, position, settled, filled_to, mark, shown, columns, error, territory)
-    = ($2, $3, $4, $5, $6, $7, $8, $9, $10)
+SET (generation, position, settled, filled_to, mark, shown, columns, error, territory, incarnation)
+    = ($2, $3, $4, $5, $6, $7, $8, $9, $10, $11)
 WHERE subscription = $1;
+
+-- name: incarnation
+SELECT orderloom.sinks_incarnation();
 
 -- name: add
 INSERT INTO orderloom.sink_copies (subscription, name, view) VALUES ($1, $2, $3)
@@ -23,7 +29,8 @@ SELECT name, subscription, copy.generation, settled, error, holder, now(),
        CASE WHEN shown IS NOT NULL THEN as_of END AS as_of,
        coalesce(as_of, live.created_at, now()) AS behind_since,
        copy.view, live.id AS live,
-       coalesce(copy.generation = live.id AND settled > 0, false) AS following,
+       coalesce(copy.generation = live.id AND settled > 0
+                AND incarnation = orderloom.sinks_incarnation(), false) AS following,
        (SELECT max(updated_at) FROM orderloom.subscription_letters AS letter
         WHERE letter.subscription = copy.subscription) AS refused_at,
        (SELECT count(*) FROM orderloom.sink_findings AS finding

@@ -57,6 +57,8 @@ class Feeding:
     async def run(self, alarm: Alarm, on_filled: Callable[[], None]) -> None:
         self._has_letters = bool(await copies.refused_keys(self._db, self._subscription.id, 1))
         while (head := await self._feed.head()) and head.continues(self._copy.position):
+            if not await self._copy.is_current(self._db):
+                return
             self._version, was_whole = head.position, bool(self._copy.settled)
             if self._copy.filled_to is not None:
                 await self._fill_on(self._copy.filled_to)

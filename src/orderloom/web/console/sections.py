@@ -21,6 +21,7 @@ _SECTIONS = [
     Section("schedules", "/schedules", "Schedules", "monitor", "schedules"),
     Section("signals", "/signals", "Signals", "read"),
     Section("views", "/views", "Views", "monitor", "subscriptions"),
+    Section("sources", "/sources", "Sources", "monitor", "sources"),
     Section("subscriptions", "/subscriptions", "Subscriptions", "monitor", "subscriptions"),
     Section("letters", "/dead-letters", "Dead letters", "monitor", "subscriptions"),
     Section("personal", "/personal-data", "Personal data", "monitor", "erasures"),

@@ -49,6 +49,7 @@ async def read_gauges(runtime: Runtime) -> Families:
         "outbox": _outbox,
         "relays": _relays,
         "cdc": _cdc,
+        "sources": _sources,
         "views": _views,
         "subscriptions": _subscriptions,
         "sinks": _sinks,
@@ -174,6 +175,19 @@ async def _cdc(runtime: Runtime) -> list[Metric]:
     return [
         _family("cdc_retained_wal_bytes", "WAL that a slot keeps on disk.", ["slot"], retained),
         _family("cdc_slot_lost", "Whether the server has given up on a slot.", ["slot"], lost),
+    ]
+
+
+async def _sources(runtime: Runtime) -> list[Metric]:
+    sources = await runtime.backfills.statuses()
+    of_sources = partial(_family_of_field, "source", sources)
+    stopped = {each.name: bool(each.backfill and each.backfill.error) for each in sources}
+    return [
+        of_sources("whole", "Whether it was read from its first event, or since a backfill."),
+        of_sources("regressions", "Events with a lower version than an earlier one.", counter=True),
+        _family(
+            "source_backfill_stopped", "Whether its backfill failed or asks.", ["source"], stopped
+        ),
     ]
 
 

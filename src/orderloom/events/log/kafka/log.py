@@ -12,7 +12,7 @@ from confluent_kafka import (
 
 from orderloom.errors import Unavailable
 from orderloom.events import cloudevents
-from orderloom.events.envelope import Event
+from orderloom.events.envelope import BEGINNING, Event
 from orderloom.events.log.access import Access
 from orderloom.events.log.broker import BrokerLog
 from orderloom.events.log.kafka.cluster import TIMEOUT
@@ -24,7 +24,6 @@ from orderloom.events.log.stream import Message, Receiver
 from orderloom.events.log.watermarks import OwnOutbox
 
 _HEADERS: Any = [("content-type", cloudevents.STRUCTURED.encode())]
-_EPOCH_BEGAN = "orderloom.EpochBegan.v1"
 _BY_KEY = (-1,)
 
 
@@ -96,7 +95,7 @@ class _Sender:
 
     def _partitions_for(self, event: Event, topic: str) -> Sequence[int]:
         """Each partition has to show where in it an epoch begins."""
-        if event.type != _EPOCH_BEGAN:
+        if event.type != BEGINNING:
             return _BY_KEY
         found = self._connected().list_topics(topic, timeout=TIMEOUT).topics[topic]
         if found.error:

@@ -1,6 +1,7 @@
 """A subject in somebody else's stream, which is read and never changed."""
 
 from collections.abc import Callable
+from datetime import UTC, datetime
 from typing import Any
 
 from nats.aio.client import Client
@@ -22,6 +23,8 @@ class NatsSubject:
         self._link = Link(access)
         self._subject = subject
         self._stream = ""
+        self._has_wildcards = not {"*", ">"}.isdisjoint(subject.split("."))
+        self._has_ttls = False
 
     async def bounds(self) -> Bounds:
         async with self._link.client() as client:
@@ -30,7 +33,8 @@ class NatsSubject:
 
     async def subscribe(self, offsets: dict[int, int], last_read: Bookmarks | None) -> "_Receiver":
         position = last_read[0].position if last_read else None
-        await self.check_for_purge(position, lambda each: each >= offsets[0])
+        if last_read is not None:
+            await self.check_for_purge(position, lambda each: each >= offsets[0])
         async with self._link.client() as client:
             receiver = _Receiver(client, self._stream, offsets[0], self._subject)
             receiver.source, receiver.from_oldest = self, last_read is None
@@ -49,18 +53,25 @@ class NatsSubject:
                 await self._state(client)
             return next(iter(await messages_at(client, self._stream, self._subject)), None)
 
-    async def check_for_purge(self, last_read: int | None, unread: Callable[[int], bool]) -> None:
-        """A purge or a limit of one subject removes its oldest messages, and moves no bound."""
-        if last_read is None:
-            return
+    async def has_holes(self) -> bool:
         async with self._link.client() as client:
-            state = await self._state(client)
-            if last_read < _start(state) or not state.get("num_deleted"):
+            return bool((await self._state(client)).get("num_deleted"))
+
+    async def check_for_purge(self, last_read: int | None, unread: Callable[[int], bool]) -> None:
+        """A purge, a limit of one subject or a message's own TTL leaves holes, and moves no bound.
+
+        Nothing says which subject a hole was of, so one that may be of ours counts as a loss.
+        """
+        async with self._link.client() as client:
+            if not (await self._state(client)).get("num_deleted"):
                 return
-            if not await messages_at(client, self._stream, {0: last_read}):
-                state = await self._state(client, deleted_details=True)
-                if lost := [each for each in state.get("deleted") or () if unread(each - 1)]:
-                    raise LogBroken.lost(0, min(lost) - 1, max(lost))
+            # A single subject loses its oldest message first.
+            in_order = last_read is not None and not (self._has_wildcards or self._has_ttls)
+            if in_order and await messages_at(client, self._stream, {0: last_read or 0}):
+                return
+            state = await self._state(client, deleted_details=True)
+            if lost := [each for each in state.get("deleted") or () if unread(each - 1)]:
+                raise LogBroken.lost(0, min(lost) - 1, max(lost))
 
     async def aclose(self) -> None:
         await self._link.close()
@@ -84,6 +95,12 @@ class NatsSubject:
                 "subject a stream with retention=limits."
             )
         state: dict[str, Any] = info["state"]
+        self._has_ttls = bool(info["config"].get("allow_msg_ttl"))
+        kept = info["config"].get("max_msgs_per_subject", 0)
+        if (kept == 1 or (kept > 0 and self._has_wildcards)) and not self._has_ttls:
+            # Such a stream is compacted: a message goes because a later one has its subject.
+            start = state["first_seq"] if _may_have_overflowed(info) else 0
+            return state | {"first_seq": start, "num_deleted": 0}
         return state
 
 
@@ -99,7 +116,7 @@ class _Receiver(NatsReceiver):
             await self._pass_other_subjects()
         elif self.offsets[0] - before > len(messages) and not self.from_oldest:
             await self._check_holes(before, messages)
-        if self.offsets[0] - before > len(messages):
+        if self.offsets[0] - before > len(messages) and not self.from_oldest:
             passed, read = range(before, self.offsets[0]), {each.position for each in messages}
             await self.source.check_for_purge(
                 self.last_read, lambda each: each in passed and each not in read
@@ -125,6 +142,17 @@ class _Receiver(NatsReceiver):
             if offset < min(message.position, start):
                 raise LogBroken.lost(0, offset, min(message.position, start))
             offset = message.position + 1
+
+
+def _may_have_overflowed(info: dict[str, Any]) -> bool:
+    """Whether the stream's limits of age and size may have removed any message."""
+    config, state = info["config"], info["state"]
+    age = datetime.now(UTC) - datetime.fromisoformat(info["created"])
+    return bool(
+        0 < config["max_age"] < age.total_seconds() * 1e9
+        or 0 < config["max_msgs"] <= state["messages"] * 1.1
+        or 0 < config["max_bytes"] <= state["bytes"] * 1.1
+    )
 
 
 def _start(state: dict[str, Any]) -> int:

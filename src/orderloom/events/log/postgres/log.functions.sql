@@ -33,14 +33,15 @@ END $$;
 CREATE FUNCTION orderloom.read_log(start bigint, stop bigint, most integer, most_bytes integer)
 RETURNS TABLE (
     "position" bigint, event_type text, entity_key text, entity_version bigint, payload text,
-    event_time timestamptz, source text, event_id text
+    event_time timestamptz, source text, event_id text, epoch bigint
 )
 -- Without statistics, as after a restore, the planner would sort the whole range for each batch.
 LANGUAGE plpgsql STABLE SET enable_seqscan = off SET enable_bitmapscan = off SET jit = off AS $$
 #variable_conflict use_column
 BEGIN
     RETURN QUERY
-    SELECT position, event_type, entity_key, entity_version, payload, event_time, source, event_id
+    SELECT position, event_type, entity_key, entity_version, payload, event_time, source, event_id,
+           epoch
     FROM (
         -- octet_length reads only the header of a large value.
         SELECT *, sum(coalesce(octet_length(payload), 0))

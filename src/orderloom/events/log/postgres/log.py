@@ -64,10 +64,10 @@ class PostgresLog:
     async def append(self, events: Sequence[Event], watermark: Watermark | None = None) -> None:
         await self.prepare()
         if events:
-            await self.db.execute(_sql.append, *columns(events))
+            await self.db.execute(_sql.append, *columns(events), [each.epoch for each in events])
         if mark := watermark:
             await self.db.execute(
-                _sql.mark, mark.relay, mark.name, mark.time, mark.retired, mark.types
+                _sql.mark, mark.relay, mark.name, mark.time, mark.retired, mark.types, mark.noted
             )
         self.wakeups.send(_APPENDED)
 
@@ -145,8 +145,10 @@ class PostgresLog:
         while not (rows := await self.db.fetch(_sql.head)):
             await self.db.execute(_sql.begin)
         watermarks = [
-            Watermark(relay, name, time, retired, {0: end}, None if types is None else tuple(types))
-            for *_, relay, name, time, retired, end, types in rows
+            Watermark(
+                relay, name, time, retired, {0: end}, None if types is None else tuple(types), noted
+            )
+            for *_, relay, name, time, retired, end, types, noted in rows
             if relay
         ]
         return _Head(*rows[0][:4]), watermarks
@@ -210,8 +212,8 @@ class _Reader:
             return []
         rows = await self._log.db.fetch(_sql.read, self._offset, head.end, limit, BATCH_BYTES)
         records = [
-            Record(0, position, Event(type, key, version, data, time, source, id))
-            for position, type, key, version, data, time, source, id in rows
+            Record(0, position, Event(type, key, version, data, time, source, id, epoch))
+            for position, type, key, version, data, time, source, id, epoch in rows
         ]
         offset = records[-1].position + 1 if records else head.end
         if offset - self._offset != len(records):

@@ -4,7 +4,7 @@ INSERT INTO orderloom.log_state DEFAULT VALUES ON CONFLICT DO NOTHING;
 -- name: head
 SELECT identity, compacted_to, (SELECT orderloom.log_end()),
        coalesce((SELECT id FROM orderloom.log_epochs ORDER BY number DESC LIMIT 1), 0),
-       relay, name, time, retired, position, types
+       relay, name, time, retired, position, types, noted
 FROM orderloom.log_state LEFT JOIN orderloom.log_watermarks ON true;
 
 -- name: epochs
@@ -20,11 +20,13 @@ FROM orderloom.log_state, LATERAL (
 
 -- name: append
 INSERT INTO orderloom.log
-    (event_type, entity_key, entity_version, payload, event_time, source, event_id, position)
-SELECT type, key, version, data, time, source, id, (SELECT orderloom.lock_log_end()) + number - 1
+    (event_type, entity_key, entity_version, payload, event_time, source, event_id, epoch, position)
+SELECT type, key, version, data, time, source, id, epoch,
+       (SELECT orderloom.lock_log_end()) + number - 1
 FROM unnest(
-    $1::text[], $2::text[], $3::bigint[], $4::text[], $5::timestamptz[], $6::text[], $7::text[]
-) WITH ORDINALITY AS event (type, key, version, data, time, source, id, number);
+    $1::text[], $2::text[], $3::bigint[], $4::text[], $5::timestamptz[], $6::text[], $7::text[],
+    $8::bigint[]
+) WITH ORDINALITY AS event (type, key, version, data, time, source, id, epoch, number);
 
 -- name: take_over
 -- The events never leave the server. The log's lock also makes the callers take turns, so the
@@ -44,11 +46,11 @@ WITH log_end AS MATERIALIZED (
 SELECT count(*), max(number) FROM taken;
 
 -- name: mark
-INSERT INTO orderloom.log_watermarks (relay, name, time, retired, types, position)
-VALUES ($1, $2, $3, $4, $5, orderloom.log_end())
+INSERT INTO orderloom.log_watermarks (relay, name, time, retired, types, noted, position)
+VALUES ($1, $2, $3, $4, $5, $6, orderloom.log_end())
 ON CONFLICT (relay) DO UPDATE
 SET name = excluded.name, time = excluded.time, retired = excluded.retired,
-    types = excluded.types, position = excluded.position;
+    types = excluded.types, noted = excluded.noted, position = excluded.position;
 
 -- name: read
 SELECT * FROM orderloom.read_log($1, $2, $3, $4);
@@ -92,12 +94,32 @@ INSERT INTO orderloom.log_kept (entity, position, version)
 SELECT entity, position, version FROM orderloom.whole_states($1, $2);
 
 -- name: drop_superseded
--- Events of equal version all stay, so that a replay settles them as the live view did.
+-- A higher version alone does not supersede: it may be from before its producer went back. So the
+-- event must also be the later one, and only a backfill supersedes what a backfill has published.
+-- Live events of equal version all stay, so that a replay settles them as the view did.
 WITH touched AS (
-    SELECT DISTINCT entity FROM orderloom.whole_states($1, $2)
+    SELECT entity, max(position) FILTER (WHERE is_last) AS last
+    FROM orderloom.whole_states($1, $2) GROUP BY entity
+), kept AS (
+    SELECT entity, last, position, version, epoch, coalesce(event_time, '-infinity') AS time
+    FROM touched, LATERAL (
+        SELECT position, version FROM orderloom.log_kept WHERE entity = touched.entity OFFSET 0
+    ) AS its, LATERAL (
+        SELECT epoch, event_time FROM orderloom.log WHERE position = its.position OFFSET 0
+    ) AS event
+), compared AS (
+    SELECT *,
+           max(ARRAY[version, position]) OVER whole AS highest,
+           first_value(time) OVER (PARTITION BY entity ORDER BY version DESC, position DESC)
+               AS highest_time,
+           max(ARRAY[epoch, version]) FILTER (WHERE epoch IS NOT NULL) OVER whole AS backfilled
+    FROM kept WINDOW whole AS (PARTITION BY entity)
 ), ranked AS (
-    SELECT entity, position, version < max(version) OVER (PARTITION BY entity) AS superseded
-    FROM orderloom.log_kept WHERE entity = ANY (ARRAY(SELECT entity FROM touched))
+    SELECT entity, position, position < last OR CASE
+        WHEN epoch IS NULL THEN version < highest[1] AND position < highest[2] AND time <= highest_time
+        ELSE ARRAY[epoch, version] < backfilled AND version <= backfilled[2]
+    END AS superseded
+    FROM compared
 ), forgotten AS (
     DELETE FROM orderloom.log_kept AS kept USING ranked
     WHERE superseded AND (kept.entity, kept.position) = (ranked.entity, ranked.position)

@@ -14,6 +14,7 @@ from orderloom.db.sql import Statements
 from orderloom.errors import Misconfigured
 from orderloom.events.envelope import Watermark
 from orderloom.events.log.protocol import APPEND_TIMEOUT, Log
+from orderloom.events.producers.backfills.herald import Herald
 from orderloom.events.producers.cdc.capture import Capture
 from orderloom.events.producers.cdc.changes import Assembler
 from orderloom.events.producers.cdc.publisher import Publisher
@@ -38,11 +39,17 @@ class CaptureReader:
     """Any number may run for one database. They take turns, and the slot holds the position."""
 
     def __init__(
-        self, captures: Sequence[Capture], db: Database, log: Log, settings: Settings
+        self,
+        captures: Sequence[Capture],
+        db: Database,
+        log: Log,
+        herald: Herald,
+        settings: Settings,
     ) -> None:
         self._captures = captures
         self._db = db
         self._log = log
+        self._herald = herald
         self._producer = Producer(db, settings.service_name)
         self._poll_interval = settings.poll_interval
         self._patience = settings.node_timeout + APPEND_TIMEOUT
@@ -59,11 +66,10 @@ class CaptureReader:
         published, position = 0, -1
         while position < goal:
             async with turn(self._db, self._patience) as connection:
-                publisher = Publisher(connection, self._log, service)
+                publisher = Publisher(connection, self._log, self._herald, service)
                 position = await self._step(connection, publisher, slot, goal)
             published += publisher.published
-            # Move the slot on only now, when the log has the events and our record of them has
-            # committed.
+            # Move the slot on only now, when the log has the events.
             if position >= 0:
                 async with turn(self._db, self._patience) as connection:
                     await connection.execute(_sql.advance, slot, position)
@@ -82,11 +88,15 @@ class CaptureReader:
         try:
             _, time = await self.catch_up()
         except Stopped as stop:
+            if isinstance(stop, NeedsSnapshot) and str(stop) != self._complaint:
+                types = {name for each in self._captures for name in each.source.families}
+                await self._herald.lose(types, await self._producer.name(), stop.cause)
             if str(stop) != self._complaint or began - self._complained_at > 60:
                 self._complaint, self._complained_at = str(stop), began
                 log.error("change data capture has stopped", cause=str(stop))
             await asyncio.sleep(_STOPPED_PAUSE)
             return
+        self._complaint = ""
         if began - self._marked_at >= _WATERMARKS:
             await self._mark(time)
         await asyncio.sleep(max(self._poll_interval, min(monotonic() - began, 1)))
@@ -133,7 +143,7 @@ class CaptureReader:
                 for row in transaction.rows.values():
                     await publisher.add(row, version, commit.time)
                 for capture in transaction.truncated:
-                    await publisher.delete_older(capture, version, commit.time)
+                    await publisher.truncate(capture, version, commit.time)
         await publisher.flush()
         # Move on to the goal even if no captured table changed. Otherwise the slot would keep all
         # the WAL that other tables write.

@@ -27,6 +27,7 @@ class NeedsSnapshot(Stopped):
             f"Change data capture has stopped, because {cause}. "
             "Run `orderloom cdc snapshot` to publish the tables afresh."
         )
+        self.cause = f"change data capture has stopped: {cause}"
 
 
 class SlotReport(BaseModel):

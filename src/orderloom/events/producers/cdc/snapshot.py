@@ -1,20 +1,27 @@
 """Reading the captured tables whole: to start a slot from, and as their sources' export."""
 
 from collections.abc import AsyncIterator, Sequence
+from contextlib import suppress
 
 import asyncpg
 
-from orderloom.db.pool import Connection
+from orderloom.db.pool import Connection, Database
 from orderloom.db.sql import Statements
-from orderloom.errors import Conflict, Misconfigured
+from orderloom.errors import Misconfigured
 from orderloom.events.producers.cdc.capture import Capture
 from orderloom.events.producers.cdc.publisher import Publisher, Row
 from orderloom.events.producers.cdc.shape import TableShape
+from orderloom.events.sources.epochs import Beginning, Clearing, Ending, epoch_at
 from orderloom.events.sources.exports import Entity
 
 _PAGE = 200
 
 _sql = Statements(__file__)
+
+
+async def forget_tables(db: Database) -> None:
+    """Have the relay take a snapshot, on a new slot."""
+    await db.execute(_sql.forget)
 
 
 async def prepare_snapshot(connection: Connection, captures: Sequence[Capture]) -> bool:
@@ -58,8 +65,13 @@ async def take_snapshot(
         raise Misconfigured(
             "Every replication slot is in use. Drop one, or raise max_replication_slots."
         ) from None
-    shift = await connection.fetchval(_sql.first_version) - position
+    # Versions must keep rising in a cluster whose WAL starts again. So they start from the clock in
+    # nanoseconds, which rises faster than the WAL's position in bytes.
+    epoch, herald = epoch_at(time), publisher.herald
+    shift, own = 1000 * epoch - position, await herald.own_producers()
     for capture in captures:
+        types = sorted(capture.source.families)
+        await herald.tell(Beginning(types=types, epoch=epoch))
         # The shape first, so that a change from here on is noticed afterwards.
         shape = await TableShape.of(connection, (await capture.find_table(connection)).id)
         table = await capture.find_table(connection)
@@ -68,9 +80,13 @@ async def take_snapshot(
         async for (values,) in connection.cursor(query, prefetch=_PAGE):
             if key := key_of(values):
                 await publisher.add(
-                    Row(capture, key, table.columns, values), position + shift, time
+                    Row(capture, key, table.columns, values), position + shift, time, epoch
                 )
-        await publisher.delete_older(capture, position + shift, time)
+        await publisher.flush()
+        await herald.tell(
+            Clearing(types=types, epoch=epoch, producers=own),
+            Ending(types=types, epoch=epoch, producers=own),
+        )
         known = table.id, str(capture.key), shift, shape.model_dump_json(), capture.code
         await connection.execute(_sql.remember, capture.source.name, *known)
 
@@ -78,15 +94,22 @@ async def take_snapshot(
 async def export_table(
     capture: Capture, db: Connection, keys: list[str] | None, sample: int | None
 ) -> AsyncIterator[Entity]:
-    """Each row as it is now, under the version that was last published for it."""
-    name = capture.source.name
-    if not await db.fetchval(_sql.is_captured, name):
-        raise Conflict(f"The source {name} has not been captured here yet. Start the relay.")
+    """Each row as it is now. A table has no versions."""
     table = await capture.find_table(db)
-    query = _sql.export.format(table=table.name, texts=table.texts, has_key=table.has_key)
-    cursor = await db.cursor(query, name, keys, sample)
+    names = {"table": table.name, "texts": table.texts, "has_key": table.has_key}
+    key_of = capture.key_reader(table.columns)
+    asked: tuple[str, list[object]] = _sql.rows, []
+    if sample is not None:
+        asked = _sql.sample, [sample]
+    elif keys is not None:
+        # With a key that does not fit the column's type, all rows are read, and then filtered.
+        with suppress(asyncpg.DataError):
+            async with db.transaction():
+                await db.execute(_sql.by_key.format_map(names), keys)
+            asked = _sql.by_key, [keys]
+    cursor = await db.cursor(asked[0].format_map(names), *asked[1])
     while page := await cursor.fetch(_PAGE):
-        present = [row["texts"] for row in page if row["texts"]]
-        states = iter(await capture.data_of(db, table.columns, present))
-        for key, version, time, texts in page:
-            yield Entity(key, version, next(states) if texts else None, time)
+        rows = [values for (values,) in page]
+        for values, state in zip(rows, await capture.data_of(db, table.columns, rows), strict=True):
+            if key := key_of(values):
+                yield Entity(key, None, state)

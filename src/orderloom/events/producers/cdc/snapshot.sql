@@ -21,12 +21,6 @@ WHERE slot_name = $1 AND database = current_database();
 -- name: create_slot
 SELECT lsn, statement_timestamp() FROM pg_create_logical_replication_slot($1, 'pgoutput');
 
--- name: first_version
--- Versions must keep rising after a restore, which sets back both the WAL and cdc_keys. So they
--- start from the clock in nanoseconds, which rises faster than the WAL's position in bytes.
-SELECT greatest(max(version) + 1, (extract(epoch FROM clock_timestamp()) * 1e9)::bigint)
-FROM orderloom.cdc_keys;
-
 -- name: rows
 SELECT {texts} FROM {table} AS t;
 
@@ -34,17 +28,8 @@ SELECT {texts} FROM {table} AS t;
 INSERT INTO orderloom.cdc_tables (source, table_id, key_column, version_shift, shape, code)
 VALUES ($1, $2, $3, $4, $5, $6);
 
--- name: is_captured
-SELECT EXISTS (SELECT FROM orderloom.cdc_tables WHERE source = $1);
+-- name: by_key
+SELECT {texts} FROM unnest($1::text[]) AS known (key) JOIN {table} AS t ON {has_key};
 
--- name: export
-SELECT key, version, time,
-       CASE WHEN NOT deleted
-            THEN (SELECT {texts} FROM {table} AS t WHERE {has_key})
-       END AS texts
-FROM (
-    SELECT * FROM orderloom.cdc_keys
-    WHERE source = $1 AND ($2::text[] IS NULL OR key = ANY ($2))
-    ORDER BY CASE WHEN $3::bigint IS NOT NULL THEN random() END
-    LIMIT $3
-) AS known;
+-- name: sample
+SELECT {texts} FROM {table} AS t ORDER BY random() LIMIT $1;

@@ -2,9 +2,9 @@
 
 import asyncio
 from collections import deque
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from datetime import datetime
+from datetime import datetime, timedelta
 from functools import partial
 from time import monotonic
 from typing import Any, NamedTuple, TypeVar
@@ -14,13 +14,18 @@ from pydantic_core import from_json, to_json
 from orderloom.cluster.loops import in_background, keep_running
 from orderloom.errors import Unavailable
 from orderloom.events.log.protocol import LogBroken
-from orderloom.events.log.stream import LOOK_INTERVAL, Cursor, Message
+from orderloom.events.log.stream import LOOK_INTERVAL, Cursor, Message, bookmark_of
+from orderloom.events.producers.inputs import rewinds
+from orderloom.events.producers.inputs.debezium import rows
 from orderloom.events.producers.inputs.definition import Input
 from orderloom.events.producers.inputs.delivery import Delivery
 from orderloom.events.producers.inputs.format_watch import FormatWatch
+from orderloom.events.producers.inputs.rewinds import Rewind
 from orderloom.events.producers.inputs.topics import Topics
 from orderloom.events.producers.inputs.translation import Translation, Translator
+from orderloom.events.sources.epochs import Ending, Loss, epoch_at
 from orderloom.events.subscriptions.leases import Counts, Term
+from orderloom.events.subscriptions.progress import Position
 from orderloom.events.subscriptions.subscription import reached
 
 T = TypeVar("T")
@@ -28,6 +33,8 @@ T = TypeVar("T")
 _BATCH = 2000
 _SIGHTINGS = 0.5
 """Seconds between looks at the heartbeat and at the topics' ends."""
+_EMPTY_FOR = timedelta(minutes=1)
+"""Nothing says when an empty topic lost its last message. A backfill this recent has that."""
 
 
 class _Sighting(NamedTuple):
@@ -59,6 +66,7 @@ class Copier:
         self._term = term
         self._lease = lease
         self._formats = FormatWatch()
+        self._rewind: Rewind | None = None
         self._cursors: dict[str, Cursor] = {}
         self._sightings: deque[_Sighting] = deque(maxlen=1000)
 
@@ -78,10 +86,12 @@ class Copier:
     async def _open(self) -> None:
         term = self._term
         identities: dict[str, str] = from_json(term.log or "{}")
+        self._rewind = await Rewind.of(self._delivery.db, self._input.name)
         for topic in self._input.topics:
             offsets = _of_topic(term.offsets, topic) or None
             if offsets is None:
                 identities[topic] = (await self._topics.look(topic, 0)).identity
+                await self._check_start(topic)
             self._translator.begin(offsets or {})
             look, bookmarks = partial(self._topics.look, topic), _of_topic(term.bookmarks, topic)
             self._cursors[topic] = Cursor(
@@ -89,24 +99,83 @@ class Copier:
             )
         await term.adopt(to_json(identities).decode(), term.offsets)
 
+    async def _check_start(self, topic: str) -> None:
+        """Before the oldest message of a topic is read."""
+        if not await self._topics.has_lost_its_start(topic):
+            return
+        delivery, name = self._delivery, self._input.name
+        now, start = await delivery.db.now(), (await self._topics.look(topic, 0)).start
+        oldest = [each.time for each in await self._topics[topic].messages_at(start)]
+        epoch = epoch_at(min(max(oldest, default=now - _EMPTY_FOR), now))
+        cause = f"the topic {topic} no longer had its first messages when {name} began to read it"
+        types = sorted(self._input.families)
+        await delivery.herald.tell(
+            Loss(types=types, epoch=epoch, producer=name, cause=cause, at_start=True)
+        )
+        async with delivery.db.transaction(idle_timeout=self._lease) as connection:
+            await rows.note_gap(connection, name, epoch // 1000)
+
     async def _copy(self, wait: float) -> bool:
         """One batch of each topic. False if there was no message."""
         busy = False
         for topic, cursor in self._cursors.items():
-            with _naming(topic):
-                messages = await self._topics.with_schemas(await cursor.take(_BATCH, wait))
+            messages = await self._take(topic, wait)
             busy |= bool(messages)
             offsets = self._term.offsets | _by_topic(cursor.offsets, topic)
             if messages:
-                translation = await self._translator.translate(messages, self._term.renew)
-                with _naming(topic):
-                    self._formats.check(messages, translation)
-                await self._commit(translation, offsets, topic)
-                if translation.leaves_work:
-                    self._sightings.clear()
+                await self._copy_batch(topic, messages, offsets)
             elif offsets != self._term.offsets or self._renewal_is_due():
                 await self._commit(Translation(), offsets)
         return busy
+
+    async def _take(self, topic: str, wait: float) -> Sequence[Message]:
+        delivery, input = self._delivery, self._input
+        try:
+            with _naming(topic):
+                messages = await self._cursors[topic].take(_BATCH, wait)
+        except LogBroken as error:
+            if not (await Position.of(delivery.db, self._term.subscription)).stopped:
+                await delivery.herald.lose(input.families, input.name, f"the {error.what}")
+            raise
+        with _naming(topic):
+            return await self._topics.with_schemas(messages)
+
+    async def _copy_batch(
+        self, topic: str, messages: Sequence[Message], offsets: Mapping[str, int]
+    ) -> None:
+        """It goes by halves where its messages differ in kind, or one of them has to wait."""
+        repeats = {bool(self._rewind and self._rewind.repeats(topic, each)) for each in messages}
+        translation = None
+        try:
+            if len(repeats) == 1:
+                translation = await self._translator.translate(messages, self._term.renew)
+        except Unavailable:
+            if len(messages) == 1:
+                raise
+        if translation is None:
+            first, rest = messages[: len(messages) // 2], messages[len(messages) // 2 :]
+            reached = _by_topic({each.partition: each.position + 1 for each in first}, topic)
+            await self._copy_batch(topic, first, self._term.offsets | reached)
+            await self._copy_batch(topic, rest, offsets)
+            return
+        with _naming(topic):
+            self._formats.check(messages, translation)
+        if rewind := self._rewind:
+            for event in translation.events:
+                if repeats == {True} or event.epoch is not None:
+                    event.epoch = max(rewind.epoch, event.epoch or 0)
+        bookmarks = {each.partition: each for each in messages}
+        self._term.bookmarks |= _by_topic({p: bookmark_of(m) for p, m in bookmarks.items()}, topic)
+        await self._commit(translation, offsets, topic)
+        if translation.leaves_work:
+            self._sightings.clear()
+
+    async def _end_rewind(self, rewind: Rewind) -> None:
+        name, types = self._input.name, sorted(self._input.families)
+        ending = Ending(types=types, epoch=rewind.epoch, producers=[Rewind.producer(name)])
+        done = Translation(markers=[ending], write=partial(rewinds.save, input=name, rewind=None))
+        await self._commit(done, self._term.offsets)
+        self._rewind = None
 
     def _renewal_is_due(self) -> bool:
         return monotonic() - self._term.renewed_at > min(self._lease / 3, 1)
@@ -116,8 +185,6 @@ class Copier:
     ) -> None:
         delivery, term = self._delivery, self._term
         await delivery.publish(translation)
-        if topic:
-            term.bookmarks |= _by_topic(self._cursors[topic].bookmarks, topic)
         counts = Counts(applied=len(translation.events))
         async with delivery.db.transaction(idle_timeout=self._lease) as connection:
             await term.advance(connection, offsets, delivery.promise.time, counts, term.bookmarks)
@@ -150,8 +217,10 @@ class Copier:
             passed = self._sightings.popleft()
         if passed is None:
             return
-        async for translation in self._translator.at_the_end():
+        if translation := await self._translator.at_the_end():
             await self._commit(translation, self._term.offsets)
+        if self._rewind:
+            await self._end_rewind(self._rewind)
         time = passed.sign
         if isinstance(time, Message):
             # A producer's clock may be ahead, and must not vouch for what has yet to happen.

@@ -64,8 +64,8 @@ class Input:
     topics: tuple[str, ...]
     heartbeat: str | None
     direct: bool
-    families: frozenset[str] | None
-    """The types that it brings, without their versions, if they are declared."""
+    families: frozenset[str]
+    """The types that it brings, without their versions."""
     reading: Callable[[Message], object] | DebeziumTable
 
 

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from orderloom.db.pool import Connection, Database
 from orderloom.events.envelope import Event
 from orderloom.events.log.protocol import Log
+from orderloom.events.producers.backfills.herald import Herald
 from orderloom.events.producers.inputs.promise import Promise
 from orderloom.events.producers.inputs.topics import place_of
 from orderloom.events.producers.inputs.translation import Translation
@@ -14,16 +15,18 @@ from orderloom.events.subscriptions.subscription import Subscription
 
 class Delivery:
     def __init__(
-        self, db: Database, log: Log, promise: Promise, subscription: Subscription
+        self, db: Database, log: Log, herald: Herald, promise: Promise, subscription: Subscription
     ) -> None:
         self.db = db
+        self.herald = herald
         self.promise = promise
         self._log = log
         self._subscription = subscription
 
     async def publish(self, translation: Translation) -> None:
+        if translation.markers:
+            await self.herald.tell(*translation.markers)
         if translation.events:
-            await self.promise.cover(translation.events)
             await self._log.append(translation.events)
 
     async def complete(self, translation: Translation) -> None:

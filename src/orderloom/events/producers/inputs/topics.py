@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from datetime import timedelta
 from time import monotonic
-from typing import TYPE_CHECKING, Protocol
+from typing import TYPE_CHECKING, Protocol, runtime_checkable
 
 from pydantic import Secret
 
@@ -24,6 +24,11 @@ _MICROSECOND = timedelta(microseconds=1)
 
 class Topic(Stream, Protocol):
     async def newest(self) -> Message | None: ...
+
+
+@runtime_checkable
+class _Purgeable(Protocol):
+    async def has_holes(self) -> bool: ...
 
 
 def place_of(message: Message) -> str:
@@ -54,6 +59,13 @@ class Topics:
         bounds = await self[name].bounds()
         self._looks[name] = now, bounds
         return bounds
+
+    async def has_lost_its_start(self, name: str) -> bool:
+        """On NATS, the purge of one subject leaves the stream's start where it was."""
+        topic, bounds = self[name], await self.look(name, 0)
+        return any(bounds.start.values()) or (
+            isinstance(topic, _Purgeable) and await topic.has_holes()
+        )
 
     async def fetch(self, name: str, place: str) -> Message | None:
         """None if the broker no longer has it."""

@@ -1,7 +1,7 @@
 """From an input's messages to events, and to the reasons why some could not be made."""
 
 import traceback
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from pathlib import Path
@@ -13,13 +13,14 @@ from pydantic_core import to_json
 from orderloom.calls.guard import Guard, Overrun
 from orderloom.codec.storable import check_name, check_size
 from orderloom.db.pool import Connection
-from orderloom.errors import Invalid
+from orderloom.errors import Invalid, Unavailable
 from orderloom.events import envelope
 from orderloom.events.formats.framing import Undecodable
 from orderloom.events.log.protocol import Offsets
 from orderloom.events.log.stream import Message
 from orderloom.events.producers.inputs.definition import Event
 from orderloom.events.producers.inputs.topics import place_of
+from orderloom.events.sources.epochs import Marker
 
 Alive = Callable[[], Awaitable[object]]
 """Renews the lease during long work."""
@@ -49,6 +50,8 @@ class WrongFormat(Refused):
 @dataclass
 class Translation:
     events: list[envelope.Event] = field(default_factory=list)
+    markers: list[Marker] = field(default_factory=list)
+    """They go to the log before the events."""
     refusals: list[tuple[Message, str]] = field(default_factory=list)
     wrong_formats: dict[str, str] = field(default_factory=dict)
     """Those of the refusals, by their messages' places."""
@@ -78,10 +81,9 @@ class Translator:
         """`again` is for a dead letter, which later messages may have overtaken."""
         raise NotImplementedError
 
-    async def at_the_end(self) -> AsyncIterator[Translation]:
+    async def at_the_end(self) -> Translation | None:
         """What had to wait until all the partitions had been read up to the same moment."""
-        return
-        yield  # Makes it a generator, of nothing.
+        return None
 
     def vouched_by(self, heartbeat: Message) -> datetime:
         """The time before which the producer had sent everything when it sent this."""
@@ -117,6 +119,8 @@ class FunctionTranslator(Translator):
             made = self._function(message)
             many = isinstance(made, Iterable) and not isinstance(made, (str, Mapping, BaseModel))
             events = list(made) if many else [made] if made is not None else []  # type: ignore[call-overload]
+        except Unavailable:
+            raise
         except Exception as error:
             return Refused.raised_by_function(error)
         try:

@@ -5,15 +5,6 @@ SELECT row.* FROM unnest($2::text[]) AS wanted, LATERAL (
     FROM orderloom.debezium_rows WHERE input = $1 AND key = wanted LIMIT 1
 ) AS row;
 
--- name: older
--- The time settles it for a truncation in a new cluster, whose log starts again from nothing.
-SELECT key, version, rank, time, deleted, place, carried, after_gap
-FROM orderloom.debezium_rows
-WHERE input = $1 AND key > $5 AND NOT deleted
-  AND CASE WHEN $4 THEN time < $3 OR (time = $3 AND rank < $2) ELSE version < $2 AND time < $3 END
-ORDER BY key
-LIMIT $6;
-
 -- name: write
 INSERT INTO orderloom.debezium_rows AS known (input, key, version, rank, time, deleted, place, carried)
 SELECT $1, * FROM unnest(
@@ -36,4 +27,5 @@ ON CONFLICT (name) DO UPDATE SET debezium = excluded.debezium;
 UPDATE orderloom.debezium_rows SET after_gap = true WHERE input = $1 AND NOT deleted;
 
 -- name: forget
+WITH input AS (DELETE FROM orderloom.inputs WHERE name = $1)
 DELETE FROM orderloom.debezium_rows WHERE input = $1;

@@ -10,7 +10,7 @@ from typing import Any, NoReturn
 from pydantic import BaseModel, TypeAdapter, ValidationError
 
 from orderloom.codec.storable import check_name, check_size
-from orderloom.errors import Invalid
+from orderloom.errors import Invalid, Unavailable
 from orderloom.events.envelope import MAX_KEY_LENGTH, Event
 from orderloom.events.producers.inputs.debezium.changes import Row
 from orderloom.events.producers.inputs.debezium.values import (
@@ -108,6 +108,8 @@ class States:
         try:
             state = self._table.to_state(row)
             data = None if state is None else self._table.source.encode(state)
+        except Unavailable:
+            raise
         except Exception as error:
             refusal = Refused.raised_by_function(error)
             if converters is None:

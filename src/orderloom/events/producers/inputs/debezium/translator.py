@@ -1,6 +1,6 @@
 """Giving Debezium's changes versions that rise, although the connector may repeat itself."""
 
-from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
@@ -13,6 +13,7 @@ from orderloom.db.pool import Connection, Database
 from orderloom.events.envelope import Event
 from orderloom.events.log.protocol import Offsets
 from orderloom.events.log.stream import EPOCH, Message
+from orderloom.events.producers.backfills.herald import Herald
 from orderloom.events.producers.inputs.debezium import rows
 from orderloom.events.producers.inputs.debezium.changes import (
     Change,
@@ -21,7 +22,8 @@ from orderloom.events.producers.inputs.debezium.changes import (
     read_key,
     sent_at,
 )
-from orderloom.events.producers.inputs.debezium.rows import Clearing, Published, TableState
+from orderloom.events.producers.inputs.debezium.progress import Table, TopicState
+from orderloom.events.producers.inputs.debezium.rows import Published
 from orderloom.events.producers.inputs.debezium.states import (
     NeedsEarlierValues,
     States,
@@ -31,11 +33,11 @@ from orderloom.events.producers.inputs.debezium.states import (
 from orderloom.events.producers.inputs.definition import DebeziumTable
 from orderloom.events.producers.inputs.topics import place_of
 from orderloom.events.producers.inputs.translation import Alive, Refused, Translation, Translator
+from orderloom.events.sources.epochs import Beginning, epoch_at
 
 Fetch = Callable[[str], Awaitable[Message | None]]
 """Gets the message at a place, if the broker still has it."""
 
-_PAGE = 2000
 _MILLISECOND = timedelta(milliseconds=1)
 
 
@@ -56,15 +58,17 @@ class _Update:
 
 class DebeziumTranslator(Translator):
     def __init__(
-        self, table: DebeziumTable, db: Database, guard: Guard, fetch: Fetch | None
+        self, table: DebeziumTable, db: Database, herald: Herald, guard: Guard, fetch: Fetch | None
     ) -> None:
         self._table = table
         self._name = table.source.name
         self._states = States(table)
         self._db = db
+        self._herald = herald
+        self._types = sorted(table.source.families)
         self._guard = guard
         self._fetch = fetch
-        self._state: TableState | None = None
+        self._state = TopicState()
         self._lag = 0
         self._last_heartbeat = EPOCH, EPOCH
         self._last_positions: dict[int, int] = {}
@@ -76,39 +80,32 @@ class DebeziumTranslator(Translator):
     async def translate(
         self, messages: Sequence[Message], alive: Alive | None = None, *, again: bool = False
     ) -> Translation:
-        state = await self._load_state()
-        before, translation, updates = state.model_copy(deep=True), Translation(), []
+        state = self._state = await rows.read_state(self._db, self._name)
+        had_work, translation, updates = state.has_work, Translation(), []
         for message in messages:
             try:
-                updates += self._updates_of(message, state)
+                updates += self._updates_of(message, translation)
             except Refused as refusal:
                 translation.add(message, refusal)
         published = await rows.read(self._db, self._name, {update.key for update in updates})
-        updates = [update for update in updates if self._admit(update, published, state, again)]
+        updates = [update for update in updates if self._admit(update, published, again)]
         outcomes = await self._guard.map(self._event_of, updates, alive)
         for update, outcome in zip(updates, outcomes, strict=True):
             if isinstance(outcome, NeedsEarlierValues) and await self._fetch_earlier(update, alive):
                 [outcome] = await self._guard.map(self._event_of, [update], alive)
             translation.add(update.message, outcome)
         changed = {update.key: published[update.key] for update in updates}
-        translation.write = partial(self._write, changed, None if state == before else state)
-        translation.leaves_work = state.due != before.due
+        translation.write = partial(self._write, changed, None if again else state)
+        translation.leaves_work = state.has_work and not had_work
         return translation
 
-    async def at_the_end(self) -> AsyncIterator[Translation]:
-        state = await self._load_state()
-        while state.due:
-            clearing, after = state.due[0], ""
-            while gone := await rows.older_than(self._db, self._name, clearing, after, _PAGE):
-                for row in gone.values():
-                    # Just below the snapshot, whose row may still come from another partition.
-                    row.version = max(row.version + 1, clearing.rank - (not clearing.truncation))
-                    row.deleted, row.place = True, None
-                events = [self._event(key, row.version, clearing.time) for key, row in gone.items()]
-                yield Translation(events, write=partial(self._write, gone, None))
-                after = next(reversed(gone))
-            del state.due[0]
-            yield Translation(write=partial(self._write, {}, state))
+    async def at_the_end(self) -> Translation | None:
+        state = await rows.read_state(self._db, self._name)
+        if not state.has_work:
+            return None
+        label, now = await self._herald.label(), await self._herald.new_epoch()
+        markers = state.take_due(self._name, label, self._types, now)
+        return Translation(markers=markers, write=partial(self._write, {}, state))
 
     def vouched_by(self, heartbeat: Message) -> datetime:
         """A connector that is catching up sends heartbeats too, so its lag is taken off."""
@@ -119,19 +116,14 @@ class DebeziumTranslator(Translator):
             self._lag = 0
         return self._last_heartbeat[1]
 
-    async def _load_state(self) -> TableState:
-        if self._state is None:
-            self._state = await rows.read_state(self._db, self._name)
-        return self._state
-
     async def _write(
-        self, changed: dict[str, Published], state: TableState | None, connection: Connection
+        self, changed: dict[str, Published], state: TopicState | None, connection: Connection
     ) -> None:
         await rows.write(connection, self._name, changed)
         if state:
             await rows.write_state(connection, self._name, state)
 
-    def _updates_of(self, message: Message, state: TableState) -> list[_Update]:
+    def _updates_of(self, message: Message, translation: Translation) -> list[_Update]:
         previous = self._last_positions.get(message.partition)
         self._last_positions[message.partition] = message.position
         change = read_change(message)
@@ -140,8 +132,12 @@ class DebeziumTranslator(Translator):
             stands_alone = message.key and not message.value and previous != message.position - 1
             return self._updates_of_tombstone(message) if stands_alone else []
         self._lag = change.lag
-        self._note_for_table(change, state)
-        if change.op == "t":
+        whole = not self._table.partial_snapshots
+        if epoch := self._state.note(change, message.topic, message.partition, whole=whole):
+            translation.markers.append(Beginning(types=self._types, epoch=epoch))
+        if change.op == "t" or self._state.tables[change.table].is_superseded(
+            change, message.partition
+        ):
             return []
         key_of, updates = self._states.key_of, []
         key = key_of((change.before if change.op == "d" else change.after) or {}, change.converters)
@@ -164,23 +160,7 @@ class DebeziumTranslator(Translator):
                 return [_Update(message, change, key, None)]
         return []
 
-    def _note_for_table(self, change: Change, state: TableState) -> None:
-        if change.op == "t":
-            clearing = Clearing(rank=change.rank, time=change.time, truncation=True)
-            last = state.truncated
-            if not last or (change.time, change.rank) > (last.time, last.rank):
-                state.truncated = clearing
-                state.due.append(clearing)
-        elif change.is_of_full_snapshot:
-            state.snapshot = max(state.snapshot, change.rank)
-            if change.ends_snapshot and change.rank > state.swept:
-                state.swept = change.rank
-                if not self._table.partial_snapshots:
-                    state.due.append(Clearing(rank=change.rank, time=change.time, truncation=False))
-
-    def _admit(
-        self, update: _Update, published: dict[str, Published], state: TableState, again: bool
-    ) -> bool:
+    def _admit(self, update: _Update, published: dict[str, Published], again: bool) -> bool:
         """Whether it is news. If so, it gets its version and becomes what is published."""
         change, place = update.change, place_of(update.message)
         row = published.get(update.key) or Published()
@@ -188,10 +168,10 @@ class DebeziumTranslator(Translator):
             update.version, update.carried = row.version, row.carried
             self._stand_in(update)
             return True
-        if not _is_news(change, row, state.truncated, again):
+        if not _is_news(change, row, again):
             return False
         # A transaction that began before a snapshot and ended after it has the lower rank.
-        floor = change.rank if change.op == "r" else max(change.rank, state.snapshot + 1)
+        floor = change.rank if change.op == "r" else max(change.rank, self._state.snapshot + 1)
         update.version = max(floor, row.version + 1)
         if update.after is None:
             self._last_deleted = change.lsn, row
@@ -254,7 +234,7 @@ class DebeziumTranslator(Translator):
         return found
 
     def _event_of(self, update: _Update) -> list[Event] | Refused:
-        event = self._event(update.key, update.version, update.change.time)
+        event = self._event(update)
         if update.after is not None:
             try:
                 event.data = self._states.data_of(
@@ -264,16 +244,19 @@ class DebeziumTranslator(Translator):
                 return refusal
         return [event]
 
-    def _event(self, key: str, version: int, milliseconds: int) -> Event:
-        time, event_id = EPOCH + milliseconds * _MILLISECOND, f"{version}-{key[:400]}"
-        return Event(self._table.source.types[0], key, version, None, time, self._name, event_id)
+    def _event(self, update: _Update) -> Event:
+        change, key, version = update.change, update.key, update.version
+        table = self._state.tables.get(change.table) or Table(routed=False)
+        time = EPOCH + table.time_of(change, update.message.partition) * _MILLISECOND
+        producer = f"{self._name}#{change.table}" if table.routed else self._name
+        event_type, event_id = self._table.source.types[0], f"{version}-{key[:400]}"
+        epoch = epoch_at(time) if change.op == "r" else None
+        return Event(event_type, key, version, None, time, producer, event_id, epoch)
 
 
-def _is_news(change: Change, row: Published, truncated: Clearing | None, again: bool) -> bool:
+def _is_news(change: Change, row: Published, again: bool) -> bool:
     if change.op == "tombstone":
         return not row.deleted
-    if truncated and change.time <= truncated.time and change.rank < truncated.rank:
-        return False
     # A later commit is news whatever its rank, as when the database has moved to a new cluster.
     last_rank = row.version if again or change.op == "r" else row.rank
     return change.time > row.time or change.rank + change.shares_rank > last_rank

@@ -1,0 +1,52 @@
+"""The entities whose events have left a doubt that only their producer's export can settle."""
+
+from collections.abc import Collection
+from datetime import datetime
+
+from orderloom.db.pool import Connection, Database
+from orderloom.db.sql import Statements
+from orderloom.views.generations.generation import Generation
+from orderloom.views.projection.arrivals import Arrivals
+
+_AT_ONCE = 10_000
+
+_sql = Statements(__file__)
+
+
+async def note(connection: Connection, generation: Generation, arrivals: Arrivals) -> None:
+    """Store what the arrivals have shown of entities, apart from their states."""
+    if arrivals.suspects:
+        await connection.execute(_sql.note, generation.id, *zip(*arrivals.suspects, strict=True))
+    for source, count in arrivals.regressions.items():
+        await connection.execute(_sql.count_regressions, generation.id, source, count)
+    if arrivals.relabelled:
+        statement = generation.sql(_sql.relabel)
+        await connection.execute(statement, *zip(*arrivals.relabelled, strict=True))
+
+
+async def suspects(db: Database, generation: int, source: str) -> list[str]:
+    """The keys of parts, the oldest first."""
+    return list(await db.fetchval(_sql.of, generation, source, _AT_ONCE))
+
+
+async def clear(
+    db: Database, generation: int, source: str, before: datetime, keys: list[str] | None
+) -> None:
+    await db.execute(_sql.clear, generation, source, before, keys)
+
+
+async def claim(db: Database, generations: Collection[int]) -> tuple[int, str, list[str]] | None:
+    """Some keys of one generation and source, that cannot wait for the view's next check."""
+    row = await db.fetchrow(_sql.claim, list(generations), _AT_ONCE)
+    return (row[0], row[1], row[2]) if row else None
+
+
+async def put_off(
+    db: Database, generation: int, source: str, keys: list[str], claimed_at: datetime
+) -> None:
+    await db.execute(_sql.put_off, generation, source, keys, claimed_at)
+
+
+async def any_open(db: Database) -> bool:
+    """Whether any are due to be settled, or being settled."""
+    return bool(await db.fetchval(_sql.any_open))

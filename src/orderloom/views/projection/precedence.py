@@ -1,0 +1,97 @@
+"""Which of an entity's events count: by epoch first, and then by version. No I/O.
+
+A live event names no epoch. It stands in the one whose beginning it follows on the log, unless its
+time says that it is from before. Such an early event is in doubt: it may be a change that the
+producer has since forgotten, or one that committed late or is dated back. Only the export can tell.
+"""
+
+from dataclasses import dataclass
+
+from orderloom.events.envelope import VERSIONS, Event
+from orderloom.events.sources.epochs import BACKFILLER, epoch_at
+from orderloom.views.generations.parts import Head
+
+NO_VERSION = VERSIONS[0]
+
+
+@dataclass(slots=True)
+class Precedence:
+    """One entity, as its events are weighed in the order of the log."""
+
+    can_ask: bool
+    """Whether its source has an export, which settles doubts."""
+    version: int | None = None
+    epoch: int = 0
+    voided: int | None = None
+    """The highest version that a backfill has taken back."""
+    time: int = 0
+    """Of the event that has `version`, like an epoch."""
+    producer: str | None = None
+    restarts: int = 0
+    """How often an event has overruled all before it, whatever their versions."""
+    gaps: int = 0
+    regressions: int = 0
+    in_doubt: bool = False
+
+    @classmethod
+    def of(cls, head: Head | None, can_ask: bool) -> "Precedence":
+        if head is None:
+            return cls(can_ask)
+        time = epoch_at(head.time) if head.time else 0
+        return cls(can_ask, head.version, head.epoch, head.voided, time, head.producer)
+
+    def weigh(self, event: Event, version: int, opened: int) -> bool:
+        """False if it does not count. `opened` is the epoch whose beginning it follows."""
+        time = epoch_at(event.time) if event.time else max(opened, self.epoch)
+        is_higher = self.version is None or version > self.version
+        if self.producer is None or self.producer.startswith(BACKFILLER):
+            self.producer = event.source
+        if event.epoch is not None:
+            if event.epoch < self.epoch:
+                return False
+            # A repair has no beginning, so a change made while it was on its way stands before it.
+            epoch, overrules = event.epoch, event.epoch <= opened or self.time < event.epoch
+        elif self._is_taken_back(version, time):
+            self.in_doubt |= version != self.version
+            return False
+        elif time < max(opened, self.epoch):
+            self.in_doubt |= is_higher or (opened > self.epoch and version != self.version)
+            epoch, overrules = opened, is_higher
+        else:
+            epoch, overrules = opened, True
+            ceiling = self.version if epoch > self.epoch else self.voided
+            self.in_doubt |= ceiling is not None and version <= ceiling
+        if epoch > self.epoch and (overrules or is_higher):
+            self._restart(epoch, version)
+        elif event.epoch is None and self.version is not None:
+            self.gaps += version > self.version + 1 > NO_VERSION + 1
+            self.regressions += version < self.version and time >= self.time
+        self._take(event, version, time)
+        return True
+
+    def _is_taken_back(self, version: int, time: int) -> bool:
+        if self.voided is None or self.version is None:
+            return False
+        # A repeat that lost its time on the way shows only by its version.
+        is_a_leap_back = self.can_ask and version == self.voided > self.version + 1
+        return time < self.epoch or is_a_leap_back
+
+    def _restart(self, epoch: int, version: int) -> None:
+        if version == NO_VERSION or (self.version is not None and version < self.version):
+            self.voided = max(
+                each for each in (self.voided, self.version, version) if each is not None
+            )
+        self.epoch, self.version = epoch, None
+        self.restarts += 1
+
+    def _take(self, event: Event, version: int, time: int) -> None:
+        if self.version is None or version >= self.version:
+            self.version, self.time = version, time
+            if not event.source.startswith(BACKFILLER):
+                self.producer = event.source
+        if (
+            event.epoch is not None
+            and self.voided is not None
+            and NO_VERSION < version >= self.voided
+        ):
+            self.voided = None

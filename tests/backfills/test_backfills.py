@@ -1,0 +1,315 @@
+"""One backfill: what it publishes, what it deletes, and what it leaves alone."""
+
+import asyncio
+import json
+from dataclasses import replace
+from datetime import UTC, datetime, timedelta
+
+import pytest
+
+from orderloom import App, Conflict, Invalid, NotFound
+from orderloom.db.pool import Database
+from orderloom.testing import harness
+from tests.backfills.stock import APP, Item, Service, make_app, numbers, settled, staleness
+from tests.events.helpers import everything
+from tests.sinks.app import erase, until_done
+from tests.support.brokers import KAFKA, broker_settings
+from tests.support.processes import API_KEY
+from tests.support.waiting import eventually
+from tests.views.books import Books, connected, export, serving
+
+pytestmark = pytest.mark.slow
+
+
+async def source(books):
+    [status] = await books.runtime.backfills.statuses()
+    return status
+
+
+@pytest.mark.parametrize("kind", ["postgres", "nats", KAFKA])
+async def test_a_producer_that_went_back_is_counted_checked_and_mended_for_good(
+    database_url, service, tmp_path, kind
+):
+    app = make_app(service)
+    async with (
+        broker_settings(kind, tmp_path) as settings,
+        serving(app, database_url, **settings) as books,
+    ):
+        await settled(books)
+        await books.send(*(service.put(f"k{n}", 0) for n in range(30)), service.put("a", 1))
+        backup = dict(service.table)
+        lost = [*(service.put("a", n) for n in range(2, 6)), service.put("ghost", 9)]
+        await books.send(*lost, service.delete("k0"))
+        service.table = backup
+        await books.send(service.put("a", 20))
+        assert (await source(books)).regressions == 1
+
+        report = await books.views.reconcile("items", sample=1)
+        assert "a" in [each.key for each in report.examples]
+        assert await staleness(books) == "not_whole"
+        assert (await source(books)).remedy == "Run `orderloom backfill item`."
+
+        assert (await app.backfill(Item)).published == 31
+        await books.send(*lost, replace(lost[3], time=datetime.now(UTC)))
+        await books.views.rebuilds.run("items")
+        await books.views.promote("items")
+        assert await numbers(books) == service.numbers
+        assert (await books.rows("shelves"))["a"]["total"] == 20
+        assert await staleness(books) is None and (await source(books)).whole
+
+
+async def test_a_source_is_backfilled_when_first_declared_and_later_views_have_it(
+    database_url, service
+):
+    for n in range(5):
+        service.put(f"k{n}", n)
+    release = asyncio.Event()
+    service.midway = release.wait
+    async with serving(make_app(service), database_url) as books:
+        assert await staleness(books) == "not_whole"
+        assert (await source(books)).backfill.state == "running"
+        release.set()
+        await settled(books)
+        assert await staleness(books) is None
+    service.midway = None
+    async with serving(make_app(service, ["items", "again"]), database_url) as books:
+        await settled(books)
+        assert await numbers(books, "again") == service.numbers
+        assert (await source(books)).backfill.id == 1
+
+
+async def test_a_view_that_is_added_after_a_rebuild_from_a_file_has_its_entities(
+    database_url, service, tmp_path
+):
+    async with connected(make_app(service), database_url) as books:
+        service.put("old", 1), service.put("changed", 1), service.put("deleted", 1)
+        file = await export(books, "item", tmp_path)
+    async with serving(make_app(), database_url) as books:
+        await books.send(
+            service.put("changed", 2), service.delete("deleted"), service.put("new", 3)
+        )
+        await books.views.rebuilds.run("items", [file])
+        await books.views.promote("items")
+    async with serving(make_app(views=["again"]), database_url) as books:
+        await settled(books)
+        assert await numbers(books, "again") == {"old": 1, "changed": 2, "new": 3}
+        assert await staleness(books, "again") is None
+
+
+async def test_changes_that_are_made_during_a_backfill_win(database_url, service):
+    app = make_app(service)
+    async with serving(app, database_url) as books:
+        await settled(books)
+        await books.send(*(service.put(key, 1) for key in "abcdef"))
+        backup = dict(service.table)
+        await books.send(*(service.put("f", n) for n in range(5)))
+        service.table = backup
+        late = service.put("slow", 7)
+        del service.table["slow"]
+
+        async def write():
+            service.table["slow"] = 1, {"n": 7}
+            changes = service.put("a", 2), service.put("f", 2), service.delete("e")
+            await books.send(*changes, service.put("new", 2), late)
+
+        service.midway = write
+        await app.backfill("item")
+        await books.settle()
+        assert await numbers(books) == service.numbers
+
+
+async def test_the_export_settles_an_event_that_is_from_before_a_backfill(database_url, service):
+    app = make_app(service)
+    async with serving(app, database_url) as books:
+        await settled(books)
+        await books.send(service.put("a", 1))
+        never_seen = service.put("forgotten", 1)
+        del service.table["forgotten"]
+        await app.backfill(Item)
+        dated_back = replace(service.put("b", 2), time=datetime.now(UTC) - timedelta(days=400))
+        await books.send(never_seen, dated_back)
+
+        async def is_right():
+            return await numbers(books) == {"a": 1, "b": 2}
+
+        await eventually(is_right)
+
+
+async def test_a_backfill_that_fails_or_would_delete_most_deletes_nothing(database_url, service):
+    app = make_app(service)
+    async with serving(app, database_url) as books, books.client() as api:
+        await settled(books)
+        await books.send(*(service.put(key, 1) for key in "abcdef"))
+        everything_before = await numbers(books)
+
+        async def fail():
+            raise ZeroDivisionError
+
+        del service.table["a"]
+        service.midway = fail
+        with pytest.raises(Conflict, match="export of item failed: ZeroDivisionError"):
+            await app.backfill(Item)
+        assert (await source(books)).backfill.state == "failed"
+
+        service.midway = None
+        for left in ("bc", ""):
+            service.table = {key: service.table[key] for key in left}
+            answer = await api.post("/api/sources/item/backfill")
+            assert answer.status_code == 409 and "of its 6 entities" in answer.text
+        await books.settle()
+        assert await numbers(books) == everything_before
+        [listed] = (await api.get("/api/sources")).json()["items"]
+        assert (listed["whole"], listed["backfill"]["state"]) == (True, "asking")
+
+        await books.runtime.backfills.confirm("item", listed["backfill"]["id"])
+        await settled(books)
+        assert await numbers(books) == {}
+
+
+async def test_an_empty_export_asks_where_no_view_can_tell_what_it_would_delete(
+    database_url, service
+):
+    app = make_app(service, views=())
+    async with connected(app, database_url):
+        with pytest.raises(Conflict, match="--confirm"):
+            await app.backfill(Item)
+        assert (await app.backfill(Item, confirm=True)).state == "done"
+        with pytest.raises(NotFound, match="no source named"):
+            await app.backfill("nothing")
+
+
+async def test_a_backfill_and_a_repair_touch_only_their_producers_entities(database_url, service):
+    app, other = make_app(service), Service("warehouse")
+    async with serving(app, database_url) as books:
+        await settled(books)
+        await books.send(*(service.put(key, 1) for key in "abcd"))
+        await books.send(*(other.put(key, 2) for key in "uvwxyz"))
+        del service.table["a"]
+        await app.backfill(Item)
+        del service.table["b"]
+        await books.settle()
+        assert (await books.views.reconcile("items", sample=None, repair=True)).repaired == 1
+        assert await numbers(books) == service.numbers | other.numbers
+
+
+async def test_two_deployments_each_backfill_their_own_entities(new_database):
+    log, services = await new_database(), [Service("east"), Service("west")]
+    services[0].put("e1", 1), services[0].put("e2", 1), services[1].put("w1", 2)
+    east, west = map(make_app, services)
+    async with (
+        serving(east, await new_database(), broker_url=log, service_name="east") as books,
+        serving(west, await new_database(), broker_url=log, service_name="west") as other,
+    ):
+        await settled(other)
+        await other.publish(services[1].put("w2", 2))
+        await settled(other)
+        await settled(books)
+        del services[0].table["e1"]
+        await east.backfill(Item)
+        for each in (books, other):
+            await each.settle()
+            assert await numbers(each) == {"e2": 1, "w1": 2, "w2": 2}
+
+
+async def test_no_reaction_runs_and_no_erased_value_reaches_the_log(postgres, service):
+    app, reacted = make_app(service), []
+    service.put("ann", 1, keeper="Ann Example"), service.put("bob", 1, keeper="Bob")
+
+    @app.on(Item)
+    async def notice(ctx):
+        reacted.append(ctx.key)
+
+    async with harness(app, server_url=postgres, api_key=API_KEY) as engine:
+        await engine.run_until_idle()
+        books = Books(engine.runtime)
+        await until_done(await erase(books, "ann"))
+        appended, append = [], engine.runtime.log.append
+
+        async def watch(events, *mark):
+            appended.extend(each.data for each in events)
+            await append(events, *mark)
+
+        engine.runtime.log.append = watch
+        await asyncio.to_thread(app.sync.backfill, Item)
+        await app.backfill(Item)
+        await books.publish(service.put("live", 1))
+        await engine.run_until_idle()
+        keepers = {key: row["keeper"] for key, row in (await books.rows("items")).items()}
+        assert keepers == {"ann": None, "bob": "Bob", "live": None}
+        assert "Bob" in str(appended) and "Ann" not in str(appended)
+        assert reacted == ["live"]
+
+
+async def test_an_entity_that_cannot_be_read_is_a_dead_letter_and_is_not_deleted(
+    database_url, service
+):
+    app = make_app(service, ["items"])
+    async with serving(app, database_url) as books:
+        await settled(books)
+        await books.send(service.put("a", 1), service.put("b", 1))
+        service.put("a", "many")
+        await app.backfill(Item)
+        await books.settle()
+        assert await numbers(books) == {"a": 1, "b": 1} and len(await books.letters()) == 1
+
+
+async def test_compaction_keeps_what_a_rebuild_needs_and_one_copy_of_repeated_backfills(
+    database_url, service
+):
+    app = make_app(service)
+    async with serving(app, database_url) as books:
+        await settled(books)
+        await books.send(service.put("a", 1), service.put("b", 1))
+        backup = dict(service.table)
+        await books.send(*(lost := [service.put("a", n) for n in range(2, 6)]))
+        service.table = backup
+        for _ in range(3):
+            await app.backfill(Item)
+        await books.send(service.put("a", 10), service.put("a", 11), lost[-1])
+        await books.runtime.log.compact(0)
+        assert [each.key for each in await everything(books.runtime.log)].count("b") == 2
+        assert (await books.views.rebuilds.run("items")).difference.identical
+        assert await numbers(books) == {"a": 11, "b": 1}
+
+
+async def test_a_bad_file_is_refused_before_any_of_it_is_published(database_url, service, tmp_path):
+    app = make_app(service)
+    async with connected(app, database_url) as books:
+        service.put("a", 1)
+        file = await export(books, "item", tmp_path)
+        file.write_text("".join(file.read_text().splitlines(keepends=True)[:-1]))
+        with pytest.raises(Invalid, match="cut short"):
+            await app.backfill(Item, file=file)
+        assert await everything(books.runtime.log) == []
+
+
+async def test_a_relay_goes_on_with_a_backfill_whose_command_was_killed(
+    database_url, new_database, processes, monkeypatch
+):
+    monkeypatch.setenv("STOCK_URL", url := await new_database(empty=True))
+    async with Database.open(url) as theirs, theirs.connection() as blocker:
+        await theirs.execute("CREATE TABLE stock (key text, n int)")
+        app: App = __import__("tests.backfills.stock", fromlist=["app"]).app
+        async with connected(app, database_url) as books:
+            await books.runtime.backfills.declare()
+            await theirs.execute("INSERT INTO stock SELECT n, n FROM generate_series(1, 4000) n")
+            await blocker.execute("SELECT pg_advisory_lock(1)")
+            command = processes.start("backfill", "item", app=APP, node_timeout=1)
+
+            async def has_begun():
+                return (latest := (await source(books)).backfill) and latest.published == 2000
+
+            await eventually(has_begun, timeout=90)
+            command.kill()
+            await blocker.execute("SELECT pg_advisory_unlock(1)")
+            async with books.running():
+                await settled(books)
+                assert (await books.views.count("items")).count == 4000
+            [listed] = json.loads(
+                (await processes.run("sources", "list", "--json", app=APP)).stdout
+            )["items"]
+            assert (listed["name"], listed["whole"], listed["backfill"]["state"]) == (
+                "item",
+                True,
+                "done",
+            )
