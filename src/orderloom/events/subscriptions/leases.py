@@ -14,6 +14,7 @@ from pydantic import Field, TypeAdapter
 
 from orderloom.cluster.loops import keep_running
 from orderloom.cluster.wakeups import Wakeups
+from orderloom.codec.storable import printable
 from orderloom.db.pool import Connection, Database
 from orderloom.db.sql import Statements
 from orderloom.errors import NotFound, Unavailable
@@ -233,6 +234,13 @@ class Lease:
                 log.error("a subscription has stopped", **which, cause=cause)
                 await db.execute(_sql.stop, subscription.id, term.fence, cause)
             await asyncio.sleep(self._pause)
+        except Exception as error:
+            # Only an outage's text is stored. Any other may quote a personal value.
+            is_outage = isinstance(error, Unavailable)
+            cause = str(error) if is_outage else f"{type(error).__name__}, which is in the log"
+            with suppress(Unavailable):
+                await db.execute(_sql.note_error, subscription.id, term.fence, printable(cause))
+            raise
 
 
 def _stored(offsets: Mapping[Any, int]) -> str:

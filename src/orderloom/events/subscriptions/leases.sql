@@ -40,7 +40,7 @@ SET offsets = $4,
     bookmarks = coalesce($12, bookmarks),
     as_of = greatest(as_of, $5),
     lease_until = clock_timestamp() + make_interval(secs => $6),
-    stopped = NULL,
+    stopped = NULL, error = NULL,
     applied = applied + $7, skipped = skipped + $8, gaps = gaps + $9, conflicts = conflicts + $10,
     apply_delay = coalesce(clock_timestamp() - $11::timestamptz, apply_delay)
 WHERE id = $1 AND fence = $2 AND offsets = $3 AND holder IS NOT NULL
@@ -55,6 +55,9 @@ WHERE id = $1;
 
 -- name: stop
 UPDATE orderloom.subscriptions SET stopped = $3 WHERE id = $1 AND fence = $2;
+
+-- name: note_error
+UPDATE orderloom.subscriptions SET error = $3 WHERE id = $1 AND fence = $2;
 
 -- name: evict
 -- The idle timeout does not end a session whose client froze in the middle of a statement.
