@@ -22,6 +22,7 @@ async def leave_as_they_are(connection, events):
 
 class Inputs(Subscriber):
     kind = "input"
+    declared = ()
 
     def __init__(self, db):
         self.db = db
@@ -81,7 +82,7 @@ async def test_a_broken_stream_stops_a_subscription_until_it_is_started_again(da
             await asyncio.Event().wait()
 
         async def stopped():
-            return [each for each in await overview.statuses() if each.stopped]
+            return [each for each in await overview.statuses("input") if each.stopped]
 
         async with holding(runtime, subscription, "a", follow):
             [status] = await eventually(stopped)
