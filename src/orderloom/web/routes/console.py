@@ -27,13 +27,14 @@ from orderloom.web.routers import Routers
 
 
 def add_routes(routers: Routers, app: Declarations) -> None:
-    console = build_console()
+    console = build_console(takes_orders=bool(app.flows.names))
     for router in (console.public, console.actions, console.pages):
         routers.public.include_router(router)
 
 
-def build_console() -> Console:
+def build_console(*, takes_orders: bool = True) -> Console:
     console = Console()
+    of_orders = (order_list, order, trouble, bulk, unclaimed, limits, schedules)
     for module in (
         assets,
         sign_in,
@@ -53,7 +54,8 @@ def build_console() -> Console:
         limits,
         schedules,
     ):
-        module.add_pages(console)
+        if takes_orders or module not in of_orders:
+            module.add_pages(console)
 
     @console.pages.get("/{anything:path}")
     @needs(None)
