@@ -31,6 +31,7 @@ BENCHMARKS = {
     "path": "path",
     "visibility": "path",
     "checkout": "checkout",
+    "checkout_peers": "checkout",
     "fulfilment": "fulfilment",
     "children": "fulfilment",
     "carts": "carts",

@@ -51,6 +51,10 @@ report = asyncio.run(
 )
 print(f"Seed {options.seed}: {len(report.accepted)} orders accepted, ending as {report.statuses}")
 print(f"{len(report.purchases)} more orders ran steps in parallel, waited and split")
+print(
+    f"{len(report.transfers)} more shared a transaction: {report.shared_commits} in one commit, "
+    f"{report.deadlocks} through a deadlock"
+)
 print(f"{report.faults.total()} faults: {dict(report.faults)}")
 print(f"{report.attempts_lost} attempts were lost with their node; {len(report.cancelled)} cancels")
 print(f"The database forgot {report.orders_forgotten} orders by going back")

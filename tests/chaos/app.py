@@ -11,7 +11,7 @@ from pydantic import BaseModel
 
 from orderloom import App, Entity, Lookup, Many, One, OrderProgress, Reject, RetryPolicy
 from orderloom.sinks import Redis
-from tests.chaos import fulfilment, hazards
+from tests.chaos import fulfilment, hazards, transfers
 from tests.chaos.gateway import call_gateway
 from tests.chaos.sabotage import WITHOUT, sabotage_process
 
@@ -108,6 +108,7 @@ for name in STEPS:
 
 fulfil = fulfilment.define(app)
 filing = hazards.define(app)
+transferring = transfers.define(app)
 
 
 class Call(BaseModel):

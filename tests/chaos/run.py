@@ -11,7 +11,7 @@ from functools import partial
 
 from orderloom import Conflict
 from orderloom.db.embedded import binaries
-from tests.chaos import hazards
+from tests.chaos import hazards, transfers
 from tests.chaos.app import (
     ANSWERING,
     STEPS,
@@ -24,6 +24,7 @@ from tests.chaos.app import (
     fulfil,
     hanging,
     sale,
+    transferring,
 )
 from tests.chaos.checker import find_violations, longest_standstill
 from tests.chaos.faults import NODE_TIMEOUT, RESTORES, Cluster
@@ -51,6 +52,9 @@ PATIENCE = 30
 class Report:
     accepted: dict = field(default_factory=dict)
     purchases: dict = field(default_factory=dict)
+    transfers: dict = field(default_factory=dict)
+    shared_commits: int = 0
+    deadlocks: int = 0
     cancelled: set = field(default_factory=set)
     faults: Counter = field(default_factory=Counter)
     statuses: dict = field(default_factory=dict)
@@ -89,7 +93,7 @@ async def run_chaos(
                 settings["broker_url"] = (await stack.enter_async_context(nats_server(folder))).url
         runtime = await stack.enter_async_context(app.connect(**settings))
         async with runtime.db.connection() as connection:
-            await connection.execute(TABLES + hazards.HAZARD_TABLES)
+            await connection.execute(TABLES + hazards.HAZARD_TABLES + transfers.TABLES)
             if without == "fence":
                 await take_the_fence_out(connection)
         processes = Processes(
@@ -160,7 +164,7 @@ class _Chaos:
         report.went_back.append(await self.cluster.go_back(fault, self.send(numbers)))
         ids = "SELECT id FROM orderloom.orders"
         stored = {order_id for (order_id,) in await persist(lambda: self.db.fetch(ids))}
-        for orders in (report.accepted, report.purchases):
+        for orders in (report.accepted, report.purchases, report.transfers):
             for order_id in orders.keys() - stored:
                 del orders[order_id]
                 report.orders_forgotten += 1
@@ -216,6 +220,8 @@ class _Chaos:
                 self.db, report.accepted, report.cancelled, patience, report.went_back
             )
             report.violations += await find_fulfilment_violations(self.db, report)
+            report.violations += await transfers.find_violations(self.db, report)
+            report.shared_commits, report.deadlocks = await transfers.count(self.db)
             report.violations += await hazards.find_hazard_violations(self.db)
             if self.redis:
                 report.violations += await find_sink_violations(self.db, self.redis)
@@ -243,6 +249,8 @@ class _Chaos:
         self.report.accepted[order_id] = details
         if dice.random() < 0.1:
             await self.live_one_purchase(f"purchase-{number}", dice)
+        if number % 25 == 1:
+            await self.live_opposite_transfers(number, random.Random(f"{self.seed}/{number}/pair"))
         if dice.random() < 0.02:
             await persist(lambda: self.rename_buyer(details.buyer_id))
         if dice.random() < 0.05:
@@ -254,6 +262,23 @@ class _Chaos:
         self.report.purchases[order_id] = details
         if dice.random() < 0.2:
             await self.cancel(order_id, after=dice.random() * 2)
+
+    async def live_opposite_transfers(self, number, dice):
+        pair = number // 25 % transfers.PAIRS
+
+        async def live_one(flow, details, is_cancelled):
+            order_id = f"{flow.name}-{number}"
+            await persist(lambda: flow.submit(details, id=order_id))
+            self.report.transfers[order_id] = details
+            if is_cancelled:
+                await self.cancel(order_id, after=details.pause * 2)
+
+        await asyncio.gather(
+            *(
+                live_one(each, transfers.draw(dice, pair), dice.random() < 0.1)
+                for each in transferring
+            )
+        )
 
     async def cancel(self, order_id, *, after):
         await asyncio.sleep(after)

@@ -26,9 +26,9 @@ class Transfer(BaseModel, frozen=True):
     reject_at: str | None
 
 
-def draw_transfer(dice):
+def draw(dice, pair):
     reject_at = dice.choice(STEPS) if dice.random() < 0.2 else None
-    return Transfer(pair=dice.randrange(PAIRS), pause=dice.random() / 10, reject_at=reject_at)
+    return Transfer(pair=pair, pause=dice.random() / 5, reject_at=reject_at)
 
 
 def _move(step, side, sign):
@@ -59,8 +59,8 @@ def define(app):
     return flows
 
 
-async def find_transfer_violations(db, transfers, cancelled):
-    """`transfers` maps order ids to details."""
+async def find_violations(db, report):
+    transfers, cancelled = report.transfers, report.cancelled
     moves, owed = defaultdict(list), defaultdict(int)
     for order_id, what in await db.fetch("SELECT order_id, what FROM moves ORDER BY id"):
         moves[order_id].append(what)
@@ -91,8 +91,10 @@ async def find_transfer_violations(db, transfers, cancelled):
     return violations
 
 
-async def count_shared_commits(db):
-    return await db.fetchval(
-        "SELECT count(*) FROM (SELECT FROM moves GROUP BY tx HAVING count(*) = $1) AS shared",
+async def count(db):
+    """The commits that held all of an order's steps, and the deadlocks that were met."""
+    return await db.fetchrow(
+        "SELECT (SELECT count(*) FROM (SELECT FROM moves GROUP BY tx HAVING count(*) = $1) AS one),"
+        " (SELECT count(*) FROM orderloom.audit WHERE message LIKE 'DeadlockDetected%')",
         len(STEPS),
     )
