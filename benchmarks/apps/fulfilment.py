@@ -2,7 +2,7 @@
 
 from pydantic import BaseModel
 
-from examples.fulfilment.app import app, ask_for_review, grace, order, paid, parcels
+from examples.fulfilment.app import app, ask_for_review, grace, order, paid, parcels, shipment
 from orderloom import Context
 
 __all__ = ["Brood", "app", "paid", "parent", "prompt"]
@@ -12,6 +12,10 @@ prompt.remove(grace)
 prompt.step(signal_timeout=0, before=parcels)(grace)
 prompt.remove(ask_for_review)
 prompt.step(after=None)(ask_for_review)
+
+from_stock = shipment.next_version()
+from_stock.remove("find_seller")
+from_stock.remove("track")
 
 
 class Brood(BaseModel):

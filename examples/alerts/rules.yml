@@ -17,6 +17,19 @@ groups:
         annotations:
           summary: "Orders of {{ $labels.flow }} wait over a minute for a node. Add processors."
 
+      - alert: OrderloomOrdersAreLate
+        expr: max by (job, flow) (orderloom_orders_late) > 0
+        for: 5m
+        labels: {severity: warn}
+        annotations:
+          summary: "{{ $value }} orders of {{ $labels.flow }} are late. The flow's page says where."
+
+      - alert: OrderloomPauseGoesOn
+        expr: max by (job, flow, step) (orderloom_pause_seconds) > 3600
+        labels: {severity: warn}
+        annotations:
+          summary: "A pause of {{ $labels.flow }} has lasted over an hour. Was it forgotten?"
+
       - alert: OrderloomLimitQueueIsOld
         expr: max by (job, limit) (orderloom_limit_wait_seconds) > 3600
         for: 5m

@@ -25,6 +25,27 @@ tests:
             exp_annotations:
               summary: "The view history has been behind for minutes. The console says why."
 
+  - name: orders that stay late, and a pause that was forgotten
+    interval: 1m
+    input_series:
+      - {series: 'orderloom_orders_late{job="shop", flow="order"}', values: 0 0 3x10}
+      - {series: 'orderloom_pause_seconds{job="shop", flow="order", step="charge"}', values: 3300+60x10}
+    alert_rule_test:
+      - {alertname: OrderloomOrdersAreLate, eval_time: 4m, exp_alerts: []}
+      - {alertname: OrderloomPauseGoesOn, eval_time: 4m, exp_alerts: []}
+      - alertname: OrderloomOrdersAreLate
+        eval_time: 8m
+        exp_alerts:
+          - exp_labels: {severity: warn, job: shop, flow: order}
+            exp_annotations:
+              summary: "3 orders of order are late. The flow's page says where."
+      - alertname: OrderloomPauseGoesOn
+        eval_time: 8m
+        exp_alerts:
+          - exp_labels: {severity: warn, job: shop, flow: order, step: charge}
+            exp_annotations:
+              summary: "A pause of order has lasted over an hour. Was it forgotten?"
+
   - name: a limit's queue that grows old, and schedules that fail or do not run
     interval: 1m
     input_series:

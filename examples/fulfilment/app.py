@@ -5,7 +5,7 @@ import hmac
 import os
 import secrets
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager, suppress
+from contextlib import asynccontextmanager
 from datetime import datetime, timedelta
 from decimal import Decimal
 from typing import Annotated
@@ -13,9 +13,19 @@ from typing import Annotated
 from fastapi import Header, HTTPException, Request
 from pydantic import BaseModel, ValidationError
 
-from examples.fulfilment.models import Cart, Line, NewAddress, Paid, Parcel, value_of
+from examples.fulfilment.models import (
+    Accepted,
+    Cart,
+    Declined,
+    Line,
+    NewAddress,
+    Offer,
+    Paid,
+    Parcel,
+    value_of,
+)
 from examples.fulfilment.standins import SUBSCRIBERS, Services
-from orderloom import App, Conflict, Context, KeepWaiting, One, OrderProgress, Personal, Reject
+from orderloom import App, Context, KeepWaiting, One, OrderProgress, Personal, Reject, RetryAfter
 
 WEBHOOK_SECRET = os.environ.get("WEBHOOK_SECRET") or secrets.token_hex()
 
@@ -28,8 +38,46 @@ async def services() -> AsyncIterator[Services]:
 app = App(lifespan=services)
 order = app.flow("order", details=Cart)
 shipment = app.flow("shipment", details=Parcel)
+offer = app.flow("offer", details=Offer)
 
 Ordering = Context[Cart, Services]
+Shipping = Context[Parcel, Services]
+Offering = Context[Offer, Services]
+
+accepted = offer.signal("accepted", Accepted)
+declined = offer.signal("declined", Declined)
+
+
+@offer.step
+async def ask_seller(ctx: Offering) -> None:
+    await ctx.deps.sellers.offer(ctx.details.seller, ctx.order_id)
+
+
+@ask_seller.undo
+async def withdraw(ctx: Offering) -> None:
+    await ctx.deps.sellers.call_off(ctx.order_id)
+
+
+@offer.step(
+    signal=(accepted, declined), signal_timeout=timedelta(days=1), late_after=timedelta(hours=4)
+)
+async def answer(ctx: Offering) -> None:
+    if ctx.signal_name == "declined":
+        raise Reject(ctx.received(declined).reason)
+
+
+@shipment.children(offer, until="complete", when=lambda ctx: ctx.details.warehouse == "market")
+async def find_seller(ctx: Shipping) -> dict[str, Offer]:
+    lines = ctx.details.lines
+    sellers = await ctx.deps.sellers.best_first(lines)
+    return {seller: Offer(seller=seller, lines=lines) for seller in sellers}
+
+
+@find_seller.undo
+async def call_off_seller(ctx: Shipping) -> None:
+    for each in ctx.result(find_seller).values():
+        if each.status == "COMPLETE":
+            await ctx.deps.sellers.call_off(each.id)
 
 
 # The service in labels/ is written in TypeScript.
@@ -47,10 +95,20 @@ if labels_url := os.environ.get("LABELS_URL"):
 
 
 @shipment.step(pivot=True)
-async def hand_over(ctx: Context[Parcel, Services]) -> None:
+async def hand_over(ctx: Shipping) -> None:
     parcel = ctx.details
     if not await ctx.deps.carrier.collect(parcel.warehouse, parcel.address, ctx.idempotency_key):
         raise Reject(f"the warehouse {parcel.warehouse} cannot ship")
+
+
+# The parcel has left, so giving up cannot undo anything. The shipment then asks for a person.
+@shipment.step(late_after=timedelta(days=3))
+async def track(ctx: Shipping) -> None:
+    if await ctx.deps.carrier.has_delivered(ctx.order_id):
+        return
+    if ctx.now - ctx.reached_at > timedelta(days=7):
+        raise Reject("the carrier has not delivered in a week")
+    raise RetryAfter(timedelta(hours=6))
 
 
 with order.parallel():
@@ -172,6 +230,4 @@ async def gateway_webhook(request: Request, signature: Annotated[str, Header()] 
         news = Paid.model_validate_json(body)
     except ValidationError:
         raise HTTPException(422, "The body is not news of a payment") from None
-    # An order that has stopped waiting needs no news, and an error would only bring a repeat.
-    with suppress(Conflict):
-        await paid.send(news, key=news.payment_id, idempotency_key=news.status)
+    await paid.send(news, key=news.payment_id, idempotency_key=news.status)

@@ -24,6 +24,19 @@ class Parcel(Cart):
     warehouse: str
 
 
+class Offer(BaseModel):
+    seller: str
+    lines: list[Line]
+
+
+class Accepted(BaseModel):
+    pass
+
+
+class Declined(BaseModel):
+    reason: str
+
+
 class Paid(BaseModel):
     payment_id: str
     status: Literal["succeeded", "failed"]

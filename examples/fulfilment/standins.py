@@ -50,10 +50,31 @@ class Gateway:
 
 
 @dataclass
+class Sellers:
+    """They send what is not in a warehouse of our own, such as `market/VASE`."""
+
+    offers: list[tuple[str, str]] = field(default_factory=list)
+    called_off: list[str] = field(default_factory=list)
+
+    async def best_first(self, lines: list[Line]) -> list[str]:
+        return ["ada", "bob", "cleo"]
+
+    async def offer(self, seller: str, offer_id: str) -> None:
+        self.offers.append((seller, offer_id))
+
+    async def call_off(self, offer_id: str) -> None:
+        self.called_off.append(offer_id)
+
+
+@dataclass
 class Carrier:
-    """It collects from every warehouse but `flooded`."""
+    """It collects from every warehouse but `flooded`, and delivers at once unless it is `slow`."""
 
     parcels: dict[str, tuple[str, str | None]] = field(default_factory=dict)
+    slow: bool = False
+
+    async def has_delivered(self, reference: str) -> bool:
+        return not self.slow
 
     async def collect(self, warehouse: str, address: str | None, key: str) -> bool:
         if warehouse != "flooded":
@@ -74,6 +95,7 @@ class Services:
     fraud: Fraud = field(default_factory=Fraud)
     stock: Stock = field(default_factory=Stock)
     gateway: Gateway = field(default_factory=Gateway)
+    sellers: Sellers = field(default_factory=Sellers)
     carrier: Carrier = field(default_factory=Carrier)
     mailer: Mailer = field(default_factory=Mailer)
 

@@ -23,6 +23,8 @@ from orderloom.events.sources.markers import EventTime, Key
 from orderloom.events.subscriptions.reports import DeadLetter, Retry, SubscriptionStatus
 from orderloom.importing.files import ImportedOrder, ImportFile, RefusedOrder
 from orderloom.orders.client.bulk import BulkAction
+from orderloom.orders.client.flows import FlowReport, Pause
+from orderloom.orders.client.funnel import Funnel
 from orderloom.orders.definition.context import Context, KeepWaiting, Reject, RetryAfter
 from orderloom.orders.definition.flow import Flow
 from orderloom.orders.dispatch.usage import LimitReport
@@ -61,6 +63,8 @@ __all__ = [
     "EventTime",
     "Failure",
     "Flow",
+    "FlowReport",
+    "Funnel",
     "History",
     "ImportFile",
     "ImportedOrder",
@@ -79,6 +83,7 @@ __all__ = [
     "OrderStatus",
     "OrderloomError",
     "Page",
+    "Pause",
     "Personal",
     "PersonalData",
     "Reaction",

@@ -7,6 +7,7 @@ from collections.abc import AsyncIterator, Callable, Mapping
 from contextlib import AsyncExitStack, asynccontextmanager, nullcontext
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
+from itertools import count
 from time import monotonic
 from typing import TYPE_CHECKING, Any
 
@@ -20,12 +21,13 @@ from orderloom.db.pool import Database
 from orderloom.durations import Duration, in_seconds, seconds_of
 from orderloom.errors import Misconfigured
 from orderloom.events.log.stream import Message
+from orderloom.orders.client.flows import EVERYTHING
 from orderloom.orders.definition.code import Code
 from orderloom.orders.definition.context import Context, Reject
 from orderloom.orders.definition.steps import Step
 from orderloom.orders.machine.rules import DEFAULT_RETRY
 from orderloom.orders.reports import AuditEntry, Order
-from orderloom.orders.store.clock import Clock
+from orderloom.orders.store.clock import Clock, Outlook
 from orderloom.roles.node import running_node
 from orderloom.runtime import Runtime
 from orderloom.settings import DEFAULT_CONCURRENCY
@@ -40,7 +42,7 @@ if TYPE_CHECKING:
 SHORT_DELAY = 2
 """`run_until_idle` sits out a delay of up to this many seconds. A longer one needs `advance`."""
 MOST_STOPS = 200
-"""In one `advance`. A step that polls for ever would otherwise make a long advance endless."""
+"""After as many, an `advance` stops only for timers. An endless poll would make it very slow."""
 
 
 @dataclass
@@ -74,15 +76,17 @@ class Harness:
         """Move the orders' clock forward, stopping to run each timer and retry on the way."""
         if in_seconds(seconds) < 0:
             raise ValueError("The clock only moves forward")
-        await self._come_to_rest(_Patience(60), 0)
+        outlook = await self._come_to_rest(_Patience(60), 0)
         end = await self._clock.now() + timedelta(seconds=seconds_of(seconds, "The time"))
-        for _ in range(MOST_STOPS):
-            moments = await self._clock.next_due(), await self.runtime.reactions.first_due()
-            stop = min(filter(None, moments), default=None)
+        for stops in count():
+            stop = outlook.next_timer
+            if stops < MOST_STOPS:
+                moments = outlook.next_due, await self._next_reaction()
+                stop = min(filter(None, moments), default=None)
             if stop is None or stop >= end:
                 break
             await self._clock.move_to(stop)
-            await self._come_to_rest(_Patience(60), 0)
+            outlook = await self._come_to_rest(_Patience(60), 0)
         await self._clock.move_to(end)
         await self.runtime.orders.pruner.prune()
         await self.run_until_idle()
@@ -175,32 +179,37 @@ class Harness:
             headers={"Authorization": f"Bearer {key.get_secret_value() if key else ''}"},
         )
 
-    async def _come_to_rest(self, patience: "_Patience", short_delay: float) -> None:
+    async def _come_to_rest(self, patience: "_Patience", short_delay: float) -> Outlook:
         """Orders set off reactions and reactions move orders, so both must stand still at once."""
         reactions, done_before = self.runtime.reactions, None
         while True:
-            await self._let_orders_rest(patience, short_delay)
+            outlook = await self._let_orders_rest(patience, short_delay)
             if not self.app.reactions:
-                return
+                return outlook
             await self._relay_everything()
             end = (await self.runtime.log.bounds()).end
             while not await reactions.have_read(end) or await self._is_reacting(short_delay):
                 await patience.pause("reactions to come to rest")
             done = end, [(each.applied, each.dead_letters) for each in await reactions.statuses()]
             if done == done_before:
-                return
+                return outlook
             done_before = done
             await patience.pause("orders and reactions to stop setting each other off")
 
     async def _is_reacting(self, short_delay: float) -> bool:
-        due = await self.runtime.reactions.first_due()
+        due = await self._next_reaction()
         return due is not None and due <= await self.now() + timedelta(seconds=short_delay)
+
+    async def _next_reaction(self) -> datetime | None:
+        if any(each.flow == EVERYTHING for each in await self.runtime.orders.flows.pauses()):
+            return None
+        return await self.runtime.reactions.first_due()
 
     async def _relay_everything(self) -> None:
         await self.runtime.new_relay().drain()
         await self.runtime.inputs.stand_in()
 
-    async def _let_orders_rest(self, patience: "_Patience", short_delay: float) -> None:
+    async def _let_orders_rest(self, patience: "_Patience", short_delay: float) -> Outlook:
         """Nobody chose the default retry's pauses, so the clock skips those instead of waiting."""
         skipped = [
             f"{flow.plan_id}/{rules.name}"
@@ -210,13 +219,13 @@ class Harness:
         ]
         began = await self._clock.now()
         while True:
-            is_busy, skip_to = await self._clock.look_ahead(short_delay, began, skipped)
-            if is_busy:
+            outlook = await self._clock.look_ahead(short_delay, began, skipped)
+            if outlook.is_busy:
                 await patience.pause("orders to come to rest")
-            elif skip_to:
-                await self._clock.move_to(skip_to)
+            elif outlook.skip_to:
+                await self._clock.move_to(outlook.skip_to)
             else:
-                return
+                return outlook
 
     def _name_of(self, step: str | Step[Any, Any]) -> str:
         name = step if isinstance(step, str) else step.name

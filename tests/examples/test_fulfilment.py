@@ -11,6 +11,7 @@ from orderloom.testing import harness
 
 MUG = {"sku": "north/MUG", "quantity": 2, "price": "9.50"}
 TEA = {"sku": "south/TEA", "quantity": 1, "price": "4.00"}
+VASE = {"sku": "market/VASE", "quantity": 1, "price": "20.00"}
 SOAKED = {"sku": "flooded/RUG", "quantity": 1, "price": "30.00"}
 
 
@@ -92,6 +93,37 @@ async def test_an_order_that_fails_keeps_no_money_and_no_stock(shop, customer, l
     failed = await app.get("o")
     assert (failed.status, failed.failure.step) == ("FAILED", step)
     assert (shop.gateway.money_kept, shop.stock.reserved) == (0, {})
+
+
+@pytest.mark.slow
+async def test_sellers_are_asked_in_turn_until_one_accepts(shop):
+    async def reply(signal, **body):
+        path = f"/api/orders/{shop.sellers.offers[-1][1]}/signals/{signal}"
+        assert (await shop.http.post(path, json=body)).status_code == 202
+        await shop.engine.run_until_idle()
+
+    await buy(shop, VASE)
+    await webhook(shop)
+    await shop.engine.advance(timedelta(hours=5))
+    assert [each.parent_key for each in (await app.list_orders(late=True)).items] == ["ada"]
+    await shop.engine.advance(timedelta(hours=20))
+    await reply("declined", reason="sold out")
+    await reply("accepted")
+    assert [seller for seller, _ in shop.sellers.offers] == ["ada", "bob", "cleo"]
+    assert shop.sellers.called_off == [offer for _, offer in shop.sellers.offers[:2]]
+    assert (await app.get("o")).current_step == "ask_for_review"
+
+
+@pytest.mark.slow
+async def test_the_carrier_is_polled_for_a_week(shop):
+    shop.carrier.slow = True
+    await buy(shop, MUG)
+    await webhook(shop)
+    await shop.engine.advance(timedelta(days=4))
+    (parcel,) = (await app.list_orders(parent="o")).items
+    assert (parcel.current_step, parcel.late, parcel.needs_attention) == ("track", True, False)
+    await shop.engine.advance(timedelta(days=4))
+    assert (await app.get(parcel.id)).needs_attention
 
 
 async def test_a_pre_order_does_nothing_until_its_day(shop):

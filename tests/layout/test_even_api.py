@@ -26,6 +26,7 @@ NAMED_OTHERWISE = {
         for verb in ("retry", "cancel", "resolve", "rerun")
     },
     "orders move": ("bulk", "start_bulk_action"),
+    "flows steps": ("list_steps",) * 2,
     "orders stop-bulk": ("stop_bulk_action",) * 2,
     "schedules give-up": ("give_up_ticks",) * 2,
     "views personal-data": ("list_personal_data",) * 2,

@@ -75,6 +75,9 @@ threads.step(timeout=0.3)(hang_in_thread)
 paced = app.flow("paced", details=Job)
 paced.step(limit=app.limit("erp", per_second=5))(work)
 
+brisk = app.flow("brisk", details=Job)
+brisk.step(limit=app.limit("carrier", per_second=10))(work)
+
 paying = app.flow("paying", details=Job)
 paying.step(limit=app.limit("payment", at_once=1, key=lambda ctx: ctx.details.who))(work)
 

@@ -277,3 +277,26 @@ async def test_an_attempt_lost_with_its_node_is_first_in_its_queue_again(
             await heir.beat()
             await db.execute("UPDATE orderloom.nodes SET timeout = '0' WHERE name = 'doomed'")
             assert await eventually(lambda: held_by(heir)) == "a"
+
+
+@pytest.mark.slow
+async def test_a_rate_is_kept_beside_a_backlog_of_slow_steps(processes, runtime):
+    await runtime.orders.submit_many(busy.brisk, [Submission({"who": "brisk"})] * 700)
+    await runtime.orders.submit_many(busy.plain, [Submission({"seconds": 1})] * 2500)
+    await asyncio.gather(
+        *(
+            processes.serve("dispatcher,processor", "--concurrency=16", node_timeout=30)
+            for _ in "ab"
+        )
+    )
+
+    def kept_the_rate():
+        # A busy machine can make any step late, so look for a stretch without such a moment.
+        record = busy.read_record(processes.folder, "began")
+        now = max((entry["at"] for entry in record), default=0)
+        recent = [entry["who"] for entry in record if entry["at"] > now - 4]
+        assert 8.5 * 4 <= recent.count("brisk") <= 42
+        assert recent.count("") >= 24 * 4
+        return True
+
+    await eventually(kept_the_rate, timeout=60, every=0.5)

@@ -1,12 +1,16 @@
 import copy
 import dataclasses
 import json
+from collections import Counter
+from itertools import groupby
 
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from msgspec.structs import replace
 
+from orderloom import Conflict
 from orderloom.orders.machine.decide import Situation, by_the_general_rules, decide
+from orderloom.orders.machine.moving import move
 from orderloom.orders.machine.outcomes import (
     Checked,
     Collected,
@@ -62,9 +66,32 @@ def plans(draw):
                     group=group,
                     child_flow="part" if kind == "children" else None,
                     on_failure="continue" if draw(rarely) else "rollback",
+                    late_after=4 if draw(rarely) else None,
                 )
             )
     return tuple(plan)
+
+
+def another_version(plan, random):
+    """With a step more, a step less, two steps swapped, or shorter waits."""
+    blocks = [list(steps) for _, steps in groupby(plan, lambda rules: rules.group or rules.name)]
+    place, change = random.randrange(len(blocks)), random.choice("+++--~=")
+    new = StepRules(f"new{random.getrandbits(40)}", retry=RETRY, undo_retry=RETRY)
+    if change == "+" and blocks[place][0].group and random.random() < 0.5:
+        blocks[place].append(new)
+    elif change == "+":
+        blocks.insert(place + random.randrange(2), [new])
+    elif change == "-" and len(plan) > 1:
+        blocks[place].pop(random.randrange(len(blocks[place])))
+    elif change == "~":
+        blocks[place], blocks[place - 1] = blocks[place - 1], blocks[place]
+    moved = []
+    for block in blocks:
+        group = range(len(moved), len(moved) + len(block)) if len(block) > 1 else None
+        for rules in block:
+            shorter = {"after": rules.after and 4, "signal_timeout": rules.signal_timeout and 2}
+            moved.append(dataclasses.replace(rules, group=group, **shorter))
+    return tuple(moved)
 
 
 class World:
@@ -82,6 +109,39 @@ class World:
         """By the step that started them: each one's status."""
         self.ran_with, self.reached_at = {}, {}
         self.entries, self.started, self.succeeded, self.resolved = [], [], [], []
+        self.exits = ""
+        self.moves = 0
+
+    def move(self, plan):
+        """What it has recorded by position is renumbered. That fails if a started step is gone."""
+        before, situation = copy.deepcopy(self.order), Situation(self.now, self.inbox)
+        try:
+            decision = move(self.order, plan, situation, self.plan)
+        except Conflict:
+            return
+        finally:
+            assert self.order == before, "the move changed its input"
+        order = self.order = state_to_work_on(state_to_json(decision.progress))
+        assert (order.status, order.failure) == (before.status, before.failure)
+        places = {rules.name: position for position, rules in enumerate(plan)}
+        new = {
+            old: places[rules.name] for old, rules in enumerate(self.plan) if rules.name in places
+        }
+        self.started, self.succeeded = (
+            [(work, new[old]) for work, old in record if work != "check"]
+            for record in (self.started, self.succeeded)
+        )
+        self.resolved = [new[old] for old in self.resolved if old in new]
+        self.children = {new[old]: each for old, each in self.children.items()}
+        self.ran_with = {new[old]: each for old, each in self.ran_with.items()}
+        self.reached_at = {order.position: 0}
+        resolving = self.inbox.resolved == before.task
+        self.inbox = replace(self.inbox, resolved=order.task if resolving else None)
+        # A step that was skipped, and is now ahead of the order again, starts its path afresh.
+        passed = {step.name for step in order.steps if step.status != "SCHEDULED"}
+        self.entries = [each for each in self.entries if each[1] is None or each[1] in passed]
+        self.entries += decision.entries
+        self.plan, self.moves = plan, self.moves + 1
 
     def happen(self, outcome, position=None, **situation):
         before = copy.deepcopy(self.order)
@@ -98,6 +158,7 @@ class World:
         order = self.order = state_to_work_on(state_to_json(decision.progress))
         assert order == decision.progress
         self.entries += decision.entries
+        self.exits += decision.exits
 
         if isinstance(outcome, Resumed):
             self.running.clear()
@@ -130,6 +191,11 @@ class World:
 
     def begin(self, position, work, permit):
         rules = self.plan[position]
+        if work in ("run", "undo"):
+            assert not self.inbox.pauses(rules.name), "a paused step began"
+        if work == "run" and rules.signals:
+            step = self.order.steps[position]
+            assert step.signal == self.inbox.signals[step.signal_position] in rules.signals
         if work == "undo":
             assert not self.running, "an undo overlaps another step"
             assert not self.open_children
@@ -176,15 +242,18 @@ class World:
         if request == "cancel" and order.cancellable and not (bound or resolving):
             self.inbox = replace(inbox, cancel_requested=True)
             self.cancel_children()
-        elif request == "signal":
+        elif request in ("signal", "other signal"):
+            name = "go" if request == "signal" else "stop"
             self.inbox = replace(
-                inbox, signals=[*inbox.signals, "go"], signal_times=[*inbox.signal_times, self.now]
+                inbox, signals=[*inbox.signals, name], signal_times=[*inbox.signal_times, self.now]
             )
         elif request == "retry" and stuck:
             self.inbox = replace(inbox, retries=inbox.retries + 1)
         elif request == "resolve" and stuck:
             self.inbox = replace(inbox, resolved=order.task)
             self.resolved.append(int(order.task.partition(":")[2]))
+        elif request == "resume":
+            self.inbox = replace(inbox, paused=())
         elif request == "time":
             self.now += 3
         elif request in ("COMPLETE", "FAILED"):
@@ -230,7 +299,7 @@ class World:
         for _ in range(200):
             if self.order.status.ended:
                 return
-            for request in ("signal", "time", "COMPLETE"):
+            for request in ("resume", "signal", "time", "COMPLETE"):
                 self.ask(request)
             self.ask(
                 "resolve"
@@ -246,11 +315,18 @@ class World:
 def test_whatever_happens_an_order_ends_on_a_legal_path(plan, random, turns):
     world = World(plan)
     usual = ["signal", "retry", "resolve", "time", "COMPLETE", "COMPLETE", "FAILED"]
-    requests = ["cancel", *usual * 3, *[None] * 15]
+    requests = ["cancel", *usual * 3, *["other signal", "resume"] * 2, *[None] * 15]
+    is_steered = random.random() < 0.6
     for _ in range(turns):
         if world.order.status.ended:
             break
         world.ask(random.choice(requests))
+        if is_steered and random.random() < 0.1:
+            world.inbox = replace(
+                world.inbox, paused=[random.choice(["", *(s.name for s in world.plan)])]
+            )
+        if is_steered and not world.on_a_node and random.random() < 0.4:
+            world.move(random.choice([plan, another_version(world.plan, random)]))
         world.happen(
             *random.choice(world.outcomes()),
             handing_back=random.random() < 0.1,
@@ -258,7 +334,13 @@ def test_whatever_happens_an_order_ends_on_a_legal_path(plan, random, turns):
         )
     world.calm_down()
 
-    order = world.order
+    order, plan = world.order, world.plan
+    if not world.moves:
+        exits = Counter(tuple(line.split()[::2]) for line in world.exits.splitlines())
+        for step in order.steps:
+            endings = [each[0] for each in world.entries if each[1:3] == (step.name, "COMPLETE")]
+            assert exits["skipped", step.name] == endings.count("skipped")
+            assert exits["passed", step.name] == len(endings) - endings.count("skipped")
     order_path, step_paths = paths_of((entry[1], entry[2]) for entry in world.entries)
     assert order_path in ORDER_PATHS
     assert order_path[-1] == order.status
@@ -272,7 +354,7 @@ def test_whatever_happens_an_order_ends_on_a_legal_path(plan, random, turns):
     runs = [position for work, position in world.started if work == "run"]
     undos = [position for work, position in world.started if work == "undo"]
     places = [(plan[position].group or [position])[0] for position in runs]
-    assert places == sorted(places)
+    assert places == sorted(places) or world.moves
     assert undos == sorted(undos, reverse=True)
     assert len(set(world.succeeded)) == len(world.succeeded), "something succeeded twice"
     if order.status == "COMPLETE":

@@ -292,3 +292,18 @@ async def test_each_tick_makes_one_order_a_key_while_nodes_are_killed(processes,
     (listed,) = json.loads((await processes.run("schedules", "list", "--json")).stdout)["items"]
     assert (listed["paused"], listed["last_orders"]) == (True, busy.KEYS)
     assert "next tick" in (await processes.run("schedules", "resume", "each_second")).stdout
+
+
+@pytest.mark.parametrize("start", ["2026-03-28T12:00Z", "2026-10-24T12:00Z"])
+@pytest.mark.parametrize(("seconds", "offsets"), [("0", [0]), ("15,45", [15, 45])])
+def test_seconds_change_nothing_about_daylight_saving(start, seconds, offsets):
+    def ticks(cron, count):
+        moments = [datetime.fromisoformat(start)]
+        for _ in range(count):
+            moments.append(Calendar(cron, "Europe/Berlin").tick_after(moments[-1]))
+        return moments[1:]
+
+    daily = ticks("30 2 * * *", 3)
+    assert len({each.date() for each in daily}) == 3
+    expected = [each + timedelta(seconds=offset) for each in daily for offset in offsets]
+    assert ticks(f"{seconds} 30 2 * * *", len(expected)) == expected

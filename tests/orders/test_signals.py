@@ -7,6 +7,11 @@ import pytest
 from pydantic import BaseModel
 
 from orderloom import Conflict, Invalid, KeepWaiting, RetryAfter
+from tests.support.waiting import eventually
+
+
+class Cart(BaseModel):
+    cart: str
 
 
 class Paid(BaseModel):
@@ -264,3 +269,52 @@ async def test_a_step_that_amends_its_own_key_keeps_waiting_under_the_new_one(fl
         await engine.run_until_idle()
         assert (await engine.app.get("o")).details["amount"] == 3
         assert await moved.send(4, key=1) is None
+
+
+@pytest.fixture
+def by_cart(orderloom_app):
+    """Orders of one cart share their signal's key."""
+    flow = orderloom_app.flow("cart", details=Cart, keep=timedelta(days=30))
+    paid = flow.signal("paid", Paid, key=lambda ctx: ctx.details.cart)
+    flow.step(name="confirm", signal=paid, signal_timeout=900)(lambda ctx: None)
+    flow.step(name="ship", signal="packed")(lambda ctx: None)
+    return flow, paid
+
+
+@pytest.mark.parametrize("earlier", ["timed out", "past the step", "complete"])
+async def test_an_early_one_is_kept_though_another_order_has_had_its_key(by_cart, start, earlier):
+    flow, paid = by_cart
+    async with start() as engine:
+        await flow.submit({"cart": "c"}, id="old")
+        if earlier != "timed out":
+            await paid.send(Paid(amount=1), key="c", idempotency_key="first")
+        if earlier == "complete":
+            await engine.app.signal("old", "packed")
+        await engine.advance(1000)
+        assert await paid.send(Paid(amount=1), key="c", idempotency_key="second") is None
+        await flow.submit({"cart": "c"}, id="new")
+        await engine.advance(1000)
+        assert (await engine.app.get("new")).waiting_for == "packed"
+
+
+@pytest.mark.parametrize("gone", ["erased", "pruned"])
+async def test_a_repeat_is_known_after_its_order_is_gone(by_cart, start, gone):
+    flow, paid = by_cart
+
+    async def is_erased():
+        return not await engine.db.fetch("TABLE orderloom.signal_keys")
+
+    async with start() as engine:
+        await flow.submit({"cart": "c"}, id="old")
+        await paid.send(Paid(amount=1), key="c", idempotency_key="hook")
+        await engine.app.signal("old", "packed")
+        await engine.advance(timedelta(days=31 if gone == "pruned" else 0))
+        if gone == "erased":
+            await engine.app.erase(order_id="old")
+        await eventually(is_erased)
+        for id in ("kept for it", "sent to it"):
+            await paid.send(Paid(amount=1), key="c", idempotency_key="hook")
+            assert await unclaimed(engine) == []
+            await flow.submit({"cart": "c"}, id=id)
+        await engine.run_until_idle()
+        assert (await engine.app.get("kept for it")).waiting_for == "paid"

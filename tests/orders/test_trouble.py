@@ -5,7 +5,6 @@ from datetime import timedelta
 
 import pytest
 
-from orderloom import RetryAfter
 from tests.support.waiting import eventually
 
 
@@ -37,12 +36,11 @@ async def test_a_step_that_never_works_fails_in_the_end(flow, add_step, calls, s
         assert ((await engine.app.get("o")).status, calls) == ("FAILED", ["undo charge"])
 
 
-@pytest.mark.parametrize(("error", "undo"), [(RuntimeError("no"), True), (RetryAfter(30), False)])
-async def test_attempts_without_end_leave_a_bounded_trail(flow, add_step, start, error, undo):
+async def test_attempts_without_end_leave_a_bounded_trail(flow, add_step, start):
     add_step("charge")
     async with start() as engine:
         engine.fail("charge")
-        engine.fail("charge", error, undo=undo)
+        engine.fail("charge", RuntimeError("no"), undo=True)
         await flow.submit({}, id="o")
         await engine.advance(60)
         await engine.retry("o")
@@ -54,7 +52,7 @@ async def test_attempts_without_end_leave_a_bounded_trail(flow, add_step, start,
         order = await engine.app.get("o")
     assert max(lengths[-5:]) <= max(lengths[10:15])
     assert "retry_requested" in [each.action for each in trail]
-    assert trail[-1].attempt == (order.steps[0].undo_attempts if undo else 1)
+    assert trail[-1].attempt == order.steps[0].undo_attempts
 
 
 @pytest.mark.parametrize("change", [{"format": 99}, {"from_the_future": 1}])

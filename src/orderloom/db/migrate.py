@@ -62,6 +62,15 @@ async def migrate(
         return applied
 
 
+async def missing_migrations(
+    db: Database, scope: str = OWN_SCOPE, folder: Path = OWN_MIGRATIONS
+) -> list[str]:
+    """What `migrate` would apply. It refuses what that would refuse, and writes nothing."""
+    async with db.connection() as connection:
+        await _refuse_newer_database(connection)
+        return await _Migrator(connection, scope, read_migrations(folder)).missing()
+
+
 async def has_scope(db: Database, scope: str) -> bool:
     """Whether any migration of that scope has been applied."""
     if not await db.fetchval(_sql.has_table, "orderloom.migrations"):

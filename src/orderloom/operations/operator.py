@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Coroutine
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from pydantic import BaseModel
 
@@ -19,6 +19,8 @@ from orderloom.events.subscriptions.verbs import VERBS, Verb
 from orderloom.operations.client import Client
 from orderloom.orders.client.bulk import Action, BulkAction
 from orderloom.orders.client.filters import OrderFilter
+from orderloom.orders.client.flows import FlowReport, Pause
+from orderloom.orders.client.funnel import Funnel, read_funnel
 from orderloom.orders.dispatch.usage import LimitReport, list_limits
 from orderloom.orders.reports import Order
 from orderloom.orders.schedules.control import ScheduleReport
@@ -58,18 +60,20 @@ class Operator(Client):
         *,
         reason: str | None = None,
         dry_run: bool = False,
+        to_version: int | None = None,
         actor: str = "app",
         **conditions: Any,
     ) -> BulkAction:
-        """Retry, cancel, resolve or rerun every order that the filters in `conditions` match.
+        """Retry, cancel, resolve, rerun or move every order that the filters in `conditions` match.
 
         It returns once each order has accepted the command or been skipped. With `dry_run` it only
-        counts them.
+        counts them. A move takes them to `to_version`.
         """
         bulk, wanted = (await self._orders()).bulk, OrderFilter.of(**conditions)
         if dry_run:
-            return await bulk.dry_run(action, wanted, actor=actor)
-        return await bulk.finish(await bulk.begin(action, wanted, actor=actor, reason=reason))
+            return await bulk.dry_run(action, wanted, actor=actor, to_version=to_version)
+        begun = await bulk.begin(action, wanted, actor=actor, reason=reason, to_version=to_version)
+        return await bulk.finish(begun)
 
     async def prune(self, *, dry_run: bool = False) -> dict[str, int]:
         """Delete the orders that are past their flow's `keep`, now. Returns the count by flow."""
@@ -83,6 +87,38 @@ class Operator(Client):
     async def list_limits(self) -> list[LimitReport]:
         """Return each limit with its use and its queue."""
         return await list_limits((await self.runtime()).db, self.flows.limits)
+
+    # Flows
+
+    async def list_flows(self) -> list[FlowReport]:
+        """Return each flow with its versions, their unfinished orders and nodes, and its pauses."""
+        return await (await self._orders()).flows.reports()
+
+    async def list_steps(self, flow: str) -> Funnel:
+        """Return the orders at each step of a flow, and how orders left it in the last day."""
+        await (await self._orders()).flows.report(flow)
+        return await read_funnel((await self.runtime()).db, self.flows, flow)
+
+    async def use_flow(
+        self, flow: str, version: int | Literal["latest"], *, actor: str = "app"
+    ) -> FlowReport:
+        """Make new orders take this version. `"latest"` goes back to the highest."""
+        return await (await self._orders()).flows.use(flow, version, actor=actor)
+
+    async def pause_flow(
+        self, flow: str, *, step: str | None = None, reason: str | None = None, actor: str = "app"
+    ) -> list[Pause]:
+        """Start no attempt of the flow, or of that step and its undo. Returns the flow's pauses.
+
+        The flow `"*"` is every flow, schedule and reaction.
+        """
+        return await (await self._orders()).flows.pause(flow, step, actor=actor, reason=reason)
+
+    async def resume_flow(
+        self, flow: str, *, step: str | None = None, actor: str = "app"
+    ) -> list[Pause]:
+        """End that pause, and every narrower one. Returns the pauses that still hold."""
+        return await (await self._orders()).flows.resume(flow, step, actor=actor)
 
     # Schedules
 

@@ -29,6 +29,7 @@ SELECT id, failures, done, letter,
        event_type, entity_key, entity_version, payload, event_time, event_source, event_id
 FROM orderloom.reaction_queue
 WHERE subscription = $1 AND due_at <= orderloom.now() AND id <> ALL ($2::bigint[])
+  AND NOT orderloom.is_paused('*', '')
 ORDER BY due_at, id
 LIMIT $3;
 

@@ -8,6 +8,7 @@ from typing import Annotated, Any
 import typer
 
 from orderloom.cli.command import AsJson, Cursor, DryRun, Invocation, command
+from orderloom.cli.commands.flows import warn_of_no_node
 from orderloom.cli.output import confirm, print_json, print_table, progress_bar, say, warn
 from orderloom.db.pages import DEFAULT_LIMIT, MAX_LIMIT
 from orderloom.errors import Conflict
@@ -20,6 +21,8 @@ from orderloom.orders.reports import AuditEntry, Order
 commands = typer.Typer(name="orders", help="See and steer orders.", no_args_is_help=True)
 
 OrderId = Annotated[str, typer.Argument(metavar="ID")]
+Reason = Annotated[str | None, typer.Option(help="Why, for the audit trail.")]
+Yes = Annotated[bool, typer.Option("--yes", "-y", help="Do not ask first.")]
 Command = Callable[..., Coroutine[Any, Any, None]]
 
 
@@ -35,6 +38,8 @@ _FILTERS: dict[str, Any] = {
     "status": Annotated[OrderStatus | None, _option("Only this status.", case_sensitive=False)],
     "step": Annotated[str | None, _option("At this step. With FAILED, failed at it.")],
     "needs_attention": Annotated[bool | None, _option("Stuck.", "--needs-attention")],
+    "late": Annotated[bool | None, _option("Past their late_after.", "--late")],
+    "paused": Annotated[bool | None, _option("Held up by a pause.", "--paused")],
     "in_trouble": Annotated[bool | None, _option("Stuck or being retried.", "--in-trouble")],
     "cause": Annotated[str | None, _option("In trouble for this exception class or reason.")],
     "error": Annotated[str | None, _option("With this text in the error.")],
@@ -47,6 +52,7 @@ _OUTCOMES = {
     "cancel": "will be undone by the next free processor, and end FAILED",
     "resolve": "will go on past the step that was stuck",
     "rerun": "will run again under a new id",
+    "move": "moved",
 }
 
 
@@ -104,7 +110,8 @@ async def show(call: Invocation, order_id: OrderId, as_json: AsJson = False) -> 
         print_json({**order.model_dump(), "audit": audit})
         return
     say(f"Order {order.id} of {order.flow} version {order.flow_version} is {order.status}")
-    family = f"It is a child of {order.parent}" if order.parent else None
+    key = f", under the key {order.parent_key}" if order.parent_key else ""
+    family = f"It is a child of {order.parent}{key}" if order.parent else None
     amended = f"Its details are at revision {order.revision}" if order.revision > 1 else None
     for line in (_note(order), order.attention, family, amended):
         if line:
@@ -133,9 +140,9 @@ def _add_action(action: Action, help: str) -> None:
     async def act(
         call: Invocation,
         wanted: OrderFilter,
-        reason: Annotated[str | None, typer.Option(help="Why, for the audit trail.")] = None,
+        reason: Reason = None,
         dry_run: DryRun = False,
-        yes: Annotated[bool, typer.Option("--yes", "-y", help="Do not ask first.")] = False,
+        yes: Yes = False,
         as_json: AsJson = False,
     ) -> None:
         if not wanted.given:
@@ -154,17 +161,40 @@ def _add_action(action: Action, help: str) -> None:
             else:
                 check_reason(action, reason)
                 proposal = await orders.bulk.propose(action, wanted, actor=actor)
-                if proposal.matched and not (yes or wanted.ids):
-                    question = f"{action.capitalize()} {_orders(proposal.matched)}?"
-                    typer.confirm(question, abort=True, err=True)
-                started = await orders.bulk.start(proposal.id, actor=actor, reason=reason)
-                _report(await _finish(orders.bulk, started), as_json)
+                _report(await _carry_out(orders.bulk, proposal, reason, yes), as_json)
 
 
 _add_action("retry", "Try the stuck step or undo of each order once more, now.")
 _add_action("cancel", "Cancel orders: their steps are undone, and they end FAILED.")
 _add_action("resolve", "Count the stuck step or undo of each order as settled by hand, and go on.")
 _add_action("rerun", "Make a new order from the details of each FAILED one, once.")
+
+
+@commands.command()
+@command
+@_filtered
+async def move(
+    call: Invocation,
+    wanted: OrderFilter,
+    *,
+    to_version: Annotated[int, typer.Option(help="A later or an earlier one.", show_default=False)],
+    reason: Reason = None,
+    dry_run: DryRun = False,
+    yes: Yes = False,
+    as_json: AsJson = False,
+) -> None:
+    """Move unfinished orders to another version of their flow, where they can."""
+    check_reason("move", reason)
+    async with call.connect(needs_app=True) as runtime:
+        bulk, actor = runtime.orders.bulk, call.actor
+        if dry_run:
+            counted = await bulk.dry_run("move", wanted, actor=actor, to_version=to_version)
+            confirm(counted, f"{_orders(counted.matched)} matched. Nothing was done.", as_json)
+            return
+        proposal = await bulk.propose("move", wanted, actor=actor, to_version=to_version)
+        if wanted.flow:
+            warn_of_no_node(await runtime.orders.flows.report(wanted.flow), to_version)
+        _report(await _carry_out(bulk, proposal, reason, yes), as_json)
 
 
 @commands.command("stop-bulk")
@@ -193,7 +223,13 @@ async def _act_on_one(
     confirm({**order.model_dump(), "matched": 1, "done": int(done)}, message, as_json)
 
 
-async def _finish(actions: BulkActions, bulk: BulkAction) -> BulkAction:
+async def _carry_out(
+    actions: BulkActions, proposal: BulkAction, reason: str | None, yes: bool
+) -> BulkAction:
+    if proposal.matched and not (yes or proposal.filter.ids):
+        question = f"{proposal.action.capitalize()} {_orders(proposal.matched)}?"
+        typer.confirm(question, abort=True, err=True)
+    bulk = await actions.start(proposal.id, actor=proposal.actor, reason=reason)
     try:
         with progress_bar() as bar:
             task = bar.add_task(f"Bulk action {bulk.id}", total=bulk.matched)
@@ -219,6 +255,7 @@ def _orders(count: int) -> str:
 
 def _note(order: Order) -> str:
     notes = ["needs attention"] if order.needs_attention else []
+    notes += [note for note in ("late", "paused") if getattr(order, note)]
     if order.waiting_for:
         notes.append(f"waits for the signal {order.waiting_for}")
     elif order.waiting_for_children:

@@ -27,13 +27,14 @@ from orderloom.orders import topics
 from orderloom.orders.client.commands import MAX_REASON_LENGTH, Commands, check_reason_text
 from orderloom.orders.client.filters import OrderFilter
 from orderloom.orders.client.listing import Matches
+from orderloom.orders.client.moves import move_within, version_of
 from orderloom.orders.client.rerun import rerun_within
 from orderloom.orders.definition.flows import Flows
 from orderloom.orders.machine.state import OrderStatus
 from orderloom.orders.store.scans import BY_INDEX, fetch_by_index
 from orderloom.telemetry.logs import log
 
-Action = Literal["retry", "cancel", "resolve", "rerun"]
+Action = Literal["retry", "cancel", "resolve", "rerun", "move"]
 
 BATCH = 25
 PROPOSAL_LASTS = timedelta(hours=1)
@@ -50,6 +51,7 @@ class BulkAction(BaseModel):
     id: int | None = Field(description="None for a dry run.")
     action: Action
     filter: OrderFilter
+    to_version: int | None = Field(default=None, description="Where a move takes them.")
     state: Literal["proposed", "running", "finished", "stopped"]
     actor: str
     matched: int = Field(description="The orders that the filter matched when they were counted.")
@@ -75,34 +77,44 @@ class BulkActions:
         self._flows = flows
         self._commands = commands
 
-    async def dry_run(self, action: Action, wanted: OrderFilter, *, actor: str) -> BulkAction:
+    async def dry_run(
+        self, action: Action, wanted: OrderFilter, *, actor: str, to_version: int | None = None
+    ) -> BulkAction:
         """Count the orders, and write nothing."""
         wanted = _narrowed(action, wanted)
+        self._check_target(action, wanted, to_version)
         matches = Matches(wanted)
         ((matched,),) = await fetch_by_index(self._db, matches.counting, *matches.arguments)
         return BulkAction(
             id=None,
             action=action,
             filter=wanted,
+            to_version=to_version,
             state="proposed",
             actor=actor,
             matched=matched,
             created_at=await self._db.now(),
         )
 
-    async def propose(self, action: Action, wanted: OrderFilter, *, actor: str) -> BulkAction:
+    async def propose(
+        self, action: Action, wanted: OrderFilter, *, actor: str, to_version: int | None = None
+    ) -> BulkAction:
         """Write down the orders that match now. The action will never reach any other."""
         wanted = _narrowed(action, wanted)
+        self._check_target(action, wanted, to_version)
         matches = Matches(wanted)
         statement = _sql.propose.format(
             matches=matches.text,
             action=matches.bind(action),
             filter=matches.bind(wanted.model_dump_json(exclude_none=True)),
+            to_version=matches.bind(to_version),
             actor=matches.bind(storable.printable(actor)),
         )
         (row,) = await fetch_by_index(self._db, statement, *matches.arguments)
         if action == "rerun" and (unknown := set(row["flows"]) - set(self._flows.names)):
             raise Conflict(f"This app has no flow {min(unknown)}, so it cannot rerun its orders")
+        for name in row["flows"] if action == "move" else ():
+            version_of(self._flows, name, to_version)
         return _action_of(row)
 
     async def start(self, id: int | None, *, actor: str, reason: str | None = None) -> BulkAction:
@@ -118,11 +130,17 @@ class BulkActions:
         return action
 
     async def begin(
-        self, action: Action, wanted: OrderFilter, *, actor: str, reason: str | None
+        self,
+        action: Action,
+        wanted: OrderFilter,
+        *,
+        actor: str,
+        reason: str | None,
+        to_version: int | None = None,
     ) -> BulkAction:
         """Propose it and start it."""
         check_reason(action, reason)
-        proposal = await self.propose(action, wanted, actor=actor)
+        proposal = await self.propose(action, wanted, actor=actor, to_version=to_version)
         return await self.start(proposal.id, actor=actor, reason=reason)
 
     async def stop(self, id: int) -> BulkAction:
@@ -156,8 +174,8 @@ class BulkActions:
             before = action
             try:
                 action = await self._advance(action.id)
-            except Unavailable:
-                # A cancel can deadlock with the end of a child. In an outage, this raises too.
+            except (Unavailable, asyncpg.DeadlockDetectedError):
+                # A command can deadlock with the end of a child. In an outage, this raises too.
                 action = await self.get(action.id)
             report(action)
             if action.state == "running" and action.reached == before.reached:
@@ -168,7 +186,8 @@ class BulkActions:
         """Carry out whatever anybody has started, a batch of each in turn, until cancelled."""
 
         async def work(alarm: Alarm) -> None:
-            running = await self._db.fetch(_sql.running, self._flows.names)
+            versions = [f"{flow.name}/{flow.version}" for flow in self._flows]
+            running = await self._db.fetch(_sql.running, self._flows.names, versions)
             for row in running:
                 await self._advance(row["id"])
             await alarm.wait(0.01 if running else _IDLE_REST)
@@ -180,6 +199,17 @@ class BulkActions:
         with self._wakeups.listen(_STARTED) as alarm:
             async with in_background(keep_running("old bulk actions", forget_old)):
                 await keep_running("bulk actions", lambda: work(alarm))
+
+    def _check_target(self, action: Action, wanted: OrderFilter, to_version: int | None) -> None:
+        if action != "move":
+            if to_version is not None:
+                raise Invalid.of({"to_version": "is only for a move"})
+        elif type(to_version) is not int or not 0 < to_version < 2**31:
+            raise Invalid.of({"to_version": "must be the version that the orders move to"})
+        elif wanted.flow:
+            version_of(self._flows, wanted.flow, to_version)
+        elif not wanted.ids:
+            raise Invalid.of({"flow": "is needed for a move"})
 
     async def _advance(self, id: int | None) -> BulkAction:
         async with self._db.transaction(idle_timeout=5) as db:
@@ -215,6 +245,8 @@ class BulkActions:
             has_moved = place != [order["status"], order["step"]]
             if order_id not in matching:
                 outcomes[order_id] = "It no longer matches the filter"
+            elif action.action == "move" and order["is_at_work"]:
+                continue  # A later batch finds it at rest, or ended.
             elif has_moved and action.action in ("retry", "resolve"):
                 outcomes[order_id] = "It has moved on since it was counted"
             elif action.action == "retry" and order["sleeping"] and not action.ends_timers:
@@ -235,12 +267,15 @@ class BulkActions:
             async with db.transaction():
                 if action.action == "rerun":
                     await rerun_within(db, self._flows, order_id, actor=actor, reason=note)
+                elif action.action == "move":
+                    version = action.to_version
+                    await move_within(db, self._flows, order_id, version, actor=actor, reason=note)
                 else:
                     command = getattr(self._commands, action.action)
                     await command(order_id, actor=actor, reason=note, db=db)
         except (Conflict, Invalid) as refusal:
             return str(refusal)
-        except Unavailable:
+        except (Unavailable, asyncpg.DeadlockDetectedError):
             raise
         except Exception as error:
             if is_broken(db):

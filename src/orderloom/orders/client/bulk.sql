@@ -9,8 +9,9 @@ WITH action AS MATERIALIZED (
     INSERT INTO orderloom.bulk_targets (action_id, order_number, order_id, status, step)
     SELECT action.id, number, found.id, status, current_step FROM action, found
 )
-INSERT INTO orderloom.bulk_actions (id, action, filter, actor, matched, flows) OVERRIDING SYSTEM VALUE
-SELECT (TABLE action), {action}::text, {filter}::text::json, {actor}::text,
+INSERT INTO orderloom.bulk_actions (id, action, filter, to_version, actor, matched, flows)
+OVERRIDING SYSTEM VALUE
+SELECT (TABLE action), {action}::text, {filter}::text::json, {to_version}::integer, {actor}::text,
        count(*), coalesce(array_agg(DISTINCT flow), '{{}}')
 FROM found
 RETURNING *
@@ -39,9 +40,10 @@ SET state = 'stopped', reason = NULL, updated_at = orderloom.now(),
 WHERE id = $1 AND state = 'running';
 
 -- name: running
--- A rerun submits orders, so it is left to a process whose app has their flows.
+-- A rerun is left to a process whose app has the orders' flows, and a move to one that has the version.
 SELECT id FROM orderloom.bulk_actions
 WHERE state = 'running' AND (action <> 'rerun' OR flows <@ $1::text[])
+  AND (action <> 'move' OR ARRAY(SELECT unnest(flows) || '/' || to_version) <@ $2::text[])
 ORDER BY id;
 
 -- name: lock
@@ -50,6 +52,7 @@ SELECT * FROM orderloom.bulk_actions WHERE id = $1 AND state = 'running' FOR UPD
 -- name: lock_orders
 -- An order that another transaction holds is left for a later batch.
 SELECT id, status, current_step AS step, cancel_requested,
+       processing_node IS NOT NULL AND attention IS DISTINCT FROM 'overrun' AS is_at_work,
        progress ->> 'starts_at' IS NOT NULL AND num_nulls(attention, cause) = 2 AS sleeping
 FROM orderloom.orders
 WHERE id = ANY ($1::text[]) FOR UPDATE SKIP LOCKED;

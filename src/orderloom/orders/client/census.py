@@ -32,10 +32,14 @@ class Group:
     flow: str
     status: str
     orders: int
+    version: int | None = None
+    """Known only for unfinished orders."""
     step: str | None = None
     waiting: int = 0
     """For a signal."""
     stuck: int = 0
+    late: int = 0
+    paused: int = 0
     due: int = 0
     """Ready to go on, and not yet given to a node."""
     due_for: float = 0
@@ -49,15 +53,15 @@ class Census:
 
     def count(
         self,
-        what: Literal["orders", "waiting", "stuck", "due", "pruned"] = "orders",
-        **where: str | None,
+        what: Literal["orders", "waiting", "stuck", "late", "paused", "due", "pruned"] = "orders",
+        **where: object,
     ) -> int:
         return sum(getattr(group, what) for group in self._matching(where))
 
-    def backlog_age(self, **where: str | None) -> float:
+    def backlog_age(self, **where: object) -> float:
         return max((group.due_for for group in self._matching(where)), default=0)
 
-    def _matching(self, where: dict[str, str | None]) -> list[Group]:
+    def _matching(self, where: dict[str, object]) -> list[Group]:
         return [group for group in self.groups if where.items() <= vars(group).items()]
 
 

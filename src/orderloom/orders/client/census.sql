@@ -1,5 +1,5 @@
 -- name: open_orders
-SELECT flow, status, step, orders, waiting, stuck, due,
+SELECT flow, version, status, step, orders, waiting, stuck, late, paused, due,
        coalesce(extract(epoch FROM orderloom.now() - due_since), 0)::float8 AS due_for
 FROM orderloom.count_open_orders();
 

@@ -73,6 +73,10 @@ class Conditions(BaseModel):
     step: Text | None = None
     """The step that it stands at. With the status FAILED, the step that it failed at."""
     needs_attention: bool | None = None
+    late: bool | None = None
+    """Whether it is past its step's or its flow's `late_after`."""
+    paused: bool | None = None
+    """Whether a pause keeps it from its next attempt."""
     in_trouble: bool | None = None
     """Whether it needs attention or is being retried after a failure."""
     cause: Text | None = None
@@ -127,7 +131,8 @@ class OrderFilter(Conditions):
         statuses = [self.status] if self.status else list(OrderStatus)
         if self.ended is not None:
             statuses = [each for each in statuses if each.ended == self.ended]
-        if self.only_trouble or (self.step and self.status is not OrderStatus.FAILED):
+        at_a_step = self.step and self.status is not OrderStatus.FAILED
+        if self.only_trouble or self.late or self.paused or at_a_step:
             statuses = [each for each in statuses if not each.ended]
         impossible = {OrderStatus.SCHEDULED: self.step, OrderStatus.COMPLETE: self.error}
         return [each for each in statuses if not impossible.get(each)]

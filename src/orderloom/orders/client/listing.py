@@ -83,15 +83,17 @@ class Matches:
         if unfinished := [each for each in statuses if not each.ended]:
             if wanted.only_trouble or wanted.error:
                 yield self._among_few(statuses=unfinished, in_trouble=True)
+            elif wanted.late:
+                yield self._among_few(_sql.part_late, statuses=unfinished)
             else:
                 yield self._part(_sql.part_unfinished, statuses=self.bind(unfinished))
         if ended := [each for each in statuses if each.ended]:
             kinds = self._conditions(flow=wanted.flow, flows=wanted.flows, version=wanted.version)
             yield self._part(_sql.part_ended, statuses=self.bind(ended), kinds=kinds)
 
-    def _among_few(self, **more: object) -> str:
+    def _among_few(self, statement: str = _sql.part_among_few, **more: object) -> str:
         conditions = f"{self._conditions(**more)} AND {self._filter()}"
-        return _sql.part_among_few.format(conditions=conditions, limit=self._limit)
+        return statement.format(conditions=conditions, limit=self._limit)
 
     def _part(self, statement: str, **blanks: str) -> str:
         return statement.format(conditions=self._filter(), limit=self._limit, **blanks)

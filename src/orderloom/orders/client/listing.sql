@@ -97,6 +97,19 @@ CASE WHEN orders.status = 'FAILED' THEN progress -> 'failure' ->> 'step' ELSE cu
 -- name: if_needs_attention
 (attention IS NOT NULL) = {}::boolean
 
+-- name: if_late
+(late AND orders.status NOT IN ('COMPLETE', 'FAILED')) = {}::boolean
+
+-- name: if_paused
+(EXISTS (SELECT FROM orderloom.flow_pauses) AND orderloom.is_held_up(
+    orders.flow, orders.status, in_flight, current_step, limit_name, limit_key
+)) = {}::boolean
+
+-- name: part_late
+-- The sum keeps the planner from walking every unfinished order for the sake of their order.
+(SELECT id, number FROM orderloom.orders WHERE late AND late_at IS NOT NULL AND {conditions}
+ ORDER BY number + 0 DESC LIMIT {limit})
+
 -- name: if_in_trouble
 ((cause IS NOT NULL OR attention IS NOT NULL) AND orders.status NOT IN ('COMPLETE', 'FAILED'))
     = {}::boolean

@@ -19,6 +19,8 @@ from orderloom.orders.client.audit import read_audit
 from orderloom.orders.client.bulk import BulkActions
 from orderloom.orders.client.commands import Commands
 from orderloom.orders.client.filters import OrderFilter
+from orderloom.orders.client.fit import changed_versions
+from orderloom.orders.client.flows import FlowControl
 from orderloom.orders.client.listing import Listing
 from orderloom.orders.client.rerun import AlreadyRerun, rerun_within
 from orderloom.orders.client.submission import (
@@ -62,6 +64,7 @@ class Orders:
         self._submissions = GroupCommit(self._store, limit=100)
         self.waiters = Waiters(db, wakeups, poll_interval)
         self.commands = Commands(flows, db, wakeups)
+        self.flows = FlowControl(flows, db, wakeups)
         self.unclaimed = UnclaimedSignals(db)
         self.listing = Listing(db)
         self.bulk = BulkActions(db, wakeups, flows, self.commands)
@@ -75,9 +78,10 @@ class Orders:
         return Pruner(self._db, self._wakeups, versions)
 
     async def submit(self, flow: Flow[Any], submission: Submission) -> Accepted:
+        """To the version of `flow` that is in use."""
         if not self._secret and needs_secret(submission):
             self._secret = await secret_of_ids(self._db)
-        order = NewOrder(flow, submission, secret=self._secret)
+        order = NewOrder(await self.flows.in_use(flow.name), submission, secret=self._secret)
         accepted = order.accept(await self._submissions.submit(order))
         if accepted.created:
             metrics.submitted.labels(flow.name).inc()
@@ -148,24 +152,10 @@ class Orders:
 
     async def check_plans(self) -> None:
         """Refuse code that has changed the steps under unfinished orders."""
-        flows = list(self._flows)
-        for flow in flows:
+        for flow in self._flows:
             flow.check()
-        row = await self._db.fetchrow(
-            _sql.changed_plan,
-            [flow.name for flow in flows],
-            [flow.version for flow in flows],
-            [flow.plan_id for flow in flows],
-        )
-        if row:
-            steps = ", ".join(step.name for step in (await self.get(row["an_order"])).steps)
-            raise Misconfigured(
-                f"The steps of flow {row['flow']} version {row['flow_version']} have changed "
-                "(names, order, signal, transactional, pivot, groups or children), and it has "
-                "unfinished orders "
-                f"whose steps are: {steps}. Keep that version as it was, and add the new steps "
-                f"as version={row['flow_version'] + 1}."
-            )
+        for problem in await changed_versions(self._db, self._flows):
+            raise Misconfigured(problem)
 
     async def _store(self, orders: list[NewOrder]) -> list[Answer]:
         batch = f"[{','.join(order.json for order in orders)}]"

@@ -16,15 +16,3 @@ SELECT ARRAY(
 SELECT id, status, attention IS NOT NULL AS needs_attention, waiting_for IS NOT NULL AS waiting
 FROM unnest($1::text[]) AS wanted (order_id),
      LATERAL (SELECT * FROM orderloom.orders WHERE id = order_id LIMIT 1) AS found;
-
--- name: changed_plan
--- Find the flow versions whose steps were changed while they had unfinished orders. If orders of
--- both the old and the new steps exist, both codes must be able to start, so that each can finish
--- its own.
-SELECT flow, flow_version, min(id) AS an_order
-FROM orderloom.orders JOIN unnest($1::text[], $2::integer[], $3::text[])
-    AS known (flow, flow_version, own_plan) USING (flow, flow_version)
-WHERE status IN ('SCHEDULED', 'IN_PROGRESS', 'ROLLING_BACK')
-GROUP BY flow, flow_version
-HAVING NOT bool_or(plan = own_plan)
-LIMIT 1;

@@ -30,7 +30,7 @@ async def find_rerun(db: Database | Connection, flow: str, order_id: str) -> str
 async def rerun_within(
     db: Connection, flows: Flows, order_id: str, *, actor: str, reason: str | None
 ) -> Order:
-    """Submit the new order, to the flow's newest version, in the caller's transaction."""
+    """Submit the new order, to the flow's version in use, in the caller's transaction."""
     check_order_id(order_id)
     check_reason_text(reason)
     failed = await db.fetchrow(_sql.failed.format(lock="FOR UPDATE"), order_id)
@@ -49,7 +49,8 @@ async def rerun_within(
         priority=failed["priority"],
         rerun_of=order_id,
     )
-    new = NewOrder(flows.newest(failed["flow"]), submission)
+    chosen = await db.fetchval(_sql.chosen_version, failed["flow"])
+    new = NewOrder(flows.in_use(failed["flow"], chosen), submission)
     order = new.accept(*read_answers(await db.fetchval(_sql.submit, f"[{new.json}]"))).order
     message = f"As {order.id}" + (f". {reason}" if reason else "")
     await db.execute(_sql.audit, failed["number"], storable.printable(actor), message)

@@ -20,3 +20,6 @@ SELECT orderloom.submit($1);
 -- name: audit
 INSERT INTO orderloom.audit (order_number, actor, entries, message)
 VALUES ($1, $2, '[["rerun",null]]', $3);
+
+-- name: chosen_version
+SELECT orderloom.chosen_version($1);

@@ -31,11 +31,23 @@ class Rooms:
         for node in nodes:
             for plan in node.plans:
                 self._able[plan].append(node.id)
+        self._capacity = {node.id: node.capacity for node in nodes}
         self.open_plans = self._plans_with_room()
 
     @property
     def left(self) -> bool:
         return bool(self.open_plans)
+
+    def has_more_than(self, kept: Mapping[str, int], plan: str) -> bool:
+        """Whether the plan's nodes have room beyond what is `kept` for plans that they have.
+
+        At most a quarter of their slots is kept, or one of two or three.
+        """
+        able = set(self._able[plan])
+        wanted = sum(count for other, count in kept.items() if able.intersection(self._able[other]))
+        capacity = sum(self._capacity[node] for node in able)
+        most = max(capacity // 4, min(capacity // 2, 1))
+        return sum(max(self._room[node], 0) for node in able) > min(wanted, most)
 
     def take(self, plan: str) -> str:
         """The node with the most room among those that have the plan, which must be open."""

@@ -60,7 +60,9 @@ class Backlog:
 
     def share_out(self, survey: Survey, lookahead: Lookahead) -> Round:
         round_ = Round()
-        for admitted in self.gates.admit(survey.nodes, survey.now):
+        newly_admitted = list(self.gates.admit(survey.nodes, survey.now))
+        kept = self.gates.slots_to_keep(newly_admitted, survey.now)
+        for admitted in newly_admitted:
             self._offer(admitted)
             if admitted.queue.ran_dry:
                 self._drawn_from[admitted.queue.id] = admitted.queue
@@ -73,6 +75,11 @@ class Backlog:
             if queue.plan not in rooms.open_plans:
                 # Only the nodes that have another version of its flow have room.
                 passed_over.append(order)
+                continue
+            if kept and not (queue.gate or rooms.has_more_than(kept, queue.plan)):
+                passed_over.append(order)
+                if not self.gates.admitted:
+                    rooms.open_plans.discard(queue.plan)
                 continue
             round_.orders.append(order)
             round_.node_ids.append(rooms.take(queue.plan))

@@ -8,6 +8,8 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta
 from heapq import heappop, heappush
+from itertools import chain, islice
+from math import ceil
 from typing import NamedTuple
 
 from orderloom.orders.dispatch.queues import Due, GateId
@@ -16,6 +18,12 @@ from orderloom.orders.dispatch.survey import LiveNode, Quota
 SLACK = timedelta(milliseconds=50)
 """A dispatcher that comes this late to a waiting order costs its limit none of its rate."""
 
+KEEP_SLOTS_FOR = 0.2
+"""Slots are kept free for the orders that a rate lets pass in this many seconds. A rate cannot be
+made up for later, and slots that slow steps hold come free in bursts."""
+
+_SOON = timedelta(seconds=1)
+_MOST_LOOKED_AT = 64
 _LONG_AGO = datetime.min.replace(tzinfo=UTC)
 _UNLIMITED = Quota()
 
@@ -65,6 +73,8 @@ class Gates:
         self._openings: list[tuple[datetime, GateId]] = []
         self._quotas: dict[str, Quota] = {}
         self._in_use: Counter[GateId] = Counter()
+        self.admitted = 0
+        """Orders that may pass a gate, and now wait for a slot."""
 
     @property
     def next_opening(self) -> datetime | None:
@@ -102,12 +112,24 @@ class Gates:
             if (gate := self._gates.get(gate_id)) and not (gate.admitted or gate.out_of_date):
                 yield from self._admit_at(gate_id, gate, now)
 
+    def slots_to_keep(self, admitted: Sequence[Due], now: datetime) -> Counter[str]:
+        """By plan, for the rates that are open or about to open, and have orders waiting."""
+        opening = (each for opens_at, each in self._openings if opens_at < now + _SOON)
+        open_now = (order.queue.gate for order in admitted if order.queue.gate)
+        kept: Counter[str] = Counter()
+        for gate_id in set(islice(chain(open_now, opening), _MOST_LOOKED_AT)):
+            gate, quota = self._gates[gate_id], self._quotas.get(gate_id[0], _UNLIMITED)
+            if quota.per_second and gate.waiting:
+                kept[gate.waiting[0].queue.plan] += ceil(quota.per_second * KEEP_SLOTS_FOR)
+        return kept
+
     def want(self, gate_id: GateId, order: Due, now: datetime) -> WantedPermit:
         """An admitted order has got a slot."""
         gate, quota = self._gates[gate_id], self._quotas.get(gate_id[0], _UNLIMITED)
         spare = quota.at_once and quota.at_once - self._in_use[gate_id]
         self._in_use[gate_id] += 1
         gate.admitted -= 1
+        self.admitted -= 1
         if quota.gap:
             gate.opens_at = _after(gate.opens_at, order, quota.gap, now)
             heappush(self._openings, (gate.opens_at, gate_id))
@@ -134,6 +156,7 @@ class Gates:
             order = heappop(gate.waiting)
             order.queue.known -= 1
             gate.admitted += 1
+            self.admitted += 1
             yield order
             if order.queue.ran_dry:
                 return

@@ -36,8 +36,12 @@ def move(before: OrderState, plan: Plan, situation: Situation, left: Plan = ()) 
         order.attention = None
     order.cancellable = is_cancellable(plan, order)
     decision.late_at = order.late_at(plan, situation.inbox.begins_at)
-    # The new version's code has to look at the order, but that must not cut a retry's delay short.
-    if order.attention == "held":
+    # The new version's code has to look at the order, but only a command cuts a retry's delay.
+    inbox = situation.inbox
+    is_asked = turn.hurried or inbox.resolved == before.task
+    if is_asked or (inbox.cancel_requested and order.status != "ROLLING_BACK"):
+        turn.release(0)
+    elif order.attention == "held":
         turn.release(None)
     else:
         turn.release((order.next_retry or turn.now) - turn.now)

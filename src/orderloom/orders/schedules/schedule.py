@@ -4,7 +4,7 @@ import inspect
 import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 from typing import Any, TypeVar
 from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
@@ -27,8 +27,17 @@ class Calendar:
     def tick_after(self, moment: datetime) -> datetime:
         """In UTC. A time that daylight saving skips ticks at the change, and one that it repeats
         ticks once."""
+        fields = self.cron.split()
+        # cronsim overlooks daylight saving when it is given seconds, so it gets only the minutes.
+        seconds = fields.pop(0) if len(fields) == 6 else "0"
+        offsets = sorted(CronSim(f"{seconds} * * * * *", moment).seconds)
         # Within a repeated hour, the next time on the wall can be one that has passed.
-        ticks = (tick.astimezone(UTC) for tick in CronSim(self.cron, self.local(moment)))
+        minutes = CronSim(" ".join(fields), self.local(moment - timedelta(minutes=1)))
+        ticks = (
+            minute.astimezone(UTC) + timedelta(seconds=offset)
+            for minute in minutes
+            for offset in offsets
+        )
         return next(tick for tick in ticks if tick > moment)
 
     def local(self, moment: datetime) -> datetime:

@@ -20,7 +20,7 @@ SELECT orderloom.now();
 
 -- name: due_in
 SELECT extract(epoch FROM least(next_tick, retry_at) - orderloom.now())::float8
-FROM orderloom.schedules WHERE name = $1 AND paused_by IS NULL;
+FROM orderloom.schedules WHERE name = $1 AND paused_by IS NULL AND NOT orderloom.is_paused('*', '');
 
 -- name: claim
 -- A new tick goes before a retry, so that a tick which always fails holds up no other.

@@ -2,14 +2,26 @@
 
 from collections.abc import Sequence
 from datetime import datetime
-from typing import cast
+from typing import NamedTuple, cast
 
 from orderloom.cluster.wakeups import Wakeups
 from orderloom.db.pool import Database
 from orderloom.db.sql import Statements
 from orderloom.orders import topics
+from orderloom.orders.store.lateness import mark_late_orders
 
 _sql = Statements(__file__)
+
+
+class Outlook(NamedTuple):
+    is_busy: bool
+    """Whether an order moves within the seconds that were asked about."""
+    skip_to: datetime | None
+    """The first retry in that time which can be skipped to."""
+    next_due: datetime | None
+    """A timer, a retry, a poll, a limit that opens for an order, a lateness or a tick."""
+    next_timer: datetime | None
+    """The same, without what may repeat for ever."""
 
 
 class Clock:
@@ -28,15 +40,10 @@ class Clock:
         self._wakeups.send(topics.DISPATCH)
         self._wakeups.send(topics.SCHEDULES)
 
-    async def next_due(self) -> datetime | None:
-        return cast(datetime | None, await self._db.fetchval(_sql.next_due))
-
     async def look_ahead(
         self, seconds: float, since: datetime, skippable: Sequence[str]
-    ) -> tuple[bool, datetime | None]:
-        """Whether an order moves within `seconds`, and the first retry in that time to skip to.
-
-        `skippable` names steps as "plan/step". Their retries do not count as moves.
-        """
-        ((is_busy, skip_to),) = await self._db.fetch(_sql.look_ahead, seconds, since, skippable)
-        return is_busy, skip_to
+    ) -> Outlook:
+        """`skippable` names steps as "plan/step". Their retries do not count as moves."""
+        await mark_late_orders(self._db, self._wakeups)
+        (row,) = await self._db.fetch(_sql.look_ahead, seconds, since, skippable)
+        return Outlook(*row)

@@ -5,21 +5,12 @@ SELECT orderloom.now();
 CREATE OR REPLACE FUNCTION orderloom.now() RETURNS timestamptz
 LANGUAGE sql STABLE PARALLEL SAFE RETURN statement_timestamp() + interval '{seconds:f} seconds';
 
--- name: next_due
--- A timer, a retry, a limit that opens for an order, or a tick.
-SELECT min(moment) FROM (
-    SELECT greatest(due_at, opens_at) FROM orderloom.orders
-    LEFT JOIN orderloom.limit_clocks ON (name, key) = (limit_name, coalesce(limit_key, ''))
-    WHERE due_at IS NOT NULL AND attention IS NULL
-    UNION ALL
-    SELECT next_tick FROM orderloom.schedules WHERE paused_by IS NULL
-) AS coming (moment)
-WHERE moment > orderloom.now();
-
 -- name: look_ahead
 -- An order that needs attention may be retried for ever, so only its attempt that was due counts.
 -- The same goes for a failed tick. If attempts that overran hold all of a limit's permits, the
 -- orders that wait for that limit do not count either.
+-- What comes next is read in the same statement. Otherwise an order could become due in between, and
+-- be in neither answer.
 WITH blocked AS MATERIALIZED (
     SELECT limit_name, limit_key FROM orderloom.orders
     WHERE processing_node IS NOT NULL AND attention = 'overrun' AND limit_name IS NOT NULL
@@ -45,5 +36,17 @@ WITH blocked AS MATERIALIZED (
     WHERE paused_by IS NULL AND NOT orderloom.is_paused('*', '') AND (next_tick <= orderloom.now() OR retry_at <= $2 OR (
         failures = 0 AND retry_at IS NOT NULL
     ))
+), coming (moment, repeats) AS (
+    SELECT greatest(due_at, opens_at), polls > 0 OR cause IS NOT NULL OR limit_name IS NOT NULL
+    FROM orderloom.orders
+    LEFT JOIN orderloom.limit_clocks ON (name, key) = (limit_name, coalesce(limit_key, ''))
+    WHERE due_at IS NOT NULL AND attention IS NULL
+    UNION ALL
+    SELECT late_at, false FROM orderloom.orders WHERE NOT late AND late_at IS NOT NULL
+    UNION ALL
+    SELECT next_tick, true FROM orderloom.schedules WHERE paused_by IS NULL
 )
-SELECT coalesce(bool_or(NOT can_skip), false), min(due_at) FILTER (WHERE can_skip) FROM moving;
+SELECT coalesce(bool_or(NOT can_skip), false), min(due_at) FILTER (WHERE can_skip),
+       (SELECT min(moment) FROM coming WHERE moment > orderloom.now()),
+       (SELECT min(moment) FROM coming WHERE moment > orderloom.now() AND NOT repeats)
+FROM moving;

@@ -179,7 +179,12 @@ class Registry:
         """The code of the previous deploy must still find its own shape in the stored one."""
         return without_harmless_fields(view, self.views.shape(view), generation.shape)
 
-    async def _check(self, generation: Generation) -> None:
+    async def check(self) -> None:
+        """Refuse what `prepare` would refuse, and write nothing."""
+        for generation in await self.all():
+            await self._check(generation, restate=False)
+
+    async def _check(self, generation: Generation, *, restate: bool = True) -> None:
         view = self.views.get(generation.view, generation.version)
         if view is None:
             return
@@ -192,7 +197,7 @@ class Registry:
                 f"{view.name}` and `orderloom views promote {view.name}`"
                 f"{'' if generation.state == 'live' else drop}."
             )
-        if shape != generation.shape:
+        if restate and shape != generation.shape:
             stored = write_shape(shape)
             await self._db.execute(_sql.restate, generation.id, stored)
 

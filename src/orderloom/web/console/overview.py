@@ -25,6 +25,8 @@ class Stage:
     waiting: int
     undoing: int
     stuck: int
+    late: int
+    paused: int
 
 
 def add_pages(console: Console) -> None:
@@ -51,6 +53,7 @@ def add_pages(console: Console) -> None:
             "overview.html",
             census=census,
             pipelines=_pipelines(runtime, census),
+            pauses=await runtime.orders.flows.pauses(),
             troubles=await list_troubles(db),
             latest=(await runtime.orders.listing.summaries(limit=6)).items,
             nodes=await list_nodes(db),
@@ -81,6 +84,8 @@ def _pipelines(runtime: Runtime, census: Census) -> dict[str, list[Stage]]:
                 census.count("waiting", flow=flow, step=step),
                 census.count(flow=flow, step=step, status="ROLLING_BACK"),
                 census.count("stuck", flow=flow, step=step),
+                census.count("late", flow=flow, step=step),
+                census.count("paused", flow=flow, step=step),
             )
             for step in names
         ]

@@ -16,6 +16,7 @@ class Section(NamedTuple):
 _SECTIONS = [
     Section("overview", "", "Overview", "read", "*"),
     Section("orders", "/orders", "Orders", "read"),
+    Section("flows", "/flows", "Flows", "read"),
     Section("trouble", "/trouble", "Trouble", "read"),
     Section("limits", "/limits", "Limits", "monitor", "limits"),
     Section("schedules", "/schedules", "Schedules", "monitor", "schedules"),

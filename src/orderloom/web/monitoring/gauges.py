@@ -90,7 +90,17 @@ async def _orders(runtime: Runtime) -> list[Metric]:
     for trouble in await list_troubles(runtime.db):
         retrying[trouble.flow] = retrying.get(trouble.flow, 0) + trouble.orders - trouble.stuck
     unclaimed = await runtime.orders.unclaimed.counts()
+    late = {flow: census.count("late", flow=flow) for flow in flows}
+    paused = {flow: census.count("paused", flow=flow) for flow in flows}
+    now = await runtime.db.now()
+    pauses = {
+        (each.flow, each.step or ""): (now - each.paused_at).total_seconds()
+        for each in await runtime.orders.flows.pauses()
+    }
     return [
+        _family("orders_late", "Orders that are past their late_after.", ["flow"], late),
+        _family("orders_paused", "Orders that a pause holds up.", ["flow"], paused),
+        _family("pause_seconds", "How long a pause has lasted.", ["flow", "step"], pauses),
         _family("unclaimed_signals", "Signals that no order has.", ["flow", "signal"], unclaimed),
         _family("orders", "Orders in each status.", ["flow", "status"], by_status),
         _family("orders_needing_attention", "Orders that ask for a person.", ["flow"], stuck),

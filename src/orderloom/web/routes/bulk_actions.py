@@ -19,6 +19,7 @@ class BulkRequest(BaseModel):
     action: Action
     filter: OrderFilter
     reason: str | None = Field(default=None, description="For the audit trail. `resolve` needs it.")
+    to_version: int | None = Field(default=None, description="`move` needs it.")
     dry_run: bool = Field(default=False, description="Only count the orders.")
 
 
@@ -38,8 +39,12 @@ def add_routes(routers: Routers, app: Declarations) -> None:
         bulk, actor = runtime.orders.bulk, caller_of(request).actor
         if body.dry_run:
             response.status_code = 200
-            return await bulk.dry_run(body.action, body.filter, actor=actor)
-        return await bulk.begin(body.action, body.filter, actor=actor, reason=body.reason)
+            return await bulk.dry_run(
+                body.action, body.filter, actor=actor, to_version=body.to_version
+            )
+        return await bulk.begin(
+            body.action, body.filter, actor=actor, reason=body.reason, to_version=body.to_version
+        )
 
     @routers.api.get("/api/bulk-actions", tags=["operations"])
     @needs("read", "*")

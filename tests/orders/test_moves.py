@@ -1,0 +1,232 @@
+import asyncio
+from datetime import timedelta
+
+import pytest
+from pydantic import BaseModel
+
+from orderloom import App, Conflict, Invalid, KeepWaiting, Reject, RetryAfter
+from tests.orders.conftest import Details
+
+DAY = timedelta(days=1)
+
+
+class InCents(BaseModel):
+    cents: int
+
+
+def path(order):
+    return [(step.name, "skipped" if step.skipped else step.status) for step in order.steps]
+
+
+async def move(app, to_version, **conditions):
+    bulk = await app.bulk("move", flow="sale", to_version=to_version, **conditions)
+    return bulk.done, bulk.skipped
+
+
+async def on_version_1(engine, flow, *ids, **details):
+    await engine.app.use_flow(flow.name, 1)
+    for id in ids:
+        await flow.submit(details, id=id)
+    await engine.run_until_idle()
+
+
+async def test_an_order_gets_new_steps_and_a_shorter_timer(flow, add_step, calls, start):
+    add_step("charge")
+    add_step("review", after=14 * DAY)
+    second = flow.next_version()
+    add_step("screen", to=second, before="charge")
+    second.remove("review")
+    add_step("review", to=second, after=3 * DAY)
+    add_step("thank", to=second)
+    async with start() as engine:
+        await on_version_1(engine, flow, "o")
+        await engine.advance(2 * DAY)
+        assert await move(engine.app, 2, version=1, reason="shorter") == (1, {})
+        order = await engine.app.get("o")
+        assert order.flow_version == 2
+        assert path(order)[:3] == [
+            ("screen", "skipped"),
+            ("charge", "COMPLETE"),
+            ("review", "SCHEDULED"),
+        ]
+        assert abs(order.waiting_until - await engine.now() - DAY) < timedelta(minutes=1)
+        assert await move(engine.app, 2) == (0, {"It already has that version": 1})
+        await engine.advance(DAY + timedelta(minutes=1))
+        assert (await engine.app.get("o")).status == "COMPLETE"
+        moved = next(each for each in await engine.audit("o") if each.action == "moved")
+    assert calls == ["charge", "review", "thank"]
+    assert moved.actor == "app" and "version 1 to version 2" in moved.message
+
+
+async def test_only_those_that_have_not_run_the_new_step_move_back(flow, add_step, calls, start):
+    add_step("approve", signal="approved")
+    add_step("ship", signal="packed", signal_timeout=DAY)
+    second = flow.next_version()
+    add_step("screen", to=second, before="ship")
+    async with start() as engine:
+        for id in "ab":
+            await flow.submit({}, id=id)
+        await engine.app.signal("b", "approved")
+        await engine.run_until_idle()
+        refusal = "It has started screen, which that version lacks"
+        assert await move(engine.app, 1) == (1, {refusal: 1})
+        await engine.app.signal("a", "approved")
+        await engine.app.signal("a", "packed")
+        await engine.run_until_idle()
+        assert path(await engine.app.get("a")) == [("approve", "COMPLETE"), ("ship", "COMPLETE")]
+    assert calls.count("screen") == 1
+
+
+async def test_a_deadline_is_worked_out_again_from_when_the_wait_began(flow, add_step, start):
+    add_step("confirm", signal="paid", signal_timeout=10 * DAY)
+    second = flow.next_version()
+    second.remove("confirm")
+    add_step("confirm", to=second, signal=("paid", "waived"), signal_timeout=3 * DAY)
+    async with start() as engine:
+        await on_version_1(engine, flow, "overdue")
+        await engine.advance(4 * DAY)
+        await on_version_1(engine, flow, "in time")
+        await move(engine.app, 2)
+        await engine.app.signal("in time", "waived")
+        await engine.run_until_idle()
+        assert (await engine.app.get("overdue")).failure.reason == "timeout"
+        assert (await engine.app.get("in time")).status == "COMPLETE"
+
+
+async def test_details_are_converted_also_for_undos_and_come_back_as_they_were(flow, calls, start):
+    @flow.step
+    async def charge(ctx):
+        calls.append(ctx.idempotency_key)
+
+    @charge.undo
+    async def refund(ctx):
+        calls.append((ctx.run_key, ctx.details))
+
+    @flow.step(signal="edit")
+    async def grace(ctx):
+        ctx.amend(Details(amount=ctx.signal))
+        raise KeepWaiting
+
+    flow.next_version(details=InCents, convert=lambda old: InCents(cents=100 // old.amount * 100))
+    async with start() as engine:
+        await on_version_1(engine, flow, "amended", "plain", amount=50, note="keep me")
+        await on_version_1(engine, flow, "zero", amount=0)
+        await engine.app.signal("amended", "edit", 25)
+        await engine.run_until_idle()
+        refusal = "The convert of version 2 failed with ZeroDivisionError"
+        assert await move(engine.app, 2) == (2, {refusal: 1})
+        assert (await engine.app.get("amended")).details == {"cents": 400}
+        assert (await engine.app.get("zero")).flow_version == 1
+
+        await engine.app.cancel("amended")
+        await engine.run_until_idle()
+        key, details = calls[-1]
+        assert details == InCents(cents=200) and key in calls[:2]
+        assert await move(engine.app, 1, version=2) == (1, {})
+        assert (await engine.app.get("plain")).details == {"amount": 50, "note": "keep me"}
+
+
+async def test_a_parent_keeps_its_children_and_a_poll_its_time(
+    orderloom_app, flow, add_step, start
+):
+    part = orderloom_app.flow("part", details=Details)
+    add_step("make", to=part, signal="made")
+    flow.children(part, name="parts")(lambda ctx: {"one": Details()})
+
+    @flow.step
+    async def poll(ctx):
+        raise RetryAfter(DAY)
+
+    add_step("screen", to=flow.next_version(), before="parts")
+    async with start() as engine:
+        await on_version_1(engine, flow, "o")
+        await move(engine.app, 2)
+        (child,) = (await engine.app.list_orders(parent="o")).items
+        await engine.app.signal(child.id, "made")
+        await engine.run_until_idle()
+        polling = await engine.app.get("o")
+        assert polling.current_step == "poll"
+        await move(engine.app, 1)
+        await engine.run_until_idle()
+        assert (await engine.app.get("o")).waiting_until == polling.waiting_until
+
+
+async def test_orders_leave_a_version_whose_code_is_gone(flow, add_step, calls, start):
+    add_step("charge")
+    add_step("ship", signal="packed")
+    rolled_out = App()
+    newer = rolled_out.flow("sale", details=Details, version=2)
+    add_step("charge", to=newer)
+    add_step("wrap", to=newer)
+    async with start(node_timeout=0.5) as engine:
+        async with rolled_out.connect(database_url=engine.database_url):
+            await newer.submit({}, id="o")
+        assert (await engine.app.get("o", wait=30)).needs_attention
+        (report,) = await engine.app.list_flows()
+        assert [(v.version, v.unfinished, v.in_app, bool(v.nodes)) for v in report.versions] == [
+            (1, 0, True, True),
+            (2, 1, False, False),
+        ]
+        assert await move(engine.app, 1, version=2) == (1, {})
+        await engine.run_until_idle()
+        order = await engine.app.get("o")
+    assert (order.waiting_for, order.needs_attention, calls) == ("packed", False, ["charge"])
+
+
+async def test_an_order_that_is_at_work_moves_once_it_rests(flow, add_step, calls, start):
+    began, may_end = asyncio.Event(), asyncio.Event()
+
+    @flow.step
+    async def slow(ctx):
+        calls.append("slow")
+        began.set()
+        await may_end.wait()
+
+    add_step("ship", signal="packed")
+    flow.next_version()
+    async with start() as engine:
+        await engine.app.use_flow("sale", 1)
+        await flow.submit({}, id="o")
+        await began.wait()
+        moving = asyncio.create_task(move(engine.app, 2))
+        assert not (await asyncio.wait([moving], timeout=0.3))[0]
+        may_end.set()
+        assert await moving == (1, {})
+    assert calls == ["slow"]
+
+
+async def test_a_move_must_say_where_to(flow, add_step, start):
+    add_step("charge")
+    async with start() as engine:
+        with pytest.raises(Conflict, match="no version 7 of flow sale"):
+            await move(engine.app, 7)
+        with pytest.raises(Invalid, match="to_version"):
+            await move(engine.app, None)
+        with pytest.raises(Invalid, match="only for a move"):
+            await engine.app.bulk("cancel", flow="sale", to_version=1)
+
+
+async def test_every_way_of_submitting_takes_the_version_in_use(orderloom_app, flow, start):
+    @flow.step
+    async def refuse(ctx):
+        raise Reject("no")
+
+    flow.next_version()
+    parent = orderloom_app.flow("parent", details=Details)
+    parent.children(flow, name="parts")(lambda ctx: {"one": Details()})
+    orderloom_app.schedule(flow, cron="0 0 * * *", name="daily")(lambda tick: {"k": Details()})
+    async with start() as engine, engine.client() as client:
+        app = engine.app
+        assert (await app.use_flow("sale", 1, actor="ada")).chosen_by == "ada"
+        await flow.submit({}, id="o")
+        await parent.submit({})
+        await client.post("/api/flows/sale/orders", json={})
+        async with app.transaction() as db:
+            await flow.submit({}, db=db)
+        await engine.advance(DAY)
+        await app.rerun("o")
+        assert [o.flow_version for o in (await app.list_orders(flow="sale")).items] == [1] * 6
+        answer = await client.post("/api/flows/sale/use", json={"version": "latest"})
+        assert answer.json()["version_in_use"] == (await flow.submit({})).flow_version == 2
+        with pytest.raises(Conflict, match="no version 3"):
+            await app.use_flow("sale", 3)
