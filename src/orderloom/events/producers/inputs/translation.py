@@ -109,7 +109,13 @@ class FunctionTranslator(Translator):
         self, messages: Sequence[Message], alive: Alive | None = None, *, again: bool = False
     ) -> Translation:
         translation = Translation()
-        outcomes = await self._guard.map(self._events_of, messages, alive)
+        outcomes = await self._guard.map(
+            self._events_of,
+            messages,
+            alive,
+            work=f"input {self._name}",
+            subject=attrgetter("topic", "partition", "position"),
+        )
         for message, outcome in zip(messages, outcomes, strict=True):
             translation.add(message, outcome)
         return translation

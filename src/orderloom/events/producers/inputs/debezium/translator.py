@@ -5,6 +5,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 from functools import partial
+from operator import attrgetter
 
 from pydantic_core import from_json, to_json
 
@@ -89,10 +90,12 @@ class DebeziumTranslator(Translator):
                 translation.add(message, refusal)
         published = await rows.read(self._db, self._name, {update.key for update in updates})
         updates = [update for update in updates if self._admit(update, published, again)]
-        outcomes = await self._guard.map(self._event_of, updates, alive)
+        place = attrgetter("message.topic", "message.partition", "message.position", "key")
+        run = partial(self._guard.map, alive=alive, work=f"input {self._name}", subject=place)
+        outcomes = await run(self._event_of, updates)
         for update, outcome in zip(updates, outcomes, strict=True):
             if isinstance(outcome, NeedsEarlierValues) and await self._fetch_earlier(update, alive):
-                [outcome] = await self._guard.map(self._event_of, [update], alive)
+                [outcome] = await run(self._event_of, [update])
             translation.add(update.message, outcome)
         changed = {update.key: published[update.key] for update in updates}
         translation.write = partial(self._write, changed, None if again else state)
