@@ -6,7 +6,7 @@ from datetime import datetime
 from time import monotonic
 
 from orderloom.cluster.loops import keep_running
-from orderloom.cluster.wakeups import Alarm, Wakeups
+from orderloom.cluster.wakeups import Alarm, Polling, Wakeups
 from orderloom.db.pool import Database
 from orderloom.db.sql import Statements
 from orderloom.events.envelope import Watermark
@@ -42,6 +42,7 @@ class Relay:
         self._settings = settings
         self._producer = Producer(db, settings.service_name)
         self._restores = RestoreWatch(self._producer, log, recover)
+        self._polling = Polling(settings.poll_interval)
         self._sweep_at = 0.0
         self._cursors = deque([(0.0, BEFORE_ALL)])
         self._announced = False
@@ -69,7 +70,8 @@ class Relay:
             await self._mark(time)
         if moved:
             await asyncio.sleep(_GATHERING)
-        await alarm.wait(0 if moved >= _BATCH else self._settings.poll_interval)
+        pause = self._polling.pause(had_work=bool(moved))
+        await alarm.wait(0 if moved >= _BATCH else pause)
 
     async def _move_all(self, *, sweep: bool) -> tuple[int, datetime]:
         """Move what is visible now, and say when that was.
