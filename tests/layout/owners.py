@@ -7,8 +7,9 @@ from fnmatch import fnmatchcase
 # By package: patterns of the tables, sequences and SQL views that only its own SQL may name.
 OWNERS = {
     "db": "migrations oldest_release function_editions",
+    "calls": "call_notes",
     "cluster": "nodes readiness",
-    "privacy": "erased",
+    "privacy": "erased id_secret",
     "events/log/postgres": "log log_*",
     "events/subscriptions": "subscriptions subscription_* lag_samples",
     "db/migrations": "view_progress dead_letters subscription_names seen_types",  # For 0.2.0 alone.
@@ -17,7 +18,7 @@ OWNERS = {
     "schedules bulk_* pruned_* pending_children flow_* step_*",
     "views": "view_* sink_* reader_token_secret",
     "reactions": "reactions reaction_*",
-    "importing": "id_secret email_links imported_*",
+    "importing": "email_links imported_*",
     "erasure": "erasures erasure_*",
     "web": "api_keys console_tokens",
 }

@@ -80,6 +80,7 @@ class Attempts:
         if name := step.rules.child_flow:
             chosen = await patiently(lambda: self._store.chosen_version(name))
             attempt.child_flow = self._flows.in_use(name, chosen)
+            attempt.secret = await patiently(self._store.secret_of_ids)
         code = self._code_for(step, work)
         call = Call(
             Kind("flow", flow.name, f"{work} {step.name}"),

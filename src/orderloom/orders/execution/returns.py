@@ -17,6 +17,7 @@ from orderloom.codec import roundtrip
 from orderloom.codec.storable import check_name, printable
 from orderloom.durations import LONGEST
 from orderloom.errors import Invalid, TooLarge
+from orderloom.orders.client import naming
 from orderloom.orders.client.submission import NewOrder
 from orderloom.orders.definition.context import Context, KeepWaiting
 from orderloom.orders.definition.desk import Submission
@@ -58,6 +59,8 @@ class Attempt(Struct):
     priority: int
     child_flow: Flow[Any] | None = None
     """The version that its children take."""
+    secret: bytes = b""
+    """The database's, after which its children are named."""
 
 
 def outcome_of_value(attempt: Attempt, value: Any) -> Ended:
@@ -165,8 +168,9 @@ def _children(wanted: object, attempt: Attempt, flow: Flow[Any]) -> Succeeded:
     orders, size = {}, 0
     for key, details in wanted.items():
         check_name(key, "A child's key", MAX_CHILD_KEY_LENGTH)
-        submission = Submission(details, actor="its parent", priority=attempt.priority)
-        orders[key] = order = NewOrder(flow, submission, (*parent, key))
+        child_id = naming.id_after(attempt.secret, "child", parent[0], attempt.step.name, key)
+        submission = Submission(details, id=child_id, actor="its parent", priority=attempt.priority)
+        orders[key] = order = NewOrder(flow, submission, parent=(*parent, key))
         if (size := size + len(order.json)) > MAX_CHILDREN_BYTES:
             raise TooLarge(f"together they are over the limit of {MAX_CHILDREN_BYTES >> 20} MiB")
     result = {

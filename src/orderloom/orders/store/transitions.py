@@ -25,6 +25,7 @@ from orderloom.orders.machine.state import (
 )
 from orderloom.orders.reports import Child
 from orderloom.orders.store.encoding import event_of, state_to_json, state_to_work_on
+from orderloom.privacy.secret import secret_of_ids
 from orderloom.telemetry.logs import log
 
 _sql = Statements(__file__)
@@ -213,6 +214,9 @@ class Store:
             row["id"]: Child(id=row["id"], status=row["status"], failure=from_json(row["failure"]))
             for row in rows
         }
+
+    async def secret_of_ids(self) -> bytes:
+        return bytes(await secret_of_ids(self._db))
 
     async def chosen_version(self, flow: str) -> str:
         chosen: str = await self._db.fetchval(_sql.chosen_version, flow)
