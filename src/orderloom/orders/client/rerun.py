@@ -12,6 +12,7 @@ from orderloom.orders.client.submission import NewOrder, Submission, read_answer
 from orderloom.orders.definition.flows import Flows
 from orderloom.orders.machine.state import OrderStatus
 from orderloom.orders.reports import Order
+from orderloom.privacy.secret import secret_of_ids
 
 _sql = Statements(__file__)
 
@@ -50,7 +51,7 @@ async def rerun_within(
         rerun_of=order_id,
     )
     chosen = await db.fetchval(_sql.chosen_version, failed["flow"])
-    new = NewOrder(flows.in_use(failed["flow"], chosen), submission)
+    new = NewOrder(flows.in_use(failed["flow"], chosen), submission, secret=await secret_of_ids(db))
     order = new.accept(*read_answers(await db.fetchval(_sql.submit, f"[{new.json}]"))).order
     message = f"As {order.id}" + (f". {reason}" if reason else "")
     await db.execute(_sql.audit, failed["number"], storable.printable(actor), message)
