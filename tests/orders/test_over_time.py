@@ -31,7 +31,7 @@ async def lateness(app, order_id):
     """As the document, the filter and a view have it."""
     order = await app.get(order_id)
     listed = [each.id for each in (await app.list_orders(late=True)).items]
-    (row,) = (await app.rows("seen", after=order.read_token)).items
+    (row,) = (await app.rows("seen", read_token=order.read_token)).items
     assert order.late == (order_id in listed) == row["late"]
     return order.late
 
@@ -56,6 +56,7 @@ async def test_an_order_is_late_at_a_step_until_it_goes_on(orderloom_app, flow, 
 
 
 async def test_a_flows_lateness_counts_from_submission(orderloom_app, add_step, start):
+    add_step("unused")
     flow = orderloom_app.flow("slow", details=Details, late_after=HOUR)
     add_step("pack", to=flow, signal="packed")
     add_step("ship", to=flow, signal="shipped")

@@ -80,8 +80,8 @@ class Signal(Generic[B]):
     ) -> Any:
         """Send this signal to the order with `order_id`, or to the one that has `key`.
 
-        Returns the order. If no order has `key` yet, it returns None, and the signal is kept for
-        seven days. Raises `Conflict` if no step can still use the signal.
+        Returns the order. If no order with `key` can use the signal, it returns None, and the
+        signal is kept for seven days. With `order_id`, that raises `Conflict`.
 
         With `db`, it is written in that connection's or session's transaction. Await the call
         unless `db` is synchronous.

@@ -7,6 +7,7 @@ from orderloom.web.console import (
     assets,
     bulk,
     dead_letters,
+    flows,
     limits,
     nodes,
     order,
@@ -34,7 +35,7 @@ def add_routes(routers: Routers, app: Declarations) -> None:
 
 def build_console(*, takes_orders: bool = True) -> Console:
     console = Console()
-    of_orders = (order_list, order, trouble, bulk, unclaimed, limits, schedules)
+    of_orders = (order_list, order, flows, trouble, bulk, unclaimed, limits, schedules)
     for module in (
         assets,
         sign_in,
@@ -42,6 +43,7 @@ def build_console(*, takes_orders: bool = True) -> Console:
         nodes,
         order_list,
         order,
+        flows,
         trouble,
         bulk,
         views,
