@@ -4,6 +4,7 @@ import re
 
 import pytest
 
+from tests.support.waiting import eventually
 from tests.web.console import depot
 from tests.web.console.test_pages import text_of
 
@@ -117,3 +118,24 @@ async def test_a_mistyped_filter_keeps_the_page_and_what_was_typed(client):
     assert page.status_code == 422 and "since: must be written as in" in page.text
     assert 'name="since" value="yesterday"' in page.text and "<details open>" in page.text
     assert '<a href="/console/orders?step=call">Leave it out' in page.text
+
+
+@pytest.mark.slow
+async def test_an_erasure_that_waits_or_has_failed_shows_with_its_cause(stall):
+    client = await stall.client()
+    await stall.order("open", waits=True)
+    await stall.runtime.erasures.request(order_id="open", actor="test")
+
+    async def says(words):
+        page = text_of(await client.get("/console"))
+        return words in page and "Nothing needs attention" not in page
+
+    await eventually(lambda: says("It waits for open to end"))
+
+    @stall.app.on_erase
+    async def refuse(db, erasure):
+        raise PermissionError("read only")
+
+    await stall.runtime.erasures.request(person="c1", even_if_unknown=True, actor="test")
+    await eventually(lambda: says("has failed"))
+    assert await says("PermissionError")
