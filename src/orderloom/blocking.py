@@ -55,6 +55,7 @@ class BlockingApp:
         idempotency_key: str | None = None,
         start_at: datetime | None = None,
         priority: int = 0,
+        actor: str = "app",
     ) -> Order:
         """Do what `flow.submit` does, and block until the order is stored."""
         return self._wait_for(
@@ -64,6 +65,7 @@ class BlockingApp:
                 idempotency_key=idempotency_key,
                 start_at=start_at,
                 priority=priority,
+                actor=actor,
             )
         )
 
