@@ -38,6 +38,7 @@ BENCHMARKS = {
     "storage": "storage",
     "projector": "projection",
     "rebuild": "projection",
+    "partitions": "partitioning",
     "nats": "projection",
     "debezium": "inputs",
     "kafka": "kafka",

@@ -106,9 +106,9 @@ async def test_watermarks_do_not_grow_an_idle_log(runtime):
 
 async def test_offsets_from_another_log_or_past_the_end_are_refused(runtime):
     identity = (await patiently(runtime.log.bounds)).identity
-    with pytest.raises(LogBroken, match=r"made anew.*views rebuild"):
+    with pytest.raises(LogBroken, match=r"made anew"):
         await runtime.log.reader({}, "another")
-    with pytest.raises(LogBroken, match=r"positions 0 to 4 .*views rebuild"):
+    with pytest.raises(LogBroken, match=r"positions 0 to 4 "):
         await runtime.log.reader({0: 5}, identity)
 
 

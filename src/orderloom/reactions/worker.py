@@ -133,7 +133,12 @@ class Worker:
 
     async def _keep_running(self, alarm: Alarm) -> None:
         while True:
+            if self._term.asked and self._running:
+                # No call is cut short for a hand-over, and a slow one holds up the others briefly.
+                await asyncio.wait(self._running, timeout=self._lease / 4)
             await self._settle()
+            if not self._running:
+                self._term.give_way()
             room = self._attempts.at_once - len(self._running)
             if room:
                 taken = [entry.id for entry in self._running.values()]

@@ -1,6 +1,7 @@
 """`orderloom views`."""
 
 import gc
+import os
 from pathlib import Path
 from typing import Annotated
 
@@ -17,6 +18,7 @@ from orderloom.cli.output import (
     say,
     warn,
 )
+from orderloom.cli.rebuild_helpers import helpers
 from orderloom.events.subscriptions.leases import COMMAND
 from orderloom.roles.node import running_node
 from orderloom.views.reconcile.reconciliation import DEFAULT_SAMPLE, MAX_SAMPLE
@@ -83,6 +85,10 @@ async def rebuild(
         list[Path] | None,
         typer.Option(metavar="FILE...", help="Start from these files of `orderloom export`."),
     ] = None,
+    processes: Annotated[
+        int | None,
+        typer.Option(min=1, help="At most one for each partition.", show_default="one a core"),
+    ] = None,
     as_json: AsJson = False,
 ) -> None:
     """Fill a new generation beside the live one, and return when it has caught up."""
@@ -92,7 +98,11 @@ async def rebuild(
     async with call.connect() as runtime:
         # Two batches are alive at once and make no cycles, so a collection would only cost time.
         gc.set_threshold(200_000)
-        with progress_bar() as bar:
+        partitions = runtime.app.views.newest(name).partitions
+        if processes and processes > partitions:
+            raise typer.BadParameter(f"give the view partitions={processes} for so many processes")
+        count = processes or min(partitions, os.cpu_count() or 1)
+        with helpers(count - 1, call.flags) as assign, progress_bar() as bar:
 
             def show(what: str, done: int, total: int) -> None:
                 if what not in tasks:
@@ -100,7 +110,7 @@ async def rebuild(
                 bar.update(tasks[what], completed=done, total=total)
 
             files = (snapshot or []) + (more or [])
-            result = await runtime.views.rebuilds.run(name, files, show)
+            result = await runtime.views.rebuilds.run(name, files, show, assign)
     print_json(result) if as_json else _tell_rebuild(result)
 
 

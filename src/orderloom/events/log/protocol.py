@@ -35,23 +35,19 @@ APPEND_TIMEOUT = 5
 CALL_DEADLINE = 20.0
 """Seconds after which any call to a broker is given up, and its connection is made anew."""
 
-_REMEDY = (
-    "Run `orderloom views rebuild NAME`, which backfills its sources, and promote the result. "
-    "For a source with no export here, use `orderloom views rebuild NAME --snapshot FILE...`."
-)
-
 
 class LogBroken(OrderloomError):
-    """The log no longer holds what a reader needs. The message names the range and the remedy."""
+    """The log no longer holds what a reader needs. The message names the range."""
 
-    def __init__(self, what: str, *, went_back: bool = False) -> None:
-        super().__init__(f"The log {what}. {_REMEDY}")
+    def __init__(self, what: str, *, went_back: bool = False, may_pass: bool = False) -> None:
+        super().__init__(f"The log {what}.")
         self.what = what
         self.went_back = went_back
+        self.may_pass = may_pass
 
     @classmethod
     def replaced(cls) -> Self:
-        return cls("was made anew, and is not the one that was being read")
+        return cls("was made anew, and is not the one that was being read", may_pass=True)
 
     @classmethod
     def lost(cls, partition: int, first: int, resumes_at: int) -> Self:

@@ -138,8 +138,7 @@ class Term:
 
     async def note_caught_up(self, db: Connection | Database) -> None:
         """`advance` does this for whoever is `reading` the log."""
-        await db.execute(_sql.caught_up, self.subscription.id)
-        self.caught_up = True
+        self.caught_up = bool(await db.fetchval(_sql.caught_up, self.subscription.id))
 
     def give_way(self) -> None:
         """End the term if it is asked for. Call this where no work is under way."""
@@ -221,7 +220,7 @@ class Lease:
             # A subscription that stopped because its log was replaced tries again, since the right
             # log may be back. One that stopped for lost events must not: once that log has grown
             # past the offsets, the loss can no longer be seen.
-            if claim["stopped"] not in (None, self._explain(LogBroken.replaced())):
+            if claim["stopped"] and not claim["may_go_on"]:
                 return await alarm.wait(self._pause)
         which = {subscription.kind: subscription.name}
         try:
@@ -232,7 +231,7 @@ class Lease:
             cause = self._explain(error)
             if cause != claim["stopped"]:
                 log.error("a subscription has stopped", **which, cause=cause)
-                await db.execute(_sql.stop, subscription.id, term.fence, cause)
+                await db.execute(_sql.stop, subscription.id, term.fence, cause, error.may_pass)
             await asyncio.sleep(self._pause)
         except Exception as error:
             # Only an outage's text is stored. Any other may quote a personal value.

@@ -7,7 +7,7 @@ WHERE id = (
     WHERE id = $1 AND (holder IS NULL OR holder = $2 OR lease_until < clock_timestamp())
     FOR NO KEY UPDATE SKIP LOCKED
 )
-RETURNING fence, log, offsets, bookmarks, stopped, queued_since IS NOT NULL AS queued,
+RETURNING fence, log, offsets, bookmarks, stopped, may_go_on, queued_since IS NOT NULL AS queued,
           caught_up_at IS NOT NULL AS caught_up, EXISTS (
     SELECT FROM orderloom.subscription_successors
     WHERE subscription = id AND successor <> holder AND until > clock_timestamp()
@@ -40,7 +40,7 @@ SET offsets = $4,
     bookmarks = coalesce($12, bookmarks),
     as_of = greatest(as_of, $5),
     lease_until = clock_timestamp() + make_interval(secs => $6),
-    stopped = NULL, error = NULL,
+    stopped = NULL, may_go_on = false, error = NULL,
     applied = applied + $7, skipped = skipped + $8, gaps = gaps + $9, conflicts = conflicts + $10,
     apply_delay = coalesce(clock_timestamp() - $11::timestamptz, apply_delay)
 WHERE id = $1 AND fence = $2 AND offsets = $3 AND holder IS NOT NULL
@@ -50,11 +50,15 @@ RETURNING queued_since IS NOT NULL AS queued, EXISTS (
 ) AS asked;
 
 -- name: caught_up
+-- A view with partitions reads far ahead of its rows, so it counts only once they are built.
 UPDATE orderloom.subscriptions SET caught_up_at = coalesce(caught_up_at, now())
-WHERE id = $1;
+WHERE id = $1 AND NOT (
+    SELECT count(*) > 1 AND count(queued_since) > 0 FROM orderloom.subscriptions WHERE generation = $1
+)
+RETURNING true;
 
 -- name: stop
-UPDATE orderloom.subscriptions SET stopped = $3 WHERE id = $1 AND fence = $2;
+UPDATE orderloom.subscriptions SET stopped = $3, may_go_on = $4 WHERE id = $1 AND fence = $2;
 
 -- name: note_error
 UPDATE orderloom.subscriptions SET error = $3 WHERE id = $1 AND fence = $2;

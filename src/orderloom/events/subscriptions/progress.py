@@ -1,7 +1,7 @@
 """A subscription's stored progress: making it, reading it, locking it and removing it."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime
 from typing import Any, NamedTuple, Self
 
@@ -61,14 +61,21 @@ async def subscriptions_of(db: Connection | Database, kind: Kind) -> list[Subscr
     return [Subscription(id, kind, name) for id, name in await db.fetch(_sql.of_kind, kind)]
 
 
-async def add(connection: Connection, subscription: Subscription) -> None:
+async def add(connection: Connection, subscription: Subscription, partitions: int) -> None:
     """For a view's generation, whose number is its subscription's id."""
-    await connection.execute(_sql.add_generation, subscription.id, subscription.name)
+    await connection.execute(_sql.add_generation, subscription.id, subscription.name, partitions)
+
+
+async def other_partitions(db: Database, first: Subscription) -> list[Subscription]:
+    rows = await db.fetch(_sql.other_partitions, first.id)
+    return [replace(first, id=id, partition=partition) for id, partition in rows]
 
 
 async def remove(db: Connection | Database, subscription: Subscription) -> None:
     """With its dead letters. This waits for a batch being written, and fences out the next."""
     await db.execute(_sql.remove, subscription.id)
+    # Only afterwards, because the first partition's batch may still write to the others.
+    await db.execute(_sql.remove_partitions, subscription.id)
 
 
 async def start_at(

@@ -3,7 +3,14 @@ SELECT log, offsets, read_as_of, queued, caught_up_at IS NOT NULL, stopped, hold
 FROM orderloom.subscription_progress WHERE subscription = $1;
 
 -- name: add_generation
-INSERT INTO orderloom.subscriptions (id, kind, name, generation) VALUES ($1, 'view', $2, $1);
+WITH first AS (
+    INSERT INTO orderloom.subscriptions (id, kind, name, generation) VALUES ($1, 'view', $2, $1)
+)
+INSERT INTO orderloom.subscriptions (kind, name, generation, partition)
+SELECT 'view', $2, $1, generate_series(1, $3 - 1);
+
+-- name: other_partitions
+SELECT id, partition FROM orderloom.subscriptions WHERE generation = $1 AND partition > 0;
 
 -- name: add
 INSERT INTO orderloom.subscriptions (kind, name) VALUES ($1, $2) ON CONFLICT DO NOTHING;
@@ -16,6 +23,9 @@ SELECT id, name FROM orderloom.subscriptions WHERE kind = $1 ORDER BY name;
 
 -- name: remove
 DELETE FROM orderloom.subscriptions WHERE id = $1;
+
+-- name: remove_partitions
+DELETE FROM orderloom.subscriptions WHERE generation = $1;
 
 -- name: start_at
 UPDATE orderloom.subscriptions

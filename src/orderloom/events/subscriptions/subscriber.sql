@@ -1,8 +1,13 @@
 -- name: statuses
-SELECT subscription, generation, partition, as_of, applied, holder, stopped, error,
-       extract(epoch FROM greatest(now(), as_of) - as_of)::float8 AS lag_seconds,
+-- A row for each partition. They all have what the first has read, less what each has queued.
+SELECT first.id AS subscription, own.generation, own.partition, own.applied, first.stopped,
+       progress.holder, reached AS as_of,
+       extract(epoch FROM greatest(now(), reached) - reached)::float8 AS lag_seconds,
        (SELECT count(*) FROM orderloom.subscription_dead_letters
-        WHERE subscription = progress.subscription) AS dead_letters
-FROM orderloom.subscription_progress AS progress
-JOIN (SELECT id, generation, partition, error FROM orderloom.subscriptions) AS own ON id = subscription
-WHERE subscription = ANY ($1::integer[]);
+        WHERE subscription = own.id) AS dead_letters
+FROM orderloom.subscriptions AS first
+JOIN orderloom.subscriptions AS own ON first.id IN (own.id, own.generation)
+JOIN orderloom.subscription_progress AS progress ON progress.subscription = own.id,
+nullif(CASE WHEN first.as_of IS NOT NULL THEN least(first.as_of, own.queued_since) END, '-infinity')
+    AS reached
+WHERE first.id = ANY ($1::integer[]);

@@ -23,6 +23,8 @@ class Subscription:
     name: str
     current: bool = True
     """False for one that is only kept in reserve, as a view's previous generation is."""
+    partition: int = 0
+    """A view's first partition stands for the whole generation, and has its dead letters."""
 
     def __str__(self) -> str:
         return f"{self.kind} {self.name}"

@@ -25,6 +25,7 @@ QUERY_PARAMETERS = ("limit", "cursor", "sort", "q", "read_token")
 OWNER_TYPES = ("text", "bigint")
 _SYSTEM_COLUMNS = ("tableoid", "xmin", "cmin", "xmax", "cmax", "ctid")
 _LONGEST_NAME = 63
+_MOST_PARTITIONS = 64
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,6 +45,7 @@ class View:
     max_lag: float
     owners: tuple[str, ...]
     """The fields that say whose a row is."""
+    partitions: int
 
     def may_be_none(self, field: str) -> bool:
         return takes_none(annotations_of(self.row_model).get(field, Any))
@@ -100,6 +102,7 @@ def define(
     search: Sequence[str],
     max_lag: float,
     owner: str | Sequence[str] | None,
+    partitions: int,
 ) -> View:
     """`namespace` holds the local names that the function's annotations may use."""
     if not re.fullmatch(r"[A-Za-z][\w-]{0,62}", name, re.ASCII):
@@ -108,6 +111,8 @@ def define(
         raise Misconfigured("its version must be a whole number from 1")
     if not max_lag > 0:
         raise Misconfigured("max_lag must be a number of seconds above 0")
+    if not isinstance(partitions, int) or not 0 < partitions <= _MOST_PARTITIONS:
+        raise Misconfigured(f"partitions must be a whole number from 1 to {_MOST_PARTITIONS}")
     if inspect.iscoroutinefunction(function):
         raise Misconfigured("a row is a pure function of its parts: use def, not async def")
     try:
@@ -141,6 +146,7 @@ def define(
         (search,) if isinstance(search, str) else tuple(search),
         max_lag,
         (owner,) if isinstance(owner, str) else tuple(dict.fromkeys(owner or ())),
+        partitions,
     )
     _check_columns(view)
     return view

@@ -57,6 +57,7 @@ class Views:
         search: Sequence[str] = ...,
         max_lag: float = ...,
         owner: str | Sequence[str] | None = ...,
+        partitions: int = ...,
     ) -> Callable[[F], F]: ...
     def view(
         self,
@@ -69,6 +70,7 @@ class Views:
         search: Sequence[str] = (),
         max_lag: float = 5,
         owner: str | Sequence[str] | None = None,
+        partitions: int = 1,
     ) -> F | Callable[[F], F]:
         """Define a view. The decorated function builds one row from the entities that belong to it.
 
@@ -79,6 +81,7 @@ class Views:
         Each of the `indexes` is a field or a tuple of fields, with `-` for descending. `search`
         lists the fields that `q=` looks in. From a lag of `max_lag`, answers are not `fresh`.
         `owner` is the field that says whose a row is, for readers' tokens, or several such fields.
+        `partitions` is how many processes can build its rows at once, for a function that is slow.
         """
         namespace = sys._getframe(1).f_locals
 
@@ -97,6 +100,7 @@ class Views:
                     search=search,
                     max_lag=max_lag,
                     owner=owner,
+                    partitions=partitions,
                 )
                 self._refuse_circle(view)
             except Misconfigured as error:

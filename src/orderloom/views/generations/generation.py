@@ -21,11 +21,12 @@ class Generation:
     version: int
     state: GenerationState
     shape: Shape
+    partitions: int
 
     @classmethod
     def of(cls, row: asyncpg.Record) -> Self:
         shape = read_shape(row["definition"])
-        return cls(row["id"], row["view"], row["version"], row["state"], shape)
+        return cls(row["id"], row["view"], row["version"], row["state"], shape, row["partitions"])
 
     def __str__(self) -> str:
         return f"generation {self.id} of {self.view}"
@@ -33,6 +34,14 @@ class Generation:
     @cached_property
     def subscription(self) -> Subscription:
         return Subscription(self.id, "view", self.view, current=self.state != "previous")
+
+    @property
+    def partition_of(self) -> str:
+        """SQL for the partition that a `row_key` in the queue belongs to."""
+        if self.partitions == 1:
+            return "0"
+        # The empty key stands for origins that are still to be derived, which the first one does.
+        return f"(CASE row_key WHEN '' THEN 0 ELSE abs(hashtext(row_key) % {self.partitions}) END)"
 
     def table(self, name: str) -> str:
         return f"orderloom.view_{self.id}_{name}"
@@ -47,6 +56,8 @@ class Generation:
         return {
             **{name: self.table(name) for name in TABLES},
             "generation": str(self.id),
+            "partitions": str(self.partitions),
+            "partition_of": self.partition_of,
             "sql_view": f"orderloom_views.{quote(self.view)}",
             "shown": ", ".join(["key", *fields]),
             "fields": "".join(f"_fields.{name}, " for name in fields),

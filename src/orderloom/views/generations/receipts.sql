@@ -9,6 +9,11 @@ SELECT bool_and(
               WHERE subscription = {generation}
                 AND letter.row_key = CASE WHEN is_row THEN write.key ELSE part.row_key COLLATE "default" END
           )
+          -- With partitions, its row is queued first, and so is any row that the part has left.
+          AND ({partitions} = 1 OR (
+              NOT EXISTS (SELECT FROM {queue} WHERE row_key = coalesce(part.row_key, part.key))
+              AND NOT EXISTS (SELECT FROM {queue} WHERE since < part.written_at)
+          ))
     ) AND (
         (SELECT NOT queued FROM orderloom.subscription_progress WHERE subscription = {generation})
         OR NOT EXISTS (SELECT FROM {links} JOIN {queue} USING (row_key) WHERE target = write.link)

@@ -14,6 +14,7 @@ from orderloom.errors import Conflict, Misconfigured, NotFound
 from orderloom.events.subscriptions import progress
 from orderloom.events.subscriptions.leases import VACANT
 from orderloom.privacy.erased import copy_record
+from orderloom.telemetry.logs import log
 from orderloom.views.definition.changes import without_harmless_fields
 from orderloom.views.definition.columns import quote
 from orderloom.views.definition.shape import Shape, write_shape
@@ -113,10 +114,10 @@ class Registry:
     ) -> Generation:
         shape = self.views.shape(view)
         [row] = await connection.fetch(
-            _sql.create, view.name, view.version, state, write_shape(shape)
+            _sql.create, view.name, view.version, state, write_shape(shape), view.partitions
         )
         generation = Generation.of(row)
-        await progress.add(connection, generation.subscription)
+        await progress.add(connection, generation.subscription, view.partitions)
         definitions = "".join(f"{column.quoted} {column.type}, " for column in shape.columns)
         statements = [generation.sql(_sql.create_tables, definitions=definitions)]
         if times := [column.quoted for column in shape.columns if column.type == "timestamptz"]:
@@ -125,8 +126,10 @@ class Registry:
             # The key breaks ties in the direction of the last field, as queries do.
             entries = [(name.removeprefix("-"), name.startswith("-")) for name in index]
             entries.append(("key", entries[-1][1]))
-            order = ", ".join(quote(name) + " DESC" * down for name, down in entries)
+            order = ", ".join(quote(name) + (" DESC" if down else "") for name, down in entries)
             statements.append(generation.sql(_sql.create_index, order=order))
+        if view.partitions > 1:
+            statements.append(generation.sql(_sql.index_partitions))
         if shape.search:
             statements.append(generation.sql(_sql.create_search))
         if state == "live":
@@ -196,6 +199,12 @@ class Registry:
                 f"{'; '.join(changes[:5])}. Raise its version, then run `orderloom views rebuild "
                 f"{view.name}` and `orderloom views promote {view.name}`"
                 f"{'' if generation.state == 'live' else drop}."
+            )
+        if generation.state == "live" and view.partitions != generation.partitions:
+            log.warning(
+                "a view keeps its partitions until it is rebuilt and promoted",
+                view=view.name,
+                partitions=generation.partitions,
             )
         if restate and shape != generation.shape:
             stored = write_shape(shape)

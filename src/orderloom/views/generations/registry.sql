@@ -1,5 +1,5 @@
 -- name: all
-SELECT id, view, version, state, definition
+SELECT id, view, version, state, definition, partitions
 FROM orderloom.view_generations
 ORDER BY view, switched_at DESC, id DESC;
 
@@ -16,8 +16,8 @@ SELECT set_config('idle_in_transaction_session_timeout', $1, true);
 SET LOCAL lock_timeout = '100ms';
 
 -- name: create
-INSERT INTO orderloom.view_generations (view, version, state, definition) VALUES ($1, $2, $3, $4)
-RETURNING *;
+INSERT INTO orderloom.view_generations (view, version, state, definition, partitions)
+VALUES ($1, $2, $3, $4, $5) RETURNING *;
 
 -- name: create_tables
 CREATE TABLE {rows} (
@@ -84,6 +84,9 @@ END $$;
 
 -- name: create_index
 CREATE INDEX ON {rows} ({order});
+
+-- name: index_partitions
+CREATE INDEX ON {queue} ({partition_of}, since);
 
 -- name: create_search
 CREATE TRIGGER index_new_words AFTER INSERT ON {rows} REFERENCING NEW TABLE AS after

@@ -1,5 +1,5 @@
 -- name: all
-SELECT id, view, version, state, definition, drift, created_at, log, offsets,
+SELECT id, view, version, state, definition, partitions, drift, created_at, log, offsets,
        -- A comparison with a generation that is no longer the live one says nothing.
        (SELECT own.compared FROM orderloom.view_generations AS live
         WHERE live.id = (own.compared ->> 'live')::integer AND live.state = 'live') AS compared,

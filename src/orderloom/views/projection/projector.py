@@ -1,10 +1,13 @@
 """Applying the log to one generation, as its only projector or as a standby."""
 
 import asyncio
+from contextlib import AbstractAsyncContextManager
 from datetime import datetime
+from functools import partial
 from time import monotonic
 from typing import Any
 
+from orderloom.cluster.loops import in_background
 from orderloom.events.envelope import Event
 from orderloom.events.log.protocol import BATCH_BYTES, Batch, Log, LogBroken, Reader
 from orderloom.events.subscriptions.leases import Fenced, Lease, Term
@@ -15,6 +18,7 @@ from orderloom.views.generations.registry import Registry
 from orderloom.views.projection.arrivals import Arrivals
 from orderloom.views.projection.lower_views import LowerViews
 from orderloom.views.projection.markers import Intake, Markers
+from orderloom.views.projection.partitions import Partition, serve_partitions
 from orderloom.views.projection.rekeying import put_keys_right
 from orderloom.views.projection.writer import Writer
 from orderloom.views.projection.writers import Writers
@@ -53,7 +57,9 @@ class Projector:
         self._log = log
         self._generation = generation
         self._view = view
+        self._holder = holder
         self._bulk = bulk
+        self._first = Partition(writers, generation, view) if generation.partitions > 1 else None
         self._lower = LowerViews(registry, writers, generation, view) if view.lower_views else None
         self._log_as_of: datetime | None = None
         self._holdings = holdings
@@ -64,12 +70,14 @@ class Projector:
             generation.subscription,
             holder,
             writers.timeout,
-            lambda error: str(error).replace(" NAME", f" {generation.view}"),
+            partial(_explain, generation.view),
         )
 
     async def run(self) -> None:
         """Until cancelled."""
-        await self._lease.run(self._project)
+        others = serve_partitions(self._writers, self._generation, self._view, self._holder)
+        async with in_background(others):
+            await self._lease.run(self._project)
 
     async def _project(self, term: Term) -> None:
         await put_keys_right(self._writers, self._generation, self._view, term)
@@ -147,8 +155,8 @@ class Projector:
         await self._markers.clear(intake, term)
         arrivals = intake.arrivals
         as_of = self._log_as_of = batch.as_of or self._log_as_of
-        if arrivals or intake.states or term.queued or self._lower:
-            async with self._writers.open(self._generation) as writer:
+        if arrivals or intake.states or self._lower or (term.queued and not self._first):
+            async with self._open(term) as writer:
                 if writer.locked.fence != term.fence:
                     raise Fenced
                 if self._lower:
@@ -162,6 +170,14 @@ class Projector:
             await term.advance(
                 self._writers.db, batch.offsets, batch.as_of, arrivals.counts, batch.bookmarks
             )
+        if self._first and term.queued:
+            await self._first.build_some(term)
+        term.give_way()
+
+    def _open(self, term: Term) -> AbstractAsyncContextManager[Writer]:
+        if self._first:
+            return self._writers.open_partition(self._generation, term.subscription)
+        return self._writers.open(self._generation)
 
     async def _take_lower_views(
         self, lower: LowerViews, writer: Writer, term: Term
@@ -174,6 +190,14 @@ class Projector:
         elif not term.caught_up and all(each.filled for each in places):
             await term.note_caught_up(writer.connection)
         return None if None in times else min(filter(None, times))
+
+
+def _explain(view: str, error: LogBroken) -> str:
+    rebuild = f"orderloom views rebuild {view}"
+    return (
+        f"The log {error.what}. Run `{rebuild}`, which backfills its sources, and promote the "
+        f"result. For a source with no export here, use `{rebuild} --snapshot FILE...`."
+    )
 
 
 async def _cancel(*tasks: asyncio.Task[Any] | None) -> None:

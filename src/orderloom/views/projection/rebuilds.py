@@ -22,6 +22,7 @@ from orderloom.views.generations.holdings import Holdings
 from orderloom.views.generations.position import Positions
 from orderloom.views.generations.registry import Registry
 from orderloom.views.generations.status import view_statuses
+from orderloom.views.projection.partitions import serve_partitions
 from orderloom.views.projection.projector import Projector
 from orderloom.views.projection.writers import Writers
 from orderloom.views.reports import Difference, Rebuild
@@ -32,7 +33,7 @@ OnProgress = Callable[[str, int, int], None]
 _sql = Statements(__file__)
 
 
-def _unwatched(what: str, done: int, total: int) -> None:
+def _unwatched(*_: object) -> None:
     pass
 
 
@@ -82,11 +83,16 @@ class Rebuilds:
         return await self._registry.get(generation.id)
 
     async def run(
-        self, name: str, snapshots: Sequence[Path] = (), on_progress: OnProgress = _unwatched
+        self,
+        name: str,
+        snapshots: Sequence[Path] = (),
+        on_progress: OnProgress = _unwatched,
+        on_start: Callable[[int], None] = _unwatched,
     ) -> Rebuild:
         """Fill one here, and return when it has caught up. Another may be filling it already.
 
-        The `snapshots` are backfilled first, so every view gets them.
+        The `snapshots` are backfilled first, so every view gets them. `on_start` is given the
+        generation's id, for other processes to `help_with`.
         """
         for request in await self._requests_for(self._registry.views.newest(name), snapshots):
             await self._backfill(request, on_progress)
@@ -94,6 +100,7 @@ class Rebuilds:
         known = {each.id for each in await self._registry.all()}
         generation = await self.start(name, holder=holder)
         view = self._registry.require_code(generation)
+        on_start(generation.id)
         async with (
             self._writers.for_projecting(self._pool_size) as own,
             in_background(
@@ -134,6 +141,13 @@ class Rebuilds:
             difference=differs,
             live_is_behind=not reached(live.offsets, end),
         )
+
+    async def help_with(self, generation_id: int) -> None:
+        """Until cancelled, take this process's share of a generation's partitions."""
+        generation = await self._registry.get(generation_id)
+        view = self._registry.require_code(generation)
+        async with self._writers.for_projecting(self._pool_size) as own:
+            await serve_partitions(own, generation, view, new_holder("rebuild"))
 
     async def difference(self, generation_id: int) -> Difference:
         """How a generation's rows differ from the live ones. It reads both in full."""

@@ -52,7 +52,8 @@ class Writer:
         self.connection = connection
         self.generation = generation
         self.locked = locked
-        self.queued = locked.queued
+        self.queued = locked.queued or generation.partitions > 1
+        """False only if it is known that no row is queued."""
         self._views = views
         self._guard = guard
         self._deriver = Deriver(connection, generation)
@@ -160,13 +161,10 @@ class Writer:
 
     async def rebuild(self, view: View) -> None:
         """Make anew what the stored parts have changed, and the next rows in the queue."""
-        if self._changed_origins:
-            await self.derive(view, {key for _, key in self._changed_origins})
-            self._changed_origins.clear()
+        await self._derive_changed(view)
         if self.queued:
             await self.derive_marked(view)
-            self.touch(row["row_key"] for row in await self.fetch(_sql.dequeue, QUEUE_STEP))
-            await self._note_queue()
+            await self._dequeue(QUEUE_STEP)
         await self.build_touched(view)
 
     async def derive_marked(self, view: View) -> None:
@@ -222,6 +220,11 @@ class Writer:
         """For a generation whose code is gone. They stay in the queue, in case it comes back."""
         await self.fetch(_sql.remove_erased_rows)
 
+    async def pause_partitions(self) -> None:
+        """Wait for the rows that other partitions are building. They wait for this commit."""
+        if self.generation.partitions > 1:
+            await self.fetch(_sql.pause_partitions)
+
     async def fetch(self, statement: str, *arguments: object) -> list[asyncpg.Record]:
         return await self.connection.fetch(self.generation.sql(statement), *arguments)
 
@@ -264,10 +267,19 @@ class Writer:
             await self._enqueue(targets, list(self._dirty), erasing=True)
             self._dirty.clear()
         elif targets:
-            users = await self.fetch(_sql.users, targets, QUEUE_STEP + 1)
-            self.touch(row["row_key"] for row in users[:QUEUE_STEP])
-            if len(users) > QUEUE_STEP:
-                await self._enqueue(targets, [], erasing=False)
+            await self._touch_users(targets)
+
+    async def _touch_users(self, targets: list[int]) -> None:
+        """Have the rows rebuilt that look these entities up."""
+        users = await self.fetch(_sql.users, targets, QUEUE_STEP + 1)
+        self.touch(row["row_key"] for row in users[:QUEUE_STEP])
+        if len(users) > QUEUE_STEP:
+            await self._enqueue(targets, [], erasing=False)
+
+    async def _derive_changed(self, view: View) -> None:
+        if self._changed_origins:
+            await self.derive(view, {key for _, key in self._changed_origins})
+            self._changed_origins.clear()
 
     async def _show_alive(self) -> None:
         await self.connection.execute("SELECT")
@@ -276,8 +288,15 @@ class Writer:
         await self.fetch(_sql.enqueue, targets, row_keys, self.locked.as_of, erasing)
         await self._note_queue()
 
-    async def _note_queue(self) -> None:
-        self.queued = (await self.fetch(_sql.note_queue))[0][0]
+    async def _dequeue(self, most: int, partition: int | None = None) -> None:
+        own = "true" if partition is None else f"{self.generation.partition_of} = {partition}"
+        taken = await self.connection.fetch(self.generation.sql(_sql.dequeue, own=own), most)
+        self.touch(row["row_key"] for row in taken)
+        await self._note_queue(partition)
+
+    async def _note_queue(self, partition: int | None = None) -> None:
+        partitions = range(self.generation.partitions) if partition is None else [partition]
+        self.queued = (await self.fetch(_sql.note_queue, partitions))[0][0]
 
     async def _write(
         self,

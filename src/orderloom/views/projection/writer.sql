@@ -45,7 +45,8 @@ ON CONFLICT (row_key) DO UPDATE SET erasing = true WHERE excluded.erasing AND NO
 
 -- name: dequeue
 WITH taken AS (
-    DELETE FROM {queue} WHERE ctid = ANY (ARRAY(SELECT ctid FROM {queue} ORDER BY since LIMIT $1))
+    DELETE FROM {queue}
+    WHERE ctid = ANY (ARRAY(SELECT ctid FROM {queue} WHERE {own} ORDER BY since LIMIT $1))
     RETURNING row_key, erasing
 ), erased AS (
     DELETE FROM {rows} WHERE key = ANY (ARRAY(SELECT row_key FROM taken WHERE erasing))
@@ -53,7 +54,13 @@ WITH taken AS (
 SELECT row_key FROM taken;
 
 -- name: note_queue
-SELECT orderloom.note_queue({generation}, (SELECT min(since) FROM {queue}));
+SELECT bool_or(orderloom.note_queue(
+    {generation}, (SELECT min(since) FROM {queue} WHERE {partition_of} = part), part
+))
+FROM unnest($1::integer[]) AS part;
+
+-- name: pause_partitions
+SELECT pg_advisory_xact_lock(hashtext('the partitions of a view'), {generation});
 
 -- name: remove_erased_rows
 WITH erased AS (

@@ -9,3 +9,7 @@ SET LOCAL jit = off;
 SET LOCAL max_parallel_workers_per_gather = 0;
 SET LOCAL work_mem = '32MB';
 SET LOCAL timezone = 'UTC';
+
+-- name: join_partitions
+-- Against `Writer.pause_partitions`.
+SELECT pg_advisory_xact_lock_shared(hashtext('the partitions of a view'), $1);

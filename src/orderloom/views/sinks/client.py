@@ -14,6 +14,7 @@ from orderloom.cluster.wakeups import Wakeups
 from orderloom.db.pool import Database
 from orderloom.errors import Unavailable
 from orderloom.events.subscriptions import letters, progress
+from orderloom.events.subscriptions.leases import COMMAND
 from orderloom.events.subscriptions.subscriber import Particulars, Subscriber
 from orderloom.events.subscriptions.subscription import Subscription
 from orderloom.settings import Settings
@@ -197,7 +198,7 @@ class SinkClient(Subscriber):
         async with AsyncExitStack() as stack:
             for name, state in (await self._states()).items():
                 if name in names and name in self._sinks and not state["holder"]:
-                    following = self._follow(self._sinks[name], "command")
+                    following = self._follow(self._sinks[name], COMMAND)
                     await stack.enter_async_context(in_background(following))
             self._wakeups.send(PROJECTED)
             return await self._behind(names, patience)

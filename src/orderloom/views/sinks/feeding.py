@@ -57,6 +57,7 @@ class Feeding:
     async def run(self, alarm: Alarm, on_filled: Callable[[], None]) -> None:
         self._has_letters = bool(await copies.refused_keys(self._db, self._subscription.id, 1))
         while (head := await self._feed.head()) and head.continues(self._copy.position):
+            self._term.give_way()
             if not await self._copy.is_current(self._db):
                 return
             self._version, was_whole = head.position, bool(self._copy.settled)
