@@ -4,7 +4,7 @@ import asyncio
 from collections import deque
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from datetime import datetime, timedelta
+from datetime import UTC, datetime, timedelta
 from functools import partial
 from time import monotonic
 from typing import Any, NamedTuple, TypeVar
@@ -21,6 +21,7 @@ from orderloom.events.producers.inputs.definition import Input
 from orderloom.events.producers.inputs.delivery import Delivery
 from orderloom.events.producers.inputs.format_watch import FormatWatch
 from orderloom.events.producers.inputs.rewinds import Rewind
+from orderloom.events.producers.inputs.tombstones import TombstoneWatch
 from orderloom.events.producers.inputs.topics import Topics
 from orderloom.events.producers.inputs.translation import Translation, Translator
 from orderloom.events.sources.epochs import Ending, Loss, epoch_at
@@ -45,6 +46,7 @@ class _Sighting(NamedTuple):
 
     sign: Message | datetime | None
     ends: dict[str, int]
+    began: datetime
 
 
 class Copier:
@@ -66,6 +68,7 @@ class Copier:
         self._term = term
         self._lease = lease
         self._formats = FormatWatch()
+        self._tombstones = TombstoneWatch(delivery.db, input, topics)
         self._rewind: Rewind | None = None
         self._cursors: dict[str, Cursor] = {}
         self._sightings: deque[_Sighting] = deque(maxlen=1000)
@@ -87,6 +90,7 @@ class Copier:
         term = self._term
         identities: dict[str, str] = from_json(term.log or "{}")
         self._rewind = await Rewind.of(self._delivery.db, self._input.name)
+        await self._tombstones.take_up(has_read=bool(term.offsets))
         for topic in self._input.topics:
             offsets = _of_topic(term.offsets, topic) or None
             if offsets is None:
@@ -129,14 +133,18 @@ class Copier:
         return busy
 
     async def _take(self, topic: str, wait: float) -> Sequence[Message]:
-        delivery, input = self._delivery, self._input
+        delivery, input, cursor = self._delivery, self._input, self._cursors[topic]
+        passed = sum(cursor.offsets.values())
         try:
             with _naming(topic):
-                messages = await self._cursors[topic].take(_BATCH, wait)
+                messages = await cursor.take(_BATCH, wait)
         except LogBroken as error:
             if not (await Position.of(delivery.db, self._term.subscription)).stopped:
                 await delivery.herald.lose(input.families, input.name, f"the {error.what}")
             raise
+        has_hole = sum(cursor.offsets.values()) - passed > len(messages)
+        if has_hole and (cause := await self._tombstones.loss_in_hole(topic)):
+            await delivery.herald.lose(input.families, input.name, cause)
         with _naming(topic):
             return await self._topics.with_schemas(messages)
 
@@ -192,6 +200,7 @@ class Copier:
 
     async def _sight(self) -> None:
         """The sign of life comes first, so that whatever it vouches for stands before the ends."""
+        began = datetime.now(UTC)
         sign: Message | datetime | None = None
         try:
             if self._input.heartbeat:
@@ -200,9 +209,9 @@ class Copier:
                 sign = await self._delivery.db.now()
         except Unavailable:
             # What waits for the topics' ends need not wait for the heartbeat too.
-            self._sightings.append(_Sighting(None, await self._ends()))
+            self._sightings.append(_Sighting(None, await self._ends(), began))
             raise
-        self._sightings.append(_Sighting(sign, await self._ends()))
+        self._sightings.append(_Sighting(sign, await self._ends(), began))
         await asyncio.sleep(_SIGHTINGS)
 
     async def _ends(self) -> dict[str, int]:
@@ -217,6 +226,7 @@ class Copier:
             passed = self._sightings.popleft()
         if passed is None:
             return
+        await self._tombstones.has_all_up_to(passed.began)
         if translation := await self._translator.at_the_end():
             await self._commit(translation, self._term.offsets)
         if self._rewind:

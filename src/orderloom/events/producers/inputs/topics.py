@@ -31,6 +31,11 @@ class _Purgeable(Protocol):
     async def has_holes(self) -> bool: ...
 
 
+@runtime_checkable
+class _Compactable(Protocol):
+    async def keeps_deletions_for(self) -> float | None: ...
+
+
 def place_of(message: Message) -> str:
     """With its time, because a topic that is made anew gives its positions a second time."""
     return f"{message.partition}:{message.position}:{(message.time - EPOCH) // _MICROSECOND}"
@@ -67,6 +72,15 @@ class Topics:
             isinstance(topic, _Purgeable) and await topic.has_holes()
         )
 
+    async def tombstone_retentions(self, names: Sequence[str]) -> dict[str, float]:
+        """In seconds, for those of these topics that are compacted."""
+        found = {
+            name: await topic.keeps_deletions_for()
+            for name in names
+            if isinstance(topic := self[name], _Compactable)
+        }
+        return {name: seconds for name, seconds in found.items() if seconds is not None}
+
     async def fetch(self, name: str, place: str) -> Message | None:
         """None if the broker no longer has it."""
         partition, position, _ = map(int, place.split(":"))
@@ -85,7 +99,7 @@ class Topics:
         schemas = await self._registry.schemas(
             number for number in map(schema_id, starts) if number is not None
         )
-        return [Message(*each[:-1], schemas) for each in messages]  # type: ignore[call-arg, arg-type]
+        return [Message(*each[:-1], schemas) for each in messages]
 
     async def aclose(self) -> None:
         if self._registry:
