@@ -27,10 +27,10 @@ async def forget_tables(db: Database) -> None:
 async def prepare_snapshot(connection: Connection, captures: Sequence[Capture]) -> bool:
     """Make a snapshot due, and publish the right tables. False if all that was so already."""
     if await connection.fetchval("SHOW wal_level") != "logical":
-        raise Misconfigured(
-            "Change data capture needs logical decoding. "
-            "Run `ALTER SYSTEM SET wal_level = logical;` and restart PostgreSQL."
-        )
+        remedy = "Run `ALTER SYSTEM SET wal_level = logical;` and restart PostgreSQL."
+        if await connection.fetchval(_sql.is_on_rds):
+            remedy = "Set rds.logical_replication to 1 in the parameter group, and reboot."
+        raise Misconfigured(f"Change data capture needs logical decoding. {remedy}")
     tables = [await capture.find_table(connection) for capture in captures]
     # Forgotten in a transaction of its own, because replacing the slot cannot be rolled back.
     forgot = bool(await connection.fetch(_sql.forget))
@@ -54,13 +54,16 @@ async def take_snapshot(
 ) -> None:
     """The rows are read after the slot is made, so whatever they miss is in the slot."""
     role = await connection.fetchval(_sql.role)
+    grant = f"ALTER ROLE {role} REPLICATION;"
+    if await connection.fetchval(_sql.is_on_rds):
+        grant = f"GRANT rds_replication TO {role};"
+    has_failover = connection.get_server_version().major >= 17
+    create_slot = _sql.create_failover_slot if has_failover else _sql.create_slot
     try:
         await connection.execute(_sql.drop_slot, slot)
-        [(position, time)] = await connection.fetch(_sql.create_slot, slot)
+        [(position, time)] = await connection.fetch(create_slot, slot)
     except asyncpg.InsufficientPrivilegeError:
-        raise Misconfigured(
-            f"Change data capture needs a replication slot. Run: ALTER ROLE {role} REPLICATION;"
-        ) from None
+        raise Misconfigured(f"Change data capture needs a replication slot. Run: {grant}") from None
     except asyncpg.ConfigurationLimitExceededError:
         raise Misconfigured(
             "Every replication slot is in use. Drop one, or raise max_replication_slots."

@@ -14,12 +14,21 @@ CREATE PUBLICATION orderloom_cdc FOR TABLE {tables} WITH ({options});
 -- name: role
 SELECT quote_ident(current_user);
 
+-- name: is_on_rds
+-- Amazon's servers have no superuser and no ALTER SYSTEM.
+SELECT to_regrole('rds_replication') IS NOT NULL;
+
 -- name: drop_slot
 SELECT pg_drop_replication_slot(slot_name) FROM pg_replication_slots
 WHERE slot_name = $1 AND database = current_database();
 
 -- name: create_slot
 SELECT lsn, statement_timestamp() FROM pg_create_logical_replication_slot($1, 'pgoutput');
+
+-- name: create_failover_slot
+-- A standby with sync_replication_slots keeps a copy of it.
+SELECT lsn, statement_timestamp()
+FROM pg_create_logical_replication_slot($1, 'pgoutput', failover => true);
 
 -- name: rows
 SELECT {texts} FROM {table} AS t;
