@@ -27,6 +27,8 @@ BENCHMARKS = {
     "overtaking": "busy",
     "limited": "busy",
     "sleeping": "busy",
+    "lateness": "flows",
+    "funnel": "flows",
     "latency": "latency",
     "path": "path",
     "visibility": "path",

@@ -1,13 +1,17 @@
 import asyncio
 from datetime import timedelta
+from typing import Annotated
 
 import pytest
 from pydantic import BaseModel
 
-from orderloom import App, Conflict, Invalid, KeepWaiting, Reject, RetryAfter
+from orderloom import App, Conflict, Invalid, KeepWaiting, One, Personal, Reject, RetryAfter
 from tests.orders.conftest import Details
+from tests.support.waiting import eventually
 
 DAY = timedelta(days=1)
+EVERY_REVISION = """SELECT details::text FROM orderloom.order_details
+    UNION ALL SELECT details::text FROM orderloom.order_revisions"""
 
 
 class InCents(BaseModel):
@@ -230,3 +234,44 @@ async def test_every_way_of_submitting_takes_the_version_in_use(orderloom_app, f
         assert answer.json()["version_in_use"] == (await flow.submit({})).flow_version == 2
         with pytest.raises(Conflict, match="no version 3"):
             await app.use_flow("sale", 3)
+
+
+class Letter(BaseModel):
+    customer: str
+    email: Annotated[str | None, Personal(of="customer")]
+
+
+class Message(BaseModel):
+    customer: str
+    to: Annotated[str | None, Personal(of="customer")]
+
+
+@pytest.mark.slow
+async def test_views_and_erasure_follow_a_moved_order(orderloom_app, flow, add_step, start):
+    add_step("unused")
+    first = orderloom_app.flow("mail", details=Letter)
+    add_step("send", to=first, signal="go")
+    second = first.next_version(
+        details=Message, convert=lambda old: Message(customer=old.customer, to=old.email)
+    )
+
+    @orderloom_app.view()
+    def messages(message: Annotated[Message, One(second.Details)]) -> Message:
+        return Message(**message.model_dump())
+
+    async def is_erased():
+        return "ada@" not in str(await engine.db.fetch(EVERY_REVISION))
+
+    async with start() as engine:
+        app = engine.app
+        await app.use_flow("mail", 1)
+        await first.submit(Letter(customer="c1", email="ada@example.com"), id="o")
+        await app.bulk("move", flow="mail", to_version=2)
+        await engine.run_until_idle()
+        (row,) = (await app.rows("messages", read_token=(await app.get("o")).read_token)).items
+        assert row["to"] == "ada@example.com"
+        await app.signal("o", "go")
+        await engine.run_until_idle()
+        assert not await is_erased()
+        await app.erase("c1")
+        await eventually(is_erased)

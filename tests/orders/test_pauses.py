@@ -144,3 +144,18 @@ async def test_under_traffic_nothing_starts_a_second_after_the_pause(flow, add_s
         await engine.app.resume_flow("sale")
         await engine.run_until_idle()
     assert len(starts) == len(calls)
+
+
+async def test_a_pause_holds_within_a_shared_transaction(flow, add_step, calls, start):
+    with flow.one_transaction():
+        add_step("reserve", transactional=True)
+        add_step("book", transactional=True)
+    async with start() as engine:
+        await engine.app.pause_flow("sale", step="book")
+        await flow.submit({}, id="o")
+        await engine.run_until_idle()
+        assert calls == ["reserve"]
+        await engine.app.resume_flow("sale")
+        await engine.run_until_idle()
+        assert [step.passed for step in (await engine.app.list_steps("sale")).items] == [1, 1]
+    assert calls == ["reserve", "book"]

@@ -30,7 +30,7 @@ async def test_an_operator_sees_what_is_late_and_pauses_chooses_and_moves(postgr
     sale = app.flow("sale", details=Sale)
     sale.step(name="charge")(lambda ctx: None)
     sale.step(name="pack", signal="packed", late_after=timedelta(hours=1))(lambda ctx: None)
-    sale.next_version()
+    sale.next_version().remove("pack")
     async with (
         harness(app, server_url=postgres, api_key="key") as engine,
         httpx.AsyncClient(
@@ -57,3 +57,8 @@ async def test_an_operator_sees_what_is_late_and_pauses_chooses_and_moves(postgr
 
         assert "is paused" not in await press("resume?step=charge")
         assert "Each moves to version 2" in await press("move?version=1", to_version="2")
+        assert "Late" in text_of(await browser.get("/console/orders/overdue"))
+        await app.bulk("move", ids=["overdue"], to_version=2)
+        assert "From version 1 to version 2" in text_of(
+            await browser.get("/console/orders/overdue")
+        )

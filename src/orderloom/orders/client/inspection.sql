@@ -6,5 +6,8 @@ FROM orderloom.order_documents documents JOIN orderloom.orders USING (id)
 WHERE id = $1;
 
 -- name: earlier_details
-SELECT revision, details FROM orderloom.order_revisions WHERE order_number = $1
+-- Those from before a move have another model, with other personal fields.
+SELECT revision, details FROM orderloom.order_revisions WHERE order_number = $1 AND revision > ALL (
+    SELECT revision FROM orderloom.order_revisions WHERE order_number = $1 AND moved_from IS NOT NULL
+)
 ORDER BY revision DESC LIMIT $2;

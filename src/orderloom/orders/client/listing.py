@@ -44,6 +44,8 @@ class Summary:
     fields: dict[str, str]
     """The first plain fields of its details."""
     created_at: datetime
+    late: bool
+    paused: bool
 
     @property
     def waiting_until(self) -> datetime | None:
@@ -152,6 +154,8 @@ class Listing:
                 row["cause"],
                 from_json(row["fields"] or "{}"),
                 row["created_at"],
+                row["late"],
+                row["paused"],
             )
             for row in rows[:limit]
         ]

@@ -44,7 +44,7 @@ ORDER BY place DESC
 
 -- name: summaries
 -- The details stay in the database: fifty large ones would be megabytes at each refresh.
-SELECT matches.*, flow, flow_version, parent_key, progress, cause, created_at, (
+SELECT matches.*, flow, flow_version, parent_key, progress, cause, created_at, late, paused, (
     SELECT json_object_agg(key, left(value #>> '{{}}', 60)) FROM (
         SELECT key, value FROM orderloom.order_details, json_each(details)
         WHERE order_number = matches.number AND json_typeof(value) IN ('string', 'number')
@@ -52,7 +52,9 @@ SELECT matches.*, flow, flow_version, parent_key, progress, cause, created_at, (
     ) AS first_fields
 ) AS fields
 FROM ({matches}) AS matches, LATERAL (
-    SELECT flow, flow_version, parent_key, progress, cause, created_at
+    SELECT flow, flow_version, parent_key, progress, cause, created_at,
+           late AND status NOT IN ('COMPLETE', 'FAILED') AS late,
+           orderloom.is_held_up(flow, status, in_flight, current_step, limit_name, limit_key) AS paused
     FROM orderloom.orders WHERE id = matches.id LIMIT 1
 ) AS found
 ORDER BY number DESC

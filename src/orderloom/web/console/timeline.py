@@ -10,7 +10,7 @@ from orderloom.orders.reports import AuditEntry, Order, OrderStep
 Outcome = Literal["done", "failed", "open"]
 
 _THINNEST = 0.7
-_WAITS = ("waiting", "sleeping", "waiting_for_limit", "children_started")
+_WAITS = ("waiting", "sleeping", "waiting_for_limit", "paused", "children_started")
 _STARTS = ("run", "undo", *_WAITS)
 _FAILURES = ("failed", "timed_out", "lost", "signal_timed_out")
 _ENDS = (*_FAILURES, "completed", "undone", "postponed", "signal_dropped", "resolved", "skipped")
@@ -53,11 +53,13 @@ def draw_timeline(
     lanes = {step.name: Lane(step, []) for step in order.steps}
     groups = {step.name: step.group for step in order.steps}
     for start, stop, outcome in _stretches(trail, groups):
+        if start.step not in lanes:
+            continue  # The order has moved to a version without that step.
         took = (stop or end) - start.at
         width = min(max(took / length * 100, _THINNEST), 100)
         x = max(min((start.at - order.created_at) / length * 100, 100 - width), 0)
         work = "waiting" if start.action in _WAITS else start.action
-        lane = lanes[start.step or ""]
+        lane = lanes[start.step]
         if work == "waiting" and lane.step.status == "COMPLETE":
             # A wait that ran out and went on is no failure.
             outcome = "done"
