@@ -1,9 +1,11 @@
 import asyncio
+import json
 from contextlib import asynccontextmanager, suppress
 from datetime import UTC, datetime
 
 from orderloom import Unavailable
 from orderloom.events.envelope import Event
+from orderloom.events.sources.epochs import MARKERS, Clearing, is_among, marker_in
 from tests.support.waiting import eventually
 
 NOON = datetime(2024, 5, 1, 12, 0, 0, 123456, tzinfo=UTC)
@@ -14,6 +16,32 @@ INSERT = """INSERT INTO orderloom.outbox (event_type, entity_key, entity_version
 
 def event(key, version=1, data='{"n":1}', type="Paid.v1"):
     return Event(type, key, version, data, NOON, "tests", f"{key}/{version}")
+
+
+def newest(events):
+    """What a simple consumer has of a log whose versions only rise, by key."""
+    states, latest = {}, {}
+    for each in events:
+        if isinstance(clearing := marker_in(each), Clearing):
+            latest = {key: it for key, it in latest.items() if not _is_cleared(it, clearing)}
+        elif each.type not in MARKERS:
+            assert states.setdefault((each.key, each.version), each.data) == each.data, "a conflict"
+            if each.key not in latest or each.version > latest[each.key].version:
+                latest[each.key] = each
+    return {key: json.loads(each.data) for key, each in latest.items() if each.data}
+
+
+def _is_cleared(event, clearing):
+    if event.type.partition(".")[0] not in clearing.types:
+        return False
+    if clearing.is_by_epoch:
+        older = (event.epoch or 0) < clearing.epoch
+    else:
+        older = (event.time, event.version) < (
+            clearing.before_time or event.time,
+            clearing.before_version,
+        )
+    return older and is_among(event.source, clearing.producers)
 
 
 def keys(count, prefix="k"):
@@ -95,3 +123,8 @@ async def everything(log):
     async with tail(log) as seen:
         await seen.until(lambda: all(seen.offsets.get(part, 0) >= end[part] for part in end))
     return seen.events
+
+
+async def changes(log):
+    """Everything but the markers."""
+    return [each for each in await everything(log) if each.type not in MARKERS]

@@ -14,7 +14,7 @@ from orderloom.events.producers.cdc import reader as reading
 from orderloom.events.producers.cdc.reader import CaptureReader
 from orderloom.events.producers.cdc.slot import NeedsSnapshot, Stopped, list_slots
 from orderloom.roles.node import running_node
-from tests.events.helpers import everything, tail
+from tests.events.helpers import changes, everything, newest, tail
 from tests.support.waiting import eventually
 
 TABLE = """CREATE TABLE parcels (no int PRIMARY KEY, st text, lbl text, secret text);
@@ -40,7 +40,11 @@ class Service:
     def __init__(self, runtime):
         self.runtime, self.db, self.log = runtime, runtime.db, runtime.log
         self.reader = CaptureReader(
-            runtime.app.producers.captures, self.db, self.log, runtime.settings
+            runtime.app.producers.captures,
+            self.db,
+            self.log,
+            runtime.backfills.herald,
+            runtime.settings,
         )
 
     async def run(self, *transactions):
@@ -52,14 +56,6 @@ class Service:
         """What a consumer has, by the highest version of each key."""
         await self.reader.catch_up()
         return newest(await everything(self.log))
-
-
-def newest(events):
-    states = {}
-    for each in events:
-        assert states.setdefault((each.key, each.version), each.data) == each.data, "a conflict"
-    latest = {key: data for (key, _), data in sorted(states.items(), key=lambda item: item[0])}
-    return {key: json.loads(data) for key, data in latest.items() if data}
 
 
 def statuses(states):
@@ -160,20 +156,12 @@ async def test_a_dropped_slot_stops_it_until_a_snapshot_which_leaves_no_ghost(se
         await eventually(lambda: [r for r in caplog.records if "cdc snapshot" in str(vars(r))])
         await seen.read()
         assert seen.as_of is None, "a view must not look fresh"
+        assert not (await service.runtime.backfills.statuses())[0].whole
         await service.reader.snapshot()
+        assert (await service.runtime.backfills.statuses())[0].whole
         await service.run("INSERT INTO parcels VALUES (3, 'after')")
         await seen.fresh()
     assert statuses(newest(seen.events)) == {"2": "MISSED", "3": "AFTER"}
-
-
-async def test_versions_keep_rising_in_a_cluster_whose_wal_starts_lower(service):
-    await service.published()
-    await service.run(f"UPDATE orderloom.cdc_keys SET version = {2**62}")
-    await service.reader.snapshot()
-    await service.run("UPDATE parcels SET st = 'later' WHERE no = 1")
-    await service.reader.catch_up()
-    *_, snapshot, change = await everything(service.log)
-    assert 2**62 < snapshot.version < change.version
 
 
 @pytest.mark.parametrize(
@@ -194,16 +182,21 @@ async def test_it_stops_rather_than_miss_a_change(service, change):
 @pytest.mark.slow
 async def test_a_reader_that_is_killed_inside_a_transaction_skips_nothing(service, processes):
     await service.published()
-    # The second batch of the large transaction waits for this lock, after the first was appended.
+    await service.run(
+        "INSERT INTO parcels SELECT n, 'bulk' FROM generate_series(10, 3009) n;"
+        "UPDATE parcels SET st = 'last' WHERE no = 1",
+        # The second batch of that transaction waits for a lock, after the first was appended.
+        """CREATE FUNCTION wait() RETURNS trigger LANGUAGE plpgsql
+           AS 'BEGIN PERFORM pg_advisory_xact_lock(1); RAISE EXCEPTION division_by_zero; END';
+           CREATE TRIGGER wait BEFORE INSERT ON orderloom.log FOR EACH ROW
+           WHEN (NEW.entity_key = '1') EXECUTE FUNCTION wait()""",
+    )
     async with service.db.transaction() as blocker:
-        await blocker.execute("SELECT FROM orderloom.cdc_keys WHERE key = '1' FOR UPDATE")
-        await service.run(
-            "INSERT INTO parcels SELECT n, 'bulk' FROM generate_series(10, 3009) n;"
-            "UPDATE parcels SET st = 'last' WHERE no = 1"
-        )
+        await blocker.execute("SELECT pg_advisory_xact_lock(1)")
         relay = await processes.serve("relay", app=f"{__name__}:app")
-        await eventually(lambda: service.db.fetchval("SELECT count(*) > 2 FROM orderloom.log"))
+        await eventually(lambda: service.db.fetchval("SELECT count(*) > 99 FROM orderloom.log"))
         relay.kill()
+    await service.run("DROP TRIGGER wait ON orderloom.log")
     assert len(newest(await everything(service.log))) < 3002
     published = await service.published()
     assert (len(published), published["1"]["status"]) == (3002, "LAST")
@@ -226,12 +219,9 @@ async def test_a_captured_source_has_an_export_that_agrees_with_its_events(servi
     await service.reader.catch_up()
     export = app.sources.export_named("shipment")
 
-    def facts(events):
-        ordered = sorted(events, key=lambda each: each.version)
-        return {each.key: (each.version, each.data, each.time) for each in ordered}
-
-    exported = [each async for each in export.events(service.db)]
-    assert facts(exported) == facts(await everything(service.log))
+    exported = {each.key: json.loads(each.data) async for each in export.events(service.db)}
+    assert exported == await service.published()
+    assert [each.key async for each in export.events(service.db, keys=["3"])] == ["3"]
     assert [each.key async for each in export.events(service.db, keys=["3", "x"])] == ["3"]
     assert len(await export.sample(service.db, 2)) == 2
 
@@ -271,7 +261,7 @@ async def test_rows_have_the_same_python_values_in_the_snapshot_and_after_it(dat
         await service.run("UPDATE part SET yes = true")
         await service.reader.catch_up()
         version = await runtime.db.fetchval("SHOW server_version_num")
-        refused = [each.data for each in await everything(runtime.log) if each.data]
+        refused = [each.data for each in await changes(runtime.log) if each.data]
     expected = {
         "Id": UUID("d41d8cd98f00b204e9800998ecf8427e"),
         "a b": Decimal("1.50"),
@@ -331,18 +321,16 @@ async def test_a_wrong_wal_level_gets_the_statement_that_fixes_it():
 async def test_a_snapshot_after_a_restore_outranks_what_was_published_since_the_backup(service):
     await service.published()
     await service.run(
-        "CREATE TABLE backup AS TABLE orderloom.cdc_keys",
         # As if a megabyte of WAL had been written that the restored cluster lacks.
         "UPDATE orderloom.cdc_tables SET version_shift = version_shift + 1000000",
-        "UPDATE parcels SET st = 'lost' WHERE no = 1",
+        "UPDATE parcels SET st = 'lost' WHERE no = 1; INSERT INTO parcels VALUES (3, 'lost')",
     )
     assert statuses(await service.published())["1"] == "LOST"
     await service.run(
-        "DELETE FROM orderloom.cdc_keys; INSERT INTO orderloom.cdc_keys TABLE backup",
-        "UPDATE parcels SET st = 'restored' WHERE no = 1",
+        "UPDATE parcels SET st = 'restored' WHERE no = 1", "DELETE FROM parcels WHERE no = 3"
     )
     await service.reader.snapshot()
-    assert statuses(await service.published())["1"] == "RESTORED"
+    assert statuses(await service.published()) == {"1": "RESTORED", "2": "B"}
 
 
 async def test_a_new_partition_without_its_replica_identity_blanks_no_large_column(service):

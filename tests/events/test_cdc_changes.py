@@ -1,6 +1,7 @@
 """Captured tables that are altered, and those with keys of several columns."""
 
 import importlib.util
+import json
 from pathlib import Path
 
 import pytest
@@ -11,7 +12,7 @@ from orderloom.db.embedded import throwaway_server
 from orderloom.events.producers.cdc import capture
 from orderloom.events.producers.cdc.slot import Stopped
 from orderloom.roles.node import running_node
-from tests.events.helpers import everything, tail
+from tests.events.helpers import tail
 from tests.events.test_cdc import TABLE, Service, app, service, statuses  # noqa: F401
 from tests.support.needs import missing
 from tests.support.waiting import eventually
@@ -48,8 +49,8 @@ async def test_values_that_an_alter_table_changes_are_published(service, change)
     ("change", "left", "events"),
     [
         ("ALTER TABLE parcels ATTACH PARTITION three FOR VALUES IN (3)", "123", 3),
-        ("ALTER TABLE parcels DETACH PARTITION one", "2", 2),
-        ("TRUNCATE two", "1", 2),
+        ("ALTER TABLE parcels DETACH PARTITION one", "2", 1),
+        ("TRUNCATE two", "1", 1),
         ("CREATE TABLE four PARTITION OF parcels FOR VALUES IN (4)", "12", 0),
     ],
 )
@@ -128,8 +129,7 @@ async def test_a_table_with_a_composite_key_is_captured_and_exported(database_ur
         expected = {"a%2Fb/2": "x", "a%252Fb/1": "y", "/1": "z"}
         assert statuses(await table.published()) == expected
         exported = [each async for each in lines.sources.export_named("line").events(runtime.db)]
-        published = {each.key: each.data for each in await everything(runtime.log)}
-        assert {each.key: each.data for each in exported} == published
+        assert {each.key: json.loads(each.data) for each in exported} == await table.published()
 
 
 async def test_a_part_of_the_primary_key_is_refused_with_the_whole(database_url):

@@ -184,8 +184,11 @@ async def connected(app, database_url, **settings):
 
 @asynccontextmanager
 async def serving(app, database_url, **settings):
-    async with connected(app, database_url, **settings) as books, books.running():
-        yield books
+    async with connected(app, database_url, **settings) as books:
+        # Before the test fills its exports, which would otherwise be backfilled or not by chance.
+        await books.runtime.backfills.declare()
+        async with books.running():
+            yield books
 
 
 class Producer:

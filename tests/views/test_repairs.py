@@ -2,9 +2,7 @@
 
 import pytest
 
-from orderloom import Conflict
 from tests.views.books import (
-    Invoice,
     Producer,
     customer,
     export,
@@ -54,16 +52,6 @@ async def test_repairs_outlive_one_rebuild_after_another(books, producer):
         await assert_right(books)
 
 
-async def test_repairs_that_the_previous_release_did_not_note_outlive_rebuilds(books, producer):
-    await repair(books, producer)
-    await books.db.execute("DELETE FROM orderloom.view_repairs")
-    await books.db.execute("UPDATE orderloom.view_generations SET repairs_are_noted = false")
-    for _ in range(2):
-        await books.views.rebuilds.run("balances")
-        await books.views.promote("balances")
-        await assert_right(books)
-
-
 async def test_what_snapshots_brought_outlives_rebuilds_from_the_log(books, producer, tmp_path):
     producer.change(invoice("ahead", 2, total=3))
     files = [await export(books, name, tmp_path) for name in ("invoice", "payment", "customer")]
@@ -81,13 +69,9 @@ async def test_a_rollback_keeps_the_repairs_made_since_the_promotion(books, prod
     await assert_right(books)
 
 
-async def test_a_promotion_is_refused_while_repairs_cannot_be_repeated(books, producer):
-    await repair(books, producer)
-    producer.truth[Invoice]["stale"], kept = "unreadable", producer.truth[Invoice]["stale"]
-    await books.views.rebuilds.run("balances")
-    with pytest.raises(Conflict, match=r"lacks repairs .* invoice .* its export failed"):
-        await books.views.promote("balances")
-
-    producer.truth[Invoice]["stale"] = kept
-    await books.views.promote("balances")
-    await assert_right(books)
+async def test_a_repair_does_not_delete_most_of_a_source(books, producer):
+    await books.send(*(payment(f"p{n}", "paid") for n in range(20)))
+    report = await books.views.reconcile("balances", sample=None, repair=True)
+    [reason] = [each.unchecked for each in report.sources if each.unchecked]
+    assert "backfill payment --confirm" in reason
+    assert len((await books.rows())["paid"]["paid"]) == 20

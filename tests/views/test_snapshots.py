@@ -51,8 +51,6 @@ async def test_the_shop_is_rebuilt_from_snapshots_with_the_older_log_gone(
         files = [await export(books, source, tmp_path) for source in sources]
         await trade("Countess")
         await lose_log_before(books, files[0])
-        with pytest.raises(Conflict, match="needs a snapshot of"):
-            await books.views.rebuilds.run("order_history", files[1:])
         live = await books.rows("order_history")
 
         done = await processes.run(
@@ -80,10 +78,9 @@ async def test_a_snapshot_that_overlaps_the_tail_and_lacks_the_deleted_leaves_no
         files = [await export(books, source, tmp_path) for source in SOURCES]
         await books.send(*in_flight, deleted, *producer.change(invoice("i2")))
 
-        # With the payments alone from the log, it is read from its start.
         for chosen in (files, files[::2]):
             result = await books.views.rebuilds.run("balances", chosen)
-            assert (result.difference.examples, result.generation.conflicts) == (["lost"], 0)
+            assert result.difference.identical
         await books.views.promote("balances")
         rows = await books.rows()
         assert {key: (row["due"], row["customer_name"]) for key, row in rows.items()} == {

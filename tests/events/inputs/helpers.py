@@ -3,9 +3,9 @@
 import json
 from contextlib import asynccontextmanager
 
+from orderloom.events.sources.epochs import MARKERS
 from orderloom.roles.node import running_node
-from tests.events.helpers import everything
-from tests.events.test_cdc import newest
+from tests.events.helpers import everything, newest
 from tests.support.waiting import eventually
 
 
@@ -37,7 +37,7 @@ async def caught_up(runtime):
 
 async def states(runtime, event_type=None):
     events = await everything(runtime.log)
-    return newest([each for each in events if event_type in (None, each.type)])
+    return newest([e for e in events if event_type in (None, e.type) or e.type in MARKERS])
 
 
 async def dead_letters(runtime):

@@ -52,7 +52,7 @@ def shop(url, **options):
         )
         declare(model.model_validate)
 
-    @app.input("payments", url=url, topics=["outbox.event.payment"], direct=True)
+    @app.input("payments", url=url, topics=["outbox.event.payment"], types=["Paid.v1"], direct=True)
     def payment(message):
         return Event(type="Paid.v1", key=message.json()["orderId"], data=message.json())
 

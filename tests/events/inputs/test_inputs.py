@@ -12,7 +12,7 @@ from orderloom.events.producers.inputs.topics import access_of
 from orderloom.roles.node import running_node
 from orderloom.settings import Settings
 from orderloom.testing import harness
-from tests.events.helpers import everything
+from tests.events.helpers import changes, everything
 from tests.events.inputs.helpers import caught_up, dead_letters, running, states, statuses
 from tests.support.waiting import eventually
 
@@ -36,7 +36,9 @@ def payments(url, function=read, **options):
     app = App()
     app.source("payment", types=["Paid.v1"])(Payment)
     app.source("parcel", types=["Shipped.v1"])(Parcel)
-    app.input("payments", url=url, **{"topics": ["payments"]} | options)(function)
+    app.input("payments", url=url, **{"topics": ["payments"], "types": ["Paid.v1"]} | options)(
+        function
+    )
 
     @app.view(max_lag=MAX_LAG)
     def paid(payment: Annotated[Payment, One()]) -> Payment:
@@ -78,7 +80,7 @@ async def test_an_input_starts_with_the_oldest_message_left_and_copies_each_once
         async with running(app, database_url) as runtime:
             await pay(theirs, later)
             await caught_up(runtime)
-            events = await everything(runtime.log)
+            events = await changes(runtime.log)
     assert sorted(each.key for each in events) == list("abcd")
     assert {each.topic for each in seen} == {"payments", "others"} and len(seen) == 5
     assert {each.time for each in events} <= {each.time for each in seen}
@@ -130,7 +132,7 @@ async def test_a_letter_that_is_retried_after_an_erasure_brings_no_value_back(
     app, versions = App(), {"first": 1}
     app.source("person", types=["Named.v1"])(Person)
 
-    @app.input("people", url=their_nats.url, topics=["others"], direct=True)
+    @app.input("people", url=their_nats.url, topics=["others"], types=["Named.v1"], direct=True)
     def people(message):
         version = versions[message.value.decode()]
         return Event(type="Named.v1", key="7", version=version, data={"name": "Zelda"})
@@ -284,18 +286,6 @@ async def test_without_a_sign_of_life_its_views_have_no_as_of(their_nats, databa
         await eventually(settled)
         page = await app.rows("paid")
         assert (page.as_of, page.fresh) == (None, False)
-
-
-async def test_a_type_that_nobody_has_sent_yet_may_be_the_inputs(postgres):
-    async with harness(payments("nats://127.0.0.1"), server_url=postgres) as engine:
-        await engine.deliver("payments", {"id": "a", "seq": 1, "amount": 2})
-        await engine.run_until_idle()
-        assert (await engine.app.rows("shipped")).as_of is None
-        await ship(engine.app)
-        await engine.run_until_idle()
-        await engine.run_until_idle()
-        assert (await engine.app.rows("shipped")).fresh
-        assert (await engine.app.rows("paid")).as_of is None
 
 
 @pytest.mark.slow

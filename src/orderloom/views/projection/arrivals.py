@@ -1,7 +1,7 @@
 """From a batch of events to the parts that may be newer than the stored ones. No I/O."""
 
 from collections import Counter
-from collections.abc import Awaitable, Callable, Iterator, Mapping
+from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 
 from msgspec import Struct
@@ -55,21 +55,25 @@ class Arrivals:
     def __bool__(self) -> bool:
         return bool(self._undecoded or self.by_part or self.letters)
 
-    def take_record(self, record: Record, states: Mapping[str, SourceState]) -> None:
-        partition, position, event = record
-        if isinstance(event, Unreadable):
-            # Its body is not kept: nobody could say whose values it holds.
-            self.letters.append(
-                Letter(f"Position {position} of partition {partition}: {event.cause}")
-            )
-            return
-        if event.type not in self._takers:
-            self._takers[event.type] = self._find_takers(event.type)
-        takers = self._takers[event.type]
-        self.counts.skipped += takers is None
-        for parameter in takers or ():
-            opened = states[parameter.source.name].epoch_for(event.source, partition)
-            self._undecoded.append((parameter, event, opened))
+    def take_records(
+        self, records: Iterable[Record], states: Mapping[str, SourceState] | None = None
+    ) -> None:
+        """`states` say, by source, which epochs have begun before these records."""
+        for partition, position, event in records:
+            if isinstance(event, Unreadable):
+                # Its body is not kept: nobody could say whose values it holds.
+                cause = f"Position {position} of partition {partition}: {event.cause}"
+                self.letters.append(Letter(cause))
+                continue
+            if event.type not in self._takers:
+                self._takers[event.type] = self._find_takers(event.type)
+            takers = self._takers[event.type]
+            self.counts.skipped += takers is None
+            for each in takers or ():
+                opened = (
+                    states[each.source.name].epoch_for(event.source, partition) if states else 0
+                )
+                self._undecoded.append((each, event, opened))
 
     def take(self, source_name: str, event: Event) -> None:
         for parameter in self.view.takers:

@@ -72,7 +72,7 @@ class Markers:
             partition, position, event = record
             self._offsets[partition] = position + 1
             if not (isinstance(event, Event) and event.type in MARKERS):
-                intake.arrivals.take_record(record, self._states)
+                intake.arrivals.take_records([record], self._states)
             elif marker := marker_in(event):
                 for name, source in self._view.sources.items():
                     if not source.families.isdisjoint(marker.types):
