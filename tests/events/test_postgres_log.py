@@ -23,7 +23,7 @@ async def test_an_append_waits_for_an_earlier_one_so_positions_appear_in_order(l
     blocked = """SELECT count(*) FROM pg_stat_activity
                  WHERE datname = current_database() AND wait_event = 'advisory'"""
     async with local.db.transaction() as slow:
-        await slow.execute(postgres._sql.append, *columns([event("first")]))
+        await slow.execute(postgres._sql.append, *columns([event("first")]), [None])
         second = asyncio.create_task(local.log.append([event("second")]))
         await eventually(lambda: local.db.fetchval(blocked))
         assert await everything(local.log) == []

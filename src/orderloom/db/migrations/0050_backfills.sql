@@ -1,5 +1,7 @@
 -- Set in the events that a backfill publishes.
 ALTER TABLE orderloom.log ADD epoch bigint;
+-- The first position that compaction has seen a marker at.
+ALTER TABLE orderloom.log_state ADD epochs_from bigint;
 
 -- A relay notes a time in its own database before it puts that time on the log. If the log then has
 -- a later one than the database, the database has gone back.

@@ -94,10 +94,17 @@ INSERT INTO orderloom.log_kept (entity, position, version)
 SELECT entity, position, version FROM orderloom.whole_states($1, $2);
 
 -- name: drop_superseded
--- A higher version alone does not supersede: it may be from before its producer went back. So the
--- event must also be the later one, and only a backfill supersedes what a backfill has published.
+-- Once there are epochs, a higher version may be from before its producer went back. So the event
+-- must also be the later one, and only a backfill supersedes what a backfill has published.
 -- Live events of equal version all stay, so that a replay settles them as the view did.
-WITH touched AS (
+WITH epochs AS (
+    SELECT least(epochs_from, (
+        SELECT min(position) FROM orderloom.log
+        WHERE position >= $1 AND position < $2
+          AND event_type IN ('orderloom.EpochBegan.v1', 'orderloom.Cleared.v1')
+    )) AS first
+    FROM orderloom.log_state
+), touched AS (
     SELECT entity, max(position) FILTER (WHERE is_last) AS last
     FROM orderloom.whole_states($1, $2) GROUP BY entity
 ), kept AS (
@@ -116,7 +123,10 @@ WITH touched AS (
     FROM kept WINDOW whole AS (PARTITION BY entity)
 ), ranked AS (
     SELECT entity, position, position < last OR CASE
-        WHEN epoch IS NULL THEN version < highest[1] AND position < highest[2] AND time <= highest_time
+        WHEN epoch IS NULL THEN version < highest[1] AND (
+            position < highest[2] AND time <= highest_time
+            OR backfilled IS NULL AND coalesce(position < (SELECT first FROM epochs), true)
+        )
         ELSE ARRAY[epoch, version] < backfilled AND version <= backfilled[2]
     END AS superseded
     FROM compared
@@ -128,7 +138,7 @@ WITH touched AS (
     DELETE FROM orderloom.log WHERE position = ANY (ARRAY(SELECT position FROM forgotten))
     RETURNING 1
 ), advanced AS (
-    UPDATE orderloom.log_state SET compacted_to = $2
+    UPDATE orderloom.log_state SET compacted_to = $2, epochs_from = (SELECT first FROM epochs)
 )
 SELECT count(*) FROM dropped;
 
