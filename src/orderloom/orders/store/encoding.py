@@ -34,7 +34,7 @@ _encode = msgspec.json.encode
 # steps end so, and cutting that off halves an order's row. A short array reads back with the
 # defaults. This text ends in `""]`, which cannot occur inside a JSON string, where quotes are
 # escaped.
-_UNUSED_FIELDS = "," + _encode(astuple(StepState(""))[6:]).decode()[1:]
+_UNUSED_FIELDS = b"," + _encode(astuple(StepState(""))[6:])[1:]
 
 _GROUPS = Handled, Lane, Wait, Trouble, Losses
 _OWN_FIELDS = [each for each in fields(OrderState) if each.type not in _GROUPS]
@@ -74,8 +74,9 @@ def state_from_json(text: str | msgspec.Raw) -> OrderState:
     return _grouped(_decode_leniently(text))
 
 
+@lru_cache(maxsize=64)
 def state_to_work_on(text: str) -> OrderState | None:
-    """None unless this code understands all of it."""
+    """None unless this code understands all of it. New orders share one, so change only a copy."""
     try:
         stored = _decode_strictly(text)
     except msgspec.ValidationError:
@@ -89,7 +90,7 @@ def state_to_json(state: OrderState) -> str:
         values += astuple(state.wait) + astuple(state.trouble) + astuple(state.losses)
     stored = _Stored(*values)
     stored.format = FORMAT
-    return "]".join(_encode(stored).decode().split(_UNUSED_FIELDS))
+    return b"]".join(_encode(stored).split(_UNUSED_FIELDS)).decode()
 
 
 def _grouped(stored: Any) -> OrderState:
