@@ -311,7 +311,7 @@ async def test_without_personal_a_stream_has_those_fields_as_null(harness):
 
 async def test_a_repeat_of_anothers_order_does_not_confirm_a_guess(harness, client):
     await clinic.order.submit({"address": SECRET}, id="theirs", idempotency_key="k")
-    blind = await key_with(harness, "submit:order")
+    blind = await key_with(harness, "submit:order", "signal:*")
     for method, url, more in [
         ("PUT", "orders/theirs", {}),
         ("POST", "orders", {"Idempotency-Key": "k"}),
@@ -322,6 +322,11 @@ async def test_a_repeat_of_anothers_order_does_not_confirm_a_guess(harness, clie
         ]
         assert [each.status_code for each in (right, wrong, other)] == [200, 200, 422]
         assert right.json()["details"] == wrong.json()["details"] and SECRET not in right.text
+    for url in ("/api/orders/theirs/signals/edit", "/api/flows/order/signals/approve?key=later"):
+        for who, address in [({}, SECRET), (blind, SECRET), (blind, "x"), ({}, "x")]:
+            headers = who | {"Idempotency-Key": "k"}
+            answer = await client.post(url, json={"address": address}, headers=headers)
+            assert answer.status_code == (422 if (who, address) == ({}, "x") else 202)
     own = [
         await client.put("/api/flows/order/orders/own", json={"address": each}, headers=blind)
         for each in ("a", "a", "b")

@@ -33,6 +33,7 @@ class Need:
         """Returns the thing, unless the caller's grants make it needless to look for."""
         if self.verb is None or (caller.may(self.verb, "*") and caller.may("personal", "*")):
             return None
+        thing: str | None
         if callable(self.thing):
             # First, so that a stranger to the verb cannot learn from a 404 what exists.
             caller.require(self.verb)

@@ -3,12 +3,14 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import partial
+from typing import Any
 
 from pydantic import BaseModel
 
 from orderloom.errors import Forbidden
 from orderloom.grants import Grants
 from orderloom.orders.client.filters import OrderFilter
+from orderloom.orders.definition.desk import Sending
 from orderloom.views.generations.sight import Owner, Sight
 from orderloom.views.query.tokens import Reader
 
@@ -48,6 +50,10 @@ class Caller:
             raise Forbidden("A reader's token opens only the views with its owner field")
         needed = f"the grant {verb}:{thing[:200]}" if thing else f"a grant to {verb}"
         raise Forbidden(f"This needs {needed}, which {self.name} does not have")
+
+    def sending(self, name: str, body: Any, **where: Any) -> Sending:
+        blind = not self.may("personal", "*")
+        return Sending(name, body, actor=self.actor, sender=self.name, blind=blind, **where)
 
     def may_in_bulk(self, action: str, flow: str | None) -> bool:
         return self.may("read", flow or "*") and self.may(action, flow or "*")

@@ -97,7 +97,7 @@ class Veil:
 
 def personal_of(flows: Flows, flow: str) -> list[PersonalField]:
     """Of all its versions, since an order may have had the details of another."""
-    models = {each.details_model for each in flows if each.name == flow}
+    models: set[type[BaseModel]] = {each.details_model for each in flows if each.name == flow}
     return [field for model in models for field in personal_fields(model)]
 
 

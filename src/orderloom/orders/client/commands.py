@@ -6,7 +6,7 @@ A command only goes into the order's inbox. The state machine acts on it.
 from collections.abc import AsyncIterator, Callable
 from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import asyncpg
 from pydantic_core import to_json
@@ -88,23 +88,6 @@ class Commands:
         """If this returns, the order will end FAILED."""
         cancellation = Cancellation(order_id, actor, reason)
         return await self._call(_sql.cancel, cancellation.json, cancellation.accept, db)
-
-    async def signal(
-        self,
-        order_id: str,
-        name: str,
-        body: Any,
-        *,
-        idempotency_key: str | None,
-        actor: str,
-        step: str | None = None,
-        sender: str | None = None,
-    ) -> Order:
-        """`step` is the one whose wait the sender means."""
-        sending = Sending(name, body, order_id, None, None, idempotency_key, actor, step, sender)
-        order = await self.send(sending)
-        assert order, "only a signal that is sent by key can be kept"
-        return order
 
     async def send(self, sending: Sending) -> Order | None:
         """The order that got the signal, or None if it is kept until an order has its key."""

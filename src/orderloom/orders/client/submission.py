@@ -99,7 +99,7 @@ class NewOrder:
                 "progress": self._progress,
                 "fingerprint": self._fingerprint,
                 "traceparent": current_traceparent(),
-                "actor": submission.actor,
+                "actor": storable.printable(submission.actor),
                 "event": event_of(state),
                 "start_at": start_at and start_at.astimezone(UTC),
                 "priority": priority,

@@ -35,6 +35,8 @@ class Sending:
     """The step that the sender means. If another would get the signal, it is refused."""
     sender: str | None = None
     """What `ctx.sender` says, if that is not `actor`."""
+    blind: bool = False
+    """A repeat of another sender's signal fits whatever its body, so it confirms no guess."""
 
 
 class Desk(Protocol):

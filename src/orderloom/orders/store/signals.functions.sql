@@ -9,7 +9,8 @@ CREATE TYPE orderloom.sending AS (
     -- The version that an order which does not exist yet will have.
     newest text,
     stored_at timestamptz,
-    sender text
+    sender text,
+    blind boolean
 );
 
 -- Put a signal into one order's inbox. NULL if that is done, or was done before.
@@ -34,7 +35,8 @@ BEGIN
         RETURN 'misfit';
     END IF;
 
-    SELECT body::jsonb = sent.body::jsonb INTO same_body FROM orderloom.signals
+    SELECT body::jsonb = sent.body::jsonb OR (sent.blind AND sender IS DISTINCT FROM sent.sender)
+    INTO same_body FROM orderloom.signals
     WHERE order_number = o.number AND name = sent.name
       AND idempotency_key = ANY (orderloom.spellings(sent.idempotency_key));
     IF FOUND THEN
@@ -185,7 +187,7 @@ BEGIN
         keys := orderloom.spellings(sent.key);
         repeats := orderloom.spellings(sent.idempotency_key);
         SELECT count(*) AS signals,
-               bool_and(body::jsonb = sent.body::jsonb)
+               bool_and(body::jsonb = sent.body::jsonb OR (sent.blind AND actor <> sent.actor))
                    FILTER (WHERE idempotency_key = ANY (repeats)) AS same_body
         INTO kept FROM orderloom.kept_signals
         WHERE (flow, name) = (sent.flow, sent.name) AND key = ANY (keys);
@@ -220,7 +222,7 @@ BEGIN
     LOOP
         IF orderloom.offer_signal(wanted.order_id, ROW(
             kept.name, kept.body::text, NULL, NULL, NULL, kept.idempotency_key, kept.actor, NULL,
-            NULL, NULL, kept.stored_at, kept.sender
+            NULL, NULL, kept.stored_at, kept.sender, false
         )::orderloom.sending) IS NULL THEN
             DELETE FROM orderloom.kept_signals WHERE id = kept.id;
         END IF;

@@ -70,7 +70,8 @@ class Sight:
             return None
         if (holders := _holders(views, shape)) and all(map(self.sees_personal, holders)):
             return None
-        if any(p.join == "Many" and p.on in map(str, p.privacy.fields) for p in shape.parameters):
+        grouping = [each for each in shape.parameters if each.join == "Many"]
+        if any(each.on == str(field) for each in grouping for field in each.privacy.fields):
             raise Forbidden(
                 f"The keys of {name} are personal, so it needs the grant personal:{name}"
             )

@@ -125,23 +125,14 @@ def add_pages(console: Console) -> None:
 
     @console.actions.post("/orders/{order_id}/signal")
     @needs("signal")
-    async def signal(
-        request: Request, runtime: Connected, order_id: str, actor: Actor, form: Form
-    ) -> Response:
+    async def signal(request: Request, runtime: Connected, order_id: str, form: Form) -> Response:
         name, order = form.get("name", ""), await runtime.orders.get(order_id)
         caller_of(request).require("signal", f"{order.flow}.{name}")
         body = body_from(form, fields_of(runtime.app.flows, order, name))
         # The form names the step too, so that a stale page cannot answer a later wait.
         step = form.get(f"step for {name}")
-        await runtime.orders.commands.signal(
-            order_id,
-            name,
-            body,
-            idempotency_key=None,
-            actor=actor,
-            step=step,
-            sender=caller_of(request).name,
-        )
+        sending = caller_of(request).sending(name, body, order_id=order_id, step=step)
+        await runtime.orders.commands.send(sending)
         return _back(request, order_id, "signalled")
 
     @console.actions.post("/orders/{order_id}/retry")

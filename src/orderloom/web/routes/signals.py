@@ -9,7 +9,6 @@ from pydantic import BaseModel
 from orderloom.codec import storable
 from orderloom.db.pages import DEFAULT_LIMIT, Page
 from orderloom.declarations import Declarations
-from orderloom.orders.definition.desk import Sending
 from orderloom.orders.definition.flows import Flows
 from orderloom.orders.definition.signals import MAX_SIGNAL_KEY_LENGTH
 from orderloom.orders.reports import Order, UnclaimedSignal
@@ -122,21 +121,19 @@ def _add_for_signal(routers: Routers, flows: Flows, flow: str, name: str) -> Non
 
 async def _send_to_order(request: Request, order_id: str, name: str, once: str | None) -> Order:
     check_query(request)
-    commands, caller = (await runtime_of(request)).orders.commands, caller_of(request)
     body = await _body_of(request)
-    return await commands.signal(
-        order_id, name, body, idempotency_key=once, actor=caller.actor, sender=caller.name
-    )
+    sending = caller_of(request).sending(name, body, order_id=order_id, idempotency_key=once)
+    order = await (await runtime_of(request)).orders.commands.send(sending)
+    assert order, "only a signal that is sent by key can be kept"
+    return order
 
 
 async def _send_to_key(
     request: Request, flow: str, name: str, key: str, once: str | None
 ) -> Order | Kept:
     check_query(request, "key")
-    body, caller = await _body_of(request), caller_of(request)
-    sending = Sending(
-        name, body, flow=flow, key=key, idempotency_key=once, actor=caller.actor, sender=caller.name
-    )
+    body = await _body_of(request)
+    sending = caller_of(request).sending(name, body, flow=flow, key=key, idempotency_key=once)
     return await (await runtime_of(request)).orders.commands.send(sending) or Kept(kept=True)
 
 
