@@ -50,7 +50,8 @@ async def move_within(
     await _check_readable(db, order, target)
 
     # An undo gets the details that its step ran with, so those must fit the new model too.
-    for revision in {step.revision for step in state.steps if step.attempts} - {order.revision}:
+    started = [step for step in state.steps if step.status != "SCHEDULED" and not step.skipped]
+    for revision in {step.revision for step in started} - {order.revision}:
         earlier = await db.fetchval(_sql.revision, order.number, revision)
         converted = _converted(earlier, present, target, versions)
         await db.execute(_sql.set_revision, order.number, revision, converted)
@@ -58,7 +59,7 @@ async def move_within(
     details = _converted(
         details or order.details, target.version if details else present, target, versions
     )
-    for step in state.steps:
+    for step in started:
         step.revision += step.revision == order.revision
 
     positions = {step.name: position for position, step in enumerate(state.steps)}
