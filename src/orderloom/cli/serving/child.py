@@ -60,10 +60,11 @@ async def run_roles(
             listener.set_inheritable(False)
             groups = None if "web" in roles else ("health", "metrics")
             api = create_api(call.app, call.app.runtime, groups)
-            # Wrong settings for signing in are refused now, and not at the first sign-in.
-            provider_of(runtime)
-            if "web" in roles and (key := await keys_of(runtime).create_first()):
-                say(f"The operator's API key, shown only this once: {key}")
+            if "web" in roles:
+                # Wrong settings for signing in are refused now, and not at the first sign-in.
+                provider_of(runtime)
+                if key := await keys_of(runtime).create_first():
+                    say(f"The operator's API key, shown only this once: {key}")
         name, concurrency = assignment["node"], assignment["concurrency"]
         node = await stack.enter_async_context(
             running_node(runtime, roles, name=name, concurrency=concurrency)

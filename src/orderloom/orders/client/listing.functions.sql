@@ -5,12 +5,13 @@ CREATE FUNCTION orderloom.last_error(of_number bigint)
 RETURNS TABLE (error text, pattern text, wording text) LANGUAGE sql STABLE AS $$
     SELECT message, pattern, left(md5(coalesce(pattern, '')), 8)
     FROM (VALUES (1)) AS always_one_row LEFT JOIN (
-        SELECT message, regexp_replace(message, '(?xi)
+        -- Only its start, because the time for this grows with the square of the length.
+        SELECT message, left(regexp_replace(left(message, 600), '(?xi)
             (?<![\w@.+/-])                                   # From the start of a word
             (?<!\m(code|status|errno|error|sqlstate)\W{1,4}) # that is not said to be a code,
             (?![45]\d\d(?![\w@/-]|\.\d))                     # and is no HTTP status,
             [\w@.+/-]*[0-9@][\w@.+/-]*                       # all of one with a digit or an @.
-        ', '…', 'g') AS pattern
+        ', '…', 'g'), 400) || CASE WHEN length(message) > 400 THEN '…' ELSE '' END AS pattern
         FROM orderloom.audit
         WHERE order_number = of_number
           AND CASE WHEN message IS NULL THEN entries::text LIKE '%"signal_timed_out"%'

@@ -6,6 +6,7 @@ from contextlib import aclosing
 from functools import partial
 from typing import Annotated, Any
 from urllib.parse import quote
+from weakref import WeakValueDictionary
 
 from fastapi import HTTPException, Request, Response
 from fastapi.responses import JSONResponse
@@ -98,7 +99,7 @@ class _Queries:
     def __init__(self) -> None:
         self._streams = SharedBudget(_MOST_STREAMS, _STREAMS_OF_AN_OWNER, "streams")
         self._downloads = SharedBudget(_MOST_DOWNLOADS, _DOWNLOADS_OF_AN_OWNER, "downloads")
-        self._looking_up_a_key = asyncio.Lock()
+        self._look_ups = WeakValueDictionary[str, asyncio.Lock]()
 
     async def list_rows(self, request: Request, view: str) -> Response:
         """Filter, search, sort and page. Null values sort last."""
@@ -149,8 +150,8 @@ class _Queries:
         return await Events.of(chunks(), caller_of(request).reader, X_Accel_Buffering="no")
 
     async def _is_still_valid(self, request: Request) -> bool:
-        """One at a time, so that the streams of one key share a look-up."""
-        async with self._looking_up_a_key:
+        """A caller's streams take turns, so that they share one look-up."""
+        async with self._look_ups.setdefault(caller_of(request).actor, asyncio.Lock()):
             try:
                 await RequireGrant()(request)
             except (HTTPException, Forbidden):
