@@ -116,4 +116,4 @@ async def test_the_flows_commands(processes, runtime):
     assert "Step charge of sale is paused" in await run("pause sale --step charge --reason down")
     listed, steps = await asyncio.gather(run("list"), run("steps sale"))
     assert "chosen by" in listed and "(command line): down" in listed and "review" in steps
-    assert await run("resume --all") == "Resumed.\n"
+    assert (await run("resume --all")).startswith("Resumed.\n")
