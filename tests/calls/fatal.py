@@ -87,4 +87,4 @@ if url := os.environ.get("ORDERLOOM_TEST_INPUT_URL"):
     @app.input("memos", url=url, topics=["payments"], types=["Memo.v1"])
     def memos(message: Message) -> Event:
         meet(text := message.value.decode(), "input")
-        return Event(Memo(text=text), type="Memo.v1", key=text, version=1)
+        return Event(data=Memo(text=text), type="Memo.v1", key=text, version=1)

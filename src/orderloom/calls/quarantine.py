@@ -11,13 +11,12 @@ process has died.
 
 import asyncio
 import hashlib
-import secrets
 from collections import Counter, defaultdict
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from contextvars import ContextVar
 from time import monotonic
-from typing import TypeVar
+from typing import Protocol, TypeVar
 
 from orderloom.calls.shares import Shares
 from orderloom.db.pool import Database
@@ -38,9 +37,17 @@ _LOSSES_BEFORE_A_NOTE = 2
 _TIME_TO_RECORD = 1
 """Seconds in which the caller stores its dead letter."""
 
-_PROCESS = secrets.token_hex(8)
 _sql = Statements(__file__)
 _current: ContextVar["Quarantine | None"] = ContextVar("quarantine", default=None)
+
+
+class Member(Protocol):
+    """This process, as one of several."""
+
+    id: str
+    timeout: float
+    vanished: list[str]
+    """The ids of those that have lately died. Notes are taken only while there are any."""
 
 
 class KillsItsProcess(Exception):
@@ -74,7 +81,7 @@ async def contain_each(
     `alive` is awaited during a long wait for a turn, to keep a lease or a transaction.
     """
     quarantine = _current.get()
-    if quarantine is None or not items or not quarantine.is_wary():
+    if quarantine is None or not items or not quarantine.node.vanished:
         await call(items)
         return []
     # What a function calls in turn has its caller's note, and would wait for its caller's slot.
@@ -107,28 +114,24 @@ async def without_the_fatal(work: str, subjects: Sequence[T]) -> list[T]:
 
 
 class Quarantine:
-    def __init__(
-        self, db: Database, slots: Slots, lease: float, is_wary: Callable[[], bool]
-    ) -> None:
-        self.is_wary = is_wary
+    def __init__(self, db: Database, slots: Slots, node: Member) -> None:
+        self.node = node
         self._db = db
         self._slots = slots
-        self._lease = lease
+        self._lease = node.timeout
         self._refused_until: dict[tuple[str, int], float] = {}
         self._excusing: set[asyncio.Task[None]] = set()
 
     @classmethod
     @asynccontextmanager
-    async def open(
-        cls, url: str, slots: Slots, lease: float, is_wary: Callable[[], bool]
-    ) -> AsyncIterator[None]:
-        """It holds for the tasks that are started in the block. `is_wary` says when to take notes.
+    async def open(cls, url: str, slots: Slots, node: Member) -> AsyncIterator[None]:
+        """It holds for the tasks that are started in the block.
 
         Its pool is its own, because callers hold connections while they wait for it.
         """
         async with Database.open(url, size=2) as db:
             outer = _current.get()
-            _current.set(quarantine := cls(db, slots, lease, is_wary))
+            _current.set(quarantine := cls(db, slots, node))
             try:
                 yield
             finally:
@@ -162,9 +165,11 @@ class Quarantine:
 
     async def record_of(self, work: str) -> tuple[Counter[int], Counter[int]]:
         """By subject: its losses, and how often it has been let run again after a verdict."""
-        losses, excuses = Counter[int](), Counter[int]()
-        for note in await self._db.fetch(_sql.left_by_others, work, _PROCESS):
-            (excuses if note["excused"] else losses).update(set(note["subjects"]))
+        notes = await self._db.fetch(_sql.left_by_the_dead, work, self.node.vanished)
+        # One death is one loss, even if it cut several calls about a subject short.
+        deaths = {(it, node, excused) for subjects, node, excused in notes for it in subjects}
+        losses = Counter(subject for subject, _, excused in deaths if not excused)
+        excuses = Counter(subject for subject, _, excused in deaths if excused)
         losses.update(dict.fromkeys(losses, _LOSSES_BEFORE_A_NOTE))
         return losses, excuses
 
@@ -215,11 +220,11 @@ class Quarantine:
 
     @asynccontextmanager
     async def _noted(self, work: str, subjects: list[int], is_suspect: bool) -> AsyncIterator[None]:
-        note = await self._db.fetchval(_sql.note, work, subjects, _PROCESS)
+        note = await self._db.fetchval(_sql.note, work, subjects, self.node.id)
         try:
             yield
         finally:
-            # The call's outcome matters more. A note that stays counts as a loss, elsewhere.
+            # The call's outcome matters more. A note that stays counts only if this node dies.
             with suppress(Unavailable):
                 await self._db.execute(_sql.strike_out, note)
         if is_suspect:

@@ -1,15 +1,15 @@
--- name: left_by_others
+-- name: left_by_the_dead
 -- An excused note marks a subject that was set aside, and stays until that has been run safely.
 WITH forgotten AS (
     DELETE FROM orderloom.call_notes
     WHERE work = $1 AND noted_at < now() - interval '1 hour' AND (NOT excused OR subjects = '{}')
     RETURNING id
 )
-SELECT subjects, excused FROM orderloom.call_notes
-WHERE work = $1 AND process <> $2 AND id NOT IN (SELECT id FROM forgotten);
+SELECT subjects, node, excused FROM orderloom.call_notes
+WHERE work = $1 AND (excused OR node = ANY ($2::text[])) AND id NOT IN (SELECT id FROM forgotten);
 
 -- name: note
-INSERT INTO orderloom.call_notes (work, subjects, process) VALUES ($1, $2, $3) RETURNING id;
+INSERT INTO orderloom.call_notes (work, subjects, node) VALUES ($1, $2, $3) RETURNING id;
 
 -- name: strike_out
 DELETE FROM orderloom.call_notes WHERE id = $1;

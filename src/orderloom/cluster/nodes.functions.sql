@@ -5,13 +5,13 @@ SELECT id, name, roles, capacity, alive,
        CASE WHEN alive THEN limits ELSE '{}' END AS limits
 FROM orderloom.nodes, LATERAL (SELECT heartbeat_at + timeout > now()) AS lease (alive);
 
--- Whether another node with one of these roles has lately vanished without leaving. That is known
--- before its leases run out, and so before anybody takes up what it died on.
-CREATE FUNCTION orderloom.follows_a_death(node text, its_roles text[]) RETURNS boolean
+-- The other nodes with one of these roles that have lately gone without leaving. That is known
+-- before their leases run out, and so before anybody takes up what they died on.
+CREATE FUNCTION orderloom.vanished_beside(node text, its_roles text[]) RETURNS text[]
 LANGUAGE sql STABLE AS $$
-    SELECT EXISTS (
-        SELECT FROM orderloom.nodes
+    SELECT ARRAY(
+        SELECT id FROM orderloom.nodes
         WHERE id <> node AND roles && its_roles
-          AND heartbeat_at BETWEEN now() - timeout - interval '10 minutes' AND now() - timeout / 3
+          AND heartbeat_at BETWEEN now() - 10 * timeout - interval '10 minutes' AND now() - timeout / 3
     )
 $$;

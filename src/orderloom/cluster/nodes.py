@@ -67,11 +67,12 @@ class Node:
         self.stopping = asyncio.Event()
         self.server_started: datetime | None = None
         """It changes when the database restarts, or when a replica takes over."""
+        self.vanished: list[str] = []
+        """Other nodes with one of its roles that have lately gone without leaving."""
         self._db = db
         self._plans = list(plans)
         self._limits = json.dumps(limits or {})
         self._lease_ends = 0.0
-        self._follows_a_death = False
         self._process = psutil.Process()
 
     def holds_lease(self, node_id: str) -> bool:
@@ -79,7 +80,7 @@ class Node:
         return node_id == self.id and monotonic() < self._lease_ends
 
     def quarantine(self, slots: Slots) -> AbstractAsyncContextManager[None]:
-        return Quarantine.open(self._db.url, slots, self.timeout, lambda: self._follows_a_death)
+        return Quarantine.open(self._db.url, slots, self)
 
     async def keep_alive(self) -> None:
         async def beat_later() -> None:
@@ -118,7 +119,7 @@ class Node:
             self.id = new_id
         self._lease_ends = sent_at + self.timeout
         assert news
-        self.server_started, self._follows_a_death = news
+        self.server_started, self.vanished = news
 
     async def leave(self) -> None:
         """Remove the node's row, so that others take over at once.

@@ -4,7 +4,7 @@ WITH forgotten AS (
 )
 INSERT INTO orderloom.nodes (id, name, roles, plans, capacity, timeout, memory_bytes, limits)
 VALUES ($1, $2, $3, $4, $5, make_interval(secs => $6), $7, $9)
-RETURNING pg_postmaster_start_time(), orderloom.follows_a_death(id, roles);
+RETURNING pg_postmaster_start_time(), orderloom.vanished_beside(id, roles);
 
 -- name: renew
 -- A node that was silent for too long may have lost its work to others. Its heartbeat is refused,
@@ -12,7 +12,7 @@ RETURNING pg_postmaster_start_time(), orderloom.follows_a_death(id, roles);
 UPDATE orderloom.nodes
 SET heartbeat_at = now(), plans = $2, load = $3, cpu_percent = $4, memory_bytes = $5
 WHERE id = $1 AND heartbeat_at + timeout > clock_timestamp()
-RETURNING pg_postmaster_start_time(), orderloom.follows_a_death(id, roles);
+RETURNING pg_postmaster_start_time(), orderloom.vanished_beside(id, roles);
 
 -- name: leave
 DELETE FROM orderloom.nodes WHERE id = $1;

@@ -29,8 +29,8 @@ def try_lock(file: IO[Any]) -> bool:
 def _keep(folder: Path, command: list[str], options: dict[str, Any], remove: list[str]) -> None:
     def start() -> tuple["subprocess.Popen[bytes]", Tether]:
         tether = Tether()
-        descriptors = [*options["pass_fds"], tether.childs_end]
-        server = subprocess.Popen(command, **options | {"pass_fds": descriptors})
+        tied: dict[str, Any] = options | {"pass_fds": [*options["pass_fds"], tether.childs_end]}
+        server = subprocess.Popen(command, **tied)
         tether.tie(server.pid, signal.SIGINT)
         return server, tether
 

@@ -128,7 +128,9 @@ class Arrivals:
 
     async def _decode_states(self, guard: Guard, alive: _Alive) -> None:
         taken, self._undecoded, counts = self._undecoded, [], self.counts
-        states = await guard.map(_decode, taken, alive)
+        states = await guard.map(
+            _decode, taken, alive, work="reading", subject=lambda it: (it[0].source.name, it[1])
+        )
         for (parameter, event, opened), state in zip(taken, states, strict=True):
             source = parameter.source
             if isinstance(state, (Overrun, Invalid)):
@@ -149,7 +151,14 @@ class Arrivals:
     async def _make_parts(self, guard: Guard, alive: _Alive) -> None:
         """Of each entity's highest version. If that cannot be kept, the next highest is tried."""
         while due := [each for its in self.by_part.values() for each in _highest_untried(its)]:
-            for arrival, error in zip(due, await guard.map(_make, due, alive), strict=True):
+            errors = await guard.map(
+                _make,
+                due,
+                alive,
+                work=f"storing for {self.view.name}",
+                subject=lambda each: each.event,
+            )
+            for arrival, error in zip(due, errors, strict=True):
                 if error:
                     name = arrival.parameter.source.name
                     cause = str(error)

@@ -176,7 +176,11 @@ class Writer:
         """Make the derived parts and the shares of the origins that have these keys."""
         origins = await self._deriver.origins(keys, self._changed_origins)
         results = await self._guard.map(
-            lambda key: yield_of(view, key, origins[key]), list(origins), self._show_alive
+            lambda key: yield_of(view, key, origins[key]),
+            list(origins),
+            self._show_alive,
+            work=f"deriving for {view.name}",
+            subject=str,
         )
         yields = {
             key: Yield(error=result) if isinstance(result, Overrun) else result
