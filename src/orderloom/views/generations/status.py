@@ -34,6 +34,9 @@ async def view_statuses(db: Database, log: Log) -> list[ViewStatus]:
                 done = offsets if row["log"] == bounds.identity else {}
                 behind = sum(max(end - done.get(part, 0), 0) for part, end in bounds.end.items())
                 progress = 1 - behind / max(sum(bounds.end.values()), 1)
+            if generation.partitions > 1 and row["caught_up_at"] is None:
+                # It reads the log far ahead of the rows that it has built.
+                progress *= row["rows"] / max(row["rows"] + row["queued_rows"], 1)
             figures = {
                 "offsets": offsets,
                 "max_lag": generation.shape.max_lag,

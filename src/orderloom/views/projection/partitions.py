@@ -9,6 +9,8 @@ import asyncio
 from time import monotonic
 
 from orderloom.cluster.loops import until_done
+from orderloom.db.pool import Database
+from orderloom.db.sql import Statements
 from orderloom.events.subscriptions import progress
 from orderloom.events.subscriptions.leases import Counts, Fenced, Lease, Term
 from orderloom.events.subscriptions.subscription import Subscription
@@ -20,6 +22,8 @@ from orderloom.views.projection.writers import ROWS_QUEUED, Writers
 _STEP_SECONDS = 0.15
 """The first partition cannot commit a batch while another builds, so each step is short."""
 _LOOK_EVERY = 0.5
+
+_sql = Statements(__file__)
 
 
 class Partition:
@@ -71,3 +75,9 @@ async def serve_partitions(
 
     if generation.partitions > 1:
         await until_done(f"the partitions of {generation}", serve_all)
+
+
+async def count_built(db: Database, generation: Generation) -> tuple[int, int]:
+    """About how many rows have been built, and of how many that are known so far."""
+    [(built, queued)] = await db.fetch(_sql.count_rows, generation.id)
+    return built, built + queued

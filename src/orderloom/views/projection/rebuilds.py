@@ -22,7 +22,7 @@ from orderloom.views.generations.holdings import Holdings
 from orderloom.views.generations.position import Positions
 from orderloom.views.generations.registry import Registry
 from orderloom.views.generations.status import view_statuses
-from orderloom.views.projection.partitions import serve_partitions
+from orderloom.views.projection.partitions import count_built, serve_partitions
 from orderloom.views.projection.projector import Projector
 from orderloom.views.projection.writers import Writers
 from orderloom.views.reports import Difference, Rebuild
@@ -192,5 +192,7 @@ class Rebuilds:
                 raise Conflict(f"The rebuild has stopped: {position.stopped}")
             total = sum(end.values())
             on_progress("the log", min(sum(position.offsets.values()), total), total)
+            if generation.partitions > 1:
+                on_progress("the queue of rows", *await count_built(self._db, generation))
             if done(position):
                 return end

@@ -1,0 +1,2 @@
+-- name: count_rows
+SELECT orderloom.count_view_rows($1, 'rows'), orderloom.count_view_rows($1, 'queue');
