@@ -179,16 +179,15 @@ class Books:
 @asynccontextmanager
 async def connected(app, database_url, **settings):
     async with app.connect(database_url=database_url, api_key=API_KEY, **settings) as runtime:
+        # Before the test fills its exports, which would otherwise be backfilled or not by chance.
+        await runtime.backfills.declare()
         yield Books(runtime)
 
 
 @asynccontextmanager
 async def serving(app, database_url, **settings):
-    async with connected(app, database_url, **settings) as books:
-        # Before the test fills its exports, which would otherwise be backfilled or not by chance.
-        await books.runtime.backfills.declare()
-        async with books.running():
-            yield books
+    async with connected(app, database_url, **settings) as books, books.running():
+        yield books
 
 
 class Producer:

@@ -56,7 +56,7 @@ class Event:
     source: str
     id: str
     epoch: int | None = None
-    """Set where a backfill has published it, and no change has caused it."""
+    """Set where a backfill has published it. 0 is a live event that a backfill repeats."""
 
     def too_large_for(self, what: str) -> "Event":
         """What travels in its place, so that it becomes a dead letter and holds nothing up."""

@@ -46,7 +46,8 @@ class Precedence:
         is_higher = self.version is None or version > self.version
         if self.producer is None or self.producer.startswith(BACKFILLER):
             self.producer = event.source
-        if event.epoch is not None:
+        is_repeated = event.epoch == 0
+        if event.epoch:
             if event.epoch < self.epoch:
                 return False
             # A repair has no beginning, so a change made while it was on its way stands before it.
@@ -56,11 +57,11 @@ class Precedence:
             return False
         elif time < max(opened, self.epoch):
             self.in_doubt |= is_higher or (opened > self.epoch and version != self.version)
-            epoch, overrules = opened, is_higher
+            epoch, overrules = opened, is_higher or (is_repeated and version == self.version)
         else:
             epoch, overrules = opened, True
             ceiling = self.version if epoch > self.epoch else self.voided
-            self.in_doubt |= ceiling is not None and version <= ceiling
+            self.in_doubt |= ceiling is not None and version <= ceiling and not is_repeated
         if epoch > self.epoch and (overrules or is_higher):
             self._restart(epoch, version)
         elif event.epoch is None and self.version is not None:
@@ -90,7 +91,7 @@ class Precedence:
             if not event.source.startswith(BACKFILLER):
                 self.producer = event.source
         if (
-            event.epoch is not None
+            event.epoch
             and self.voided is not None
             and NO_VERSION < version >= self.voided
         ):

@@ -88,7 +88,9 @@ class Publishing:
     async def publish(self, events: Sequence[Event]) -> None:
         time, stamped = time_of(self._epoch), dict(enumerate(events))
         for event in events:
-            if event.epoch is None and self._source.versioned:
+            if event.epoch is not None:
+                continue
+            if self._source.versioned:
                 event.source, event.id = self._label, f"{self._epoch}-{event.id[:400]}"
             event.epoch, event.time = self._epoch, event.time or time
         if self._source.personal and await anyone_erased(self._db):
