@@ -41,6 +41,7 @@ BENCHMARKS = {
     "projector": "projection",
     "rebuild": "projection",
     "partitions": "partitioning",
+    "backfill": "backfills",
     "nats": "projection",
     "debezium": "inputs",
     "kafka": "kafka",

@@ -170,7 +170,9 @@ async def test_an_empty_export_asks_where_no_view_can_tell_what_it_would_delete(
     database_url, service
 ):
     app = make_app(service, views=())
-    async with connected(app, database_url):
+    async with connected(app, database_url) as books:
+        assert (await app.backfill(Item)).published == 0
+        await books.runtime.log.append([Service().put("a", 1)])
         with pytest.raises(Conflict, match="--confirm"):
             await app.backfill(Item)
         assert (await app.backfill(Item, confirm=True)).state == "done"

@@ -29,6 +29,10 @@ class Cart(BaseModel):
     email: Annotated[str | None, Personal(of="customer_id")]
 
 
+class Paid(BaseModel):
+    pass
+
+
 class Row(BaseModel):
     status: str
     email: str | None
@@ -37,7 +41,7 @@ class Row(BaseModel):
 def make_app(cache_url=None):
     app = App()
     order = app.flow("order", details=Cart)
-    paid = order.signal("paid")
+    paid = order.signal("paid", Paid)
 
     @order.step(signal=paid)
     async def pay(ctx):
@@ -98,7 +102,7 @@ async def test_views_and_sinks_come_to_equal_a_restored_database(
                 await order.submit(Cart(customer_id="ann", email="ann@example.com")) for _ in "12"
             ]
             for each in (kept, *lost):
-                await app.signal(each.id, "paid")
+                await app.signal(each.id, "paid", {})
             await eventually(lambda: equals({each.id: "COMPLETE" for each in (kept, *lost)}))
 
         restored = await restore(backup)

@@ -127,6 +127,8 @@ class Erasures:
         if passed := await self._db.fetch(_sql.passed):
             ids, passed_at, requested_at = zip(*passed, strict=True)
             left = await self._places.views.sinks.lacking(since=min(requested_at))
+            if not left:
+                await self._places.views.forget_removed_rows()
             for row in await self._db.fetch(_sql.finish, ids, passed_at, left):
                 if row["finished_at"]:
                     log.info("an erasure has finished", erasure=row["id"])
@@ -151,6 +153,7 @@ class Erasures:
                 "waiting_for": waiting_for[:100],
                 "waiting_for_sinks": sinks_left,
                 "steps": steps,
-                "broker_keeps_a_copy": self._places.log.stored is None,
+                "broker_keeps_a_copy": self._places.log.stored is None
+                or bool(self._app.producers.inputs_of(self._places.blanker.families)),
             }
         )

@@ -19,7 +19,7 @@ from orderloom.views.generations.reading import RowReader
 from orderloom.views.generations.registry import Registry
 from orderloom.views.generations.sight import Sight
 from orderloom.views.generations.switching import Switch
-from orderloom.views.projection import doubts
+from orderloom.views.projection import doubts, forgetting
 from orderloom.views.projection.dead_letters import ViewSubscriber
 from orderloom.views.projection.erasing import GenerationEraser
 from orderloom.views.projection.rebuilds import Rebuilds
@@ -179,6 +179,18 @@ class ViewClient:
         generation = await self.registry.live(view)
         code = self.registry.require_code(generation)
         return await self._reconciler.reconcile(generation, code, sample, repair)
+
+    async def forget_removed_rows(self) -> None:
+        """Drop the keys of removed rows from the feeds of the views that may hold personal data."""
+        personal = [
+            each
+            for each in await self.registry.all()
+            if any(
+                stored.privacy.fields or stored.inherits_personal
+                for stored in each.shape.parameters
+            )
+        ]
+        await forgetting.forget_removed_rows(self.writers, personal)
 
     async def personal_data(self) -> list[PersonalData]:
         """Of every version that this code defines or that has a generation."""

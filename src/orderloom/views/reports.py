@@ -21,7 +21,7 @@ class Freshness(BaseModel):
         description="Its sources are whole, it lags under max_lag, and a token's write has come."
     )
     stale_because: Staleness | None = Field(
-        default=None, description="Null if it is fresh. For not_whole, /api/sources has the remedy."
+        description="Null if it is fresh. For not_whole, /api/sources has the remedy."
     )
 
 

@@ -23,6 +23,7 @@ from orderloom.views.generations.generation import Generation
 from orderloom.views.generations.sight import Owner
 from orderloom.views.query.records import bulk_columns, structs_of
 from orderloom.views.query.selection import MOST_BYTES, row_size
+from orderloom.views.reports import Staleness
 
 KEPT_FOR = 3600.0
 """Seconds for which a stream can be taken up again where it broke off."""
@@ -42,7 +43,8 @@ class Head(NamedTuple):
     live: bool
     as_of: datetime | None
     now: datetime
-    stopped: bool
+    stale_because: Staleness | None
+    """A reason that holds whatever the lag is."""
 
     def continues(self, position: int) -> bool:
         """Whether the feed has every change that came after that position."""

@@ -31,7 +31,7 @@ SET head = greatest(feed.head + 1, excluded.head),
 RETURNING head;
 
 -- name: head
-SELECT head, kept_from, owner, state = 'live', as_of, now(), stale_because IS NOT NULL
+SELECT head, kept_from, owner, state = 'live', as_of, now(), stale_because
 FROM orderloom.view_feeds JOIN orderloom.view_freshness USING (generation)
 WHERE generation = $1;
 

@@ -4,13 +4,20 @@ A deleted entity keeps an empty part, so that a late repeat of an older event ca
 For pruned orders those parts would pile up for ever, so they go once no repeat can come.
 """
 
+import asyncio
 from collections.abc import Collection
+from contextlib import suppress
+
+from asyncpg import UndefinedTableError
 
 from orderloom.db.sql import Statements
+from orderloom.errors import NotFound
 from orderloom.views.generations.generation import Generation
 from orderloom.views.projection.writers import Writers
 
 _AT_ONCE = 5000
+_READERS_PATIENCE = 1.0
+"""Seconds for a follower that is reading a feed to notice that some of it has been given up."""
 
 _sql = Statements(__file__)
 
@@ -28,3 +35,22 @@ async def forget_deleted(
             await writer.fetch(_sql.unlink, [key for _, key in parts])
         if len(parts) < _AT_ONCE:
             return
+
+
+async def forget_removed_rows(writers: Writers, generations: Collection[Generation]) -> None:
+    """For an erasure, since a row's key may be a personal value, such as an email address.
+
+    Only what every sink has taken goes. Other followers that are further back start again.
+    """
+    db, given_up = writers.db, []
+    for generation in generations:
+        with suppress(UndefinedTableError):
+            if await db.fetchval(generation.sql(_sql.give_up_removals)):
+                given_up.append(generation)
+    if given_up:
+        await asyncio.sleep(_READERS_PATIENCE)
+    for generation in given_up:
+        with suppress(UndefinedTableError, NotFound):
+            async with writers.open(generation) as writer:
+                removed = await writer.fetch(_sql.forget_removals)
+                await writer.fetch(_sql.unlink, [key for (key,) in removed])

@@ -27,3 +27,19 @@ DELETE FROM {links} WHERE (row_key IN (
       AND NOT EXISTS (SELECT FROM {parts} WHERE row_key = gone.key)
       AND NOT EXISTS (SELECT FROM {rows} WHERE key = gone.key)
 )) IS TRUE;
+
+-- name: give_up_removals
+UPDATE orderloom.view_feeds SET kept_from = greatest(kept_from, last)
+FROM (
+    SELECT max(position) AS last FROM orderloom.view_changes AS change
+    WHERE generation = {generation} AND NOT EXISTS (SELECT FROM {rows} WHERE key = change.key)
+      AND position <= ALL (SELECT position FROM orderloom.sink_copies WHERE generation = {generation})
+) AS removal
+WHERE generation = {generation} AND last IS NOT NULL
+RETURNING true;
+
+-- name: forget_removals
+DELETE FROM orderloom.view_changes AS change
+WHERE generation = {generation} AND NOT EXISTS (SELECT FROM {rows} WHERE key = change.key)
+  AND position <= (SELECT kept_from FROM orderloom.view_feeds WHERE generation = {generation})
+RETURNING key;

@@ -90,9 +90,5 @@ class Precedence:
             self.version, self.time = version, time
             if not event.source.startswith(BACKFILLER):
                 self.producer = event.source
-        if (
-            event.epoch
-            and self.voided is not None
-            and NO_VERSION < version >= self.voided
-        ):
+        if event.epoch and self.voided is not None and NO_VERSION < version >= self.voided:
             self.voided = None

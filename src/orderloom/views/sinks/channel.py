@@ -26,6 +26,7 @@ from orderloom.views.generations.sight import Hidden, Owner, Sight, owner_fields
 from orderloom.views.query.filters import Query, owned_by
 from orderloom.views.query.paging import PageStatement
 from orderloom.views.query.records import as_row, structs_of
+from orderloom.views.reports import Staleness
 
 _BATCH = 500
 _MOST_WAITING = 1000
@@ -58,6 +59,7 @@ class Update:
     as_of: datetime | None = None
     fresh: bool | None = None
     """None while the listener is catching up."""
+    stale_because: Staleness | None = None
 
 
 @dataclass(eq=False)
@@ -90,12 +92,14 @@ class Channel:
         self._owner_fields: tuple[str, ...] = ()
         self._as_of: datetime | None = None
         self._fresh_until = 0.0
-        self._told_fresh = False
+        self._reason: Staleness | None = None
+        self._told: Staleness | None = "lag"
 
     @property
-    def freshness(self) -> tuple[datetime | None, bool]:
+    def freshness(self) -> tuple[datetime | None, bool, Staleness | None]:
         """It runs out by itself, since a feed that cannot be read says nothing."""
-        return self._as_of, monotonic() < self._fresh_until
+        reason = self._reason or (None if monotonic() < self._fresh_until else "lag")
+        return self._as_of, reason is None, reason
 
     @contextmanager
     def listening(self, owner: Owner | None) -> Iterator[_Listener]:
@@ -223,12 +227,12 @@ class Channel:
         return batch.last
 
     def _note_freshness(self, head: Head) -> None:
-        self._as_of, self._fresh_until = head.as_of, 0.0
-        if head.as_of and not head.stopped:
+        self._as_of, self._fresh_until, self._reason = head.as_of, 0.0, head.stale_because
+        if head.as_of:
             lag = (head.now - head.as_of).total_seconds()
             self._fresh_until = monotonic() + self._feed.generation.shape.max_lag - lag
-        if self._told_fresh != (fresh := self.freshness[1]):
-            self._told_fresh = fresh
+        if self._told != (reason := self.freshness[2]):
+            self._told = reason
             for listener in self._everyone():
                 listener.alarm.ring()
 

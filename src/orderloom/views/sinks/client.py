@@ -96,7 +96,7 @@ class SinkClient(Subscriber):
                 "target": self._sinks[name].target.kind if name in self._sinks else None,
                 "as_of": row["as_of"],
                 "lag_seconds": max((row["now"] - row["behind_since"]).total_seconds(), 0),
-                "fresh": not row["error"]
+                "fresh": not (row["error"] or row["stale_because"])
                 and is_fresh(row["as_of"], row["now"], max_lags.get(row["live"], 0)),
                 "filling": not row["following"],
                 "drift": row["drift"],

@@ -29,6 +29,7 @@ SELECT name, subscription, copy.generation, settled, error, holder, now(),
        CASE WHEN shown IS NOT NULL THEN as_of END AS as_of,
        coalesce(as_of, live.created_at, now()) AS behind_since,
        copy.view, live.id AS live,
+       (SELECT stale_because FROM orderloom.view_freshness WHERE generation = live.id) AS stale_because,
        coalesce(copy.generation = live.id AND settled > 0
                 AND incarnation = orderloom.sinks_incarnation(), false) AS following,
        (SELECT max(updated_at) FROM orderloom.subscription_letters AS letter

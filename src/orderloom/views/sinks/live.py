@@ -49,7 +49,7 @@ class LiveViews:
                             yield update
                     except (Unavailable, UndefinedTableError):
                         listener.behind = True
-                        yield Update([], place, fresh=False)
+                        yield Update([], place, fresh=False, stale_because="lag")
                         await asyncio.sleep(1)
                     continue
                 entries = [each for each in listener.waiting if each.position > place.position]

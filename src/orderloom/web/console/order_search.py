@@ -201,7 +201,7 @@ class Search:
         try:
             return await self._runtime.views.reader.page(view, query, self._caller.sight)
         except Forbidden:
-            return RowPage(items=[], next_cursor=None, as_of=None, fresh=True)
+            return RowPage(items=[], next_cursor=None, as_of=None, fresh=True, stale_because=None)
 
     async def _date_field(self, view: str) -> str | None:
         """The date that the view is indexed by, unless the caller cannot see it."""

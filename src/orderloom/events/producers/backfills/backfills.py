@@ -13,7 +13,7 @@ from orderloom.events.envelope import Event
 from orderloom.events.log.protocol import Log
 from orderloom.events.producers.backfills.herald import Herald
 from orderloom.events.producers.backfills.jobs import Job, Jobs, Request
-from orderloom.events.producers.backfills.listings import FileListing, all_of
+from orderloom.events.producers.backfills.listings import FileListing, all_of, on_the_log
 from orderloom.events.producers.backfills.publishing import Held, Holders, Publishing
 from orderloom.events.producers.backfills.reports import Backfill, SourceStatus
 from orderloom.events.producers.backfills.scope import Census, Scope
@@ -272,7 +272,8 @@ class Backfills:
                 lacking, had = earlier - report.published, earlier
             else:
                 lacking, had = census.unlisted(producers, listed)
-            if 2 * lacking > had or not (census or report.published):
+            is_blind = census is None and not report.published
+            if 2 * lacking > had or (is_blind and await self._has_events(source)):
                 raise _would_delete(source, report.published, lacking, had)
         await publishing.end(producers)
 
@@ -282,6 +283,10 @@ class Backfills:
     async def _is_from_earlier_release(self, source: Source) -> bool:
         census = await self.holders.census(source.name)
         return census is None or bool(census.sizes)
+
+    async def _has_events(self, source: Source) -> bool:
+        async with aclosing(on_the_log(source, self._log)) as events:
+            return await anext(events, None) is not None
 
     async def _may_have_entities(self, export: Export) -> bool:
         """True also of an export that fails or is slow, which the backfill will then report."""

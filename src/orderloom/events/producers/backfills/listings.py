@@ -7,11 +7,12 @@ from pathlib import Path
 from orderloom.db.pool import Database
 from orderloom.errors import Invalid, OrderloomError, Unavailable
 from orderloom.events.envelope import VERSIONS, Event
-from orderloom.events.log.protocol import BATCH_BYTES, Log, LogBroken
+from orderloom.events.log.protocol import BATCH_BYTES, Log, LogBroken, Offsets
 from orderloom.events.sources.exports import Entity, Export, iterate
 from orderloom.events.sources.remote import ExportFailed
 from orderloom.events.sources.snapshots import Snapshot
 from orderloom.events.sources.source import Source
+from orderloom.events.subscriptions.subscription import reached
 from orderloom.telemetry.logs import log
 
 BATCH = 2000
@@ -49,6 +50,22 @@ async def in_batches(events: Listing) -> AsyncGenerator[list[Event], None]:
                 batch, size = [], 0
     if batch:
         yield batch
+
+
+async def on_the_log(source: Source, log: Log, offsets: Offsets | None = None) -> Listing:
+    """The source's events from `offsets`, or else from the log's start, up to its present end."""
+    bounds = await log.bounds()
+    offsets = bounds.start if offsets is None else offsets
+    reader = await log.reader(offsets, bounds.identity)
+    try:
+        while not reached(offsets, bounds.end):
+            batch = await reader.read(BATCH, 1)
+            offsets = batch.offsets
+            for _, _, event in batch.records:
+                if isinstance(event, Event) and source.claims(event.type):
+                    yield event
+    finally:
+        await reader.close()
 
 
 class FileListing:
@@ -90,21 +107,13 @@ class FileListing:
         header, bounds = self.snapshot.header, await self._log.bounds()
         # The offsets of another log say nothing about this one, and only the time is left.
         same_log = header.log == bounds.identity
-        offsets = header.offsets if same_log else bounds.start
-        reader = await self._log.reader(offsets, bounds.identity)
-        try:
-            while any(offsets.get(part, 0) < end for part, end in bounds.end.items()):
-                batch = await reader.read(BATCH, 1)
-                offsets = batch.offsets
-                for _, _, event in batch.records:
-                    if not (isinstance(event, Event) and self._source.claims(event.type)):
-                        continue
-                    is_later = same_log or (event.time and event.time >= header.taken_at)
-                    if is_later and event.epoch is None:
-                        event.epoch = 0
-                        yield event
-        finally:
-            await reader.close()
+        offsets = header.offsets if same_log else None
+        async with aclosing(on_the_log(self._source, self._log, offsets)) as events:
+            async for event in events:
+                is_later = same_log or (event.time and event.time >= header.taken_at)
+                if is_later and event.epoch is None:
+                    event.epoch = 0
+                    yield event
 
     def _refusal(self, cause: str) -> Invalid:
         return Invalid(f"{self.snapshot.path} is refused: {cause}.")
