@@ -150,6 +150,7 @@ class GenerationStatus(Freshness):
     )
     rows: int = Field(description="An estimate.")
     queued_rows: int
+    partitions: int
     dead_letters: int
     applied: int
     skipped: int = Field(description="Events of a type that no source knows.")
@@ -162,7 +163,7 @@ class GenerationStatus(Freshness):
     caught_up_at: datetime | None
     comparison: Comparison | None = Field(description="The last one with the live generation.")
 
-    @computed_field(deprecated="Read holder.")  # type: ignore[prop-decorator]
+    @computed_field(description="The same as holder.")  # type: ignore[prop-decorator]
     @property
     def projector(self) -> str | None:
         return self.holder

@@ -168,7 +168,9 @@ def _events(update: Update, key: str | None, with_freshness: bool) -> bytes:
             own = Place(update.place.generation, each.position)
             events.append(format_sse_event(data_str=change, id=str(own)))
     if with_freshness and update.fresh is not None:
-        freshness = to_json({"as_of": update.as_of, "fresh": update.fresh}).decode()
+        freshness = to_json(
+            {"as_of": update.as_of, "fresh": update.fresh, "stale_because": update.stale_because}
+        ).decode()
         events.append(format_sse_event(event="freshness", data_str=freshness))
     # An id alone is no event, but a client that reconnects sends it back.
     return b"".join([*events, format_sse_event(id=place)])
