@@ -4,11 +4,16 @@ from orderloom.events.log.kafka.receiver import _consume
 from orderloom.events.log.protocol import BATCH_BYTES
 
 
+class Message(bytes):
+    def error(self):
+        return self.startswith(b"Fetch")
+
+
 class Consumer:
     """Only the sizes matter here, and a real broker gives these orders of arrival only by luck."""
 
     def __init__(self, sizes):
-        self.queued = [bytes(size) for size in sizes]
+        self.queued = [Message(size or b"Fetch reached the end of the partition") for size in sizes]
 
     def poll(self, _):
         return self.queued.pop(0)

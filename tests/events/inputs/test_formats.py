@@ -246,7 +246,8 @@ async def test_confluents_serializers_feed_an_input_through_a_real_registry(
         client = SchemaRegistryClient({"url": registry.url, "timeout": 60})
         by_topic = {"subject.name.strategy.type": "TOPIC"}
         in_avro = AvroSerializer(client, json.dumps(PAID), conf=by_topic)
-        in_json = JSONSerializer('{"title": "Paid", "type": "object"}', client, conf=by_topic)
+        any_object = {"$schema": "http://json-schema.org/draft-07/schema#", "title": "Paid"}
+        in_json = JSONSerializer(json.dumps(any_object), client, conf=by_topic)
         for id, write, amount in [("avro", in_avro, LONG), ("json", in_json, 0.1)]:
             value = write({"id": id, "seq": 1, "amount": amount}, SerializationContext(id, "value"))
             await their_kafka.send("payments", value)

@@ -72,7 +72,7 @@ def _consume(consumer: Consumer, limit: int, wait: float) -> list[Any]:
     first = consumer.poll(wait)
     if first is None:
         return []
-    messages, size, largest = [first], len(first), len(first)
+    messages, size, largest = [first], _size(first), _size(first)
     while len(messages) < limit and size < BATCH_BYTES:
         # The client's own limit in bytes is soft, and counts compressed ones. The notice of a
         # partition's end has no size, so it says nothing of the messages that follow.
@@ -81,8 +81,14 @@ def _consume(consumer: Consumer, limit: int, wait: float) -> list[Any]:
         if not more:
             break
         messages += more
-        size, largest = size + sum(map(len, more)), max(largest, *map(len, more))
+        sizes = list(map(_size, more))
+        size, largest = size + sum(sizes), max(largest, *sizes)
     return messages
+
+
+def _size(message: Any) -> int:
+    """A notice has its text for a value."""
+    return 0 if message.error() else len(message)
 
 
 def message_of(message: Any) -> Message:
