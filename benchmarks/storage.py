@@ -10,6 +10,7 @@ from benchmarks.processes import serving
 from orderloom import Statements
 
 ORDERS = 2000
+FOUR_VIEWS = "benchmarks.apps.four_views:app"
 
 _sql = Statements(__file__)
 
@@ -23,23 +24,28 @@ class Cost:
 
 
 async def storage(lab: Lab) -> list[Figure]:
-    ours, theirs = await _cost(lab, False), await _cost(lab, True)
-    return [
-        Figure(f"{what} for each real cart", value, "KB", Baseline(release.NAME, before), target)
-        for what, value, before, target in (
-            ("Disk", ours.disk, theirs.disk, Target("at most", 0.65)),
-            ("WAL", ours.wal, theirs.wal, Target("at most", 0.75)),
-        )
-    ]
+    theirs, figures = await _cost(lab, SHOP, True), []
+    for views, app in (("the shop's views", SHOP), ("the release's four views", FOUR_VIEWS)):
+        ours = await _cost(lab, app, False)
+        for what, value, before, most in (
+            ("Disk", ours.disk, theirs.disk, 0.65),
+            ("WAL", ours.wal, theirs.wal, 0.75),
+        ):
+            work, baseline = (
+                f"{what} for each real cart, with {views}",
+                Baseline(release.NAME, before),
+            )
+            figures.append(Figure(work, value, "KB", baseline, Target("at most", most)))
+    return figures
 
 
-async def _cost(lab: Lab, is_release: bool) -> Cost:
+async def _cost(lab: Lab, app: str, is_release: bool) -> Cost:
     """The orders come while every role runs. Nothing is vacuumed by hand."""
     orders = real_carts(lab.size(ORDERS))
     with release.running_release(is_release):
         async with (
             lab.database() as url,
-            serving(SHOP, url, "dispatcher,processor,relay,projector") as node,
+            serving(app, url, "dispatcher,processor,relay,projector") as node,
             connected(url) as db,
         ):
             await db.execute("CHECKPOINT")
@@ -54,6 +60,6 @@ async def _cost(lab: Lab, is_release: bool) -> Cost:
     expect("The views", tuple(shown), (len(orders), len(orders), sum(o.total for o in orders)))
     each = 1000 * len(orders)
     largest = sorted(grown, key=grown.__getitem__, reverse=True)[:20]
-    whose = release.NAME if is_release else "now"
+    whose = release.NAME if is_release else app
     note(f"{whose}: " + ", ".join(f"{name} {grown[name] / each:.1f}" for name in largest))
     return Cost(sum(grown.values()) / each, wal / each)

@@ -335,6 +335,7 @@ async def test_an_app_of_views_alone_shows_what_feeds_what_and_nothing_of_orders
         topics = {path.split("/")[2] for path in paths if path.startswith("/api/")}
         assert "views" in topics
         assert not topics & {"orders", "flows", "signals", "limits", "schedules", "bulk-actions"}
+        assert (await http.get("/console/orders")).status_code == 404
         for path in ("/console/", "/console/views"):
             page = (await http.get(path)).text
             assert not re.findall(

@@ -58,7 +58,7 @@ async def test_a_row_that_cannot_be_built_or_found_is_drift(database_url):
         [letter] = await b.letters()
         await b.dead_letters.discard(letter.id)
         generation = await b.views.registry.live("balances")
-        await b.db.execute(f"DELETE FROM {generation.table('terms')}")
+        await b.db.execute(f"DELETE FROM {generation.table('entries')}")
         await b.db.execute(f"DELETE FROM {generation.table('links')} WHERE row_key = 'i3'")
 
         assert await wrong() == await wrong(repair=True) == ["i1", "i2", "i3"]

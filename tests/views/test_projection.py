@@ -92,7 +92,9 @@ async def test_any_order_and_repetition_gives_the_same_rows(database_url):
                 arrivals.take_records((0, 0, each) for each in batch)
                 async with books.views.writers.open(generation) as writing:
                     await writing.apply(arrivals)
-            terms = await books.db.fetch(f"TABLE {generation.table('terms')} ORDER BY 1, 2")
+            terms = await books.db.fetch(
+                f"SELECT word, key FROM {generation.table('terms')} ORDER BY 1, 2"
+            )
             return repr(await books.rows()), terms
 
         @settings(max_examples=60, suppress_health_check=list(HealthCheck))

@@ -26,11 +26,41 @@ def test_a_rows_words_are_those_of_its_whole_text(text):
     assert words_of(text) == sorted(set(index_words(f"{text} é")[:-1]))
 
 
-async def test_a_word_that_was_put_in_the_index_by_hand_fails_no_row(books):
-    terms = (await books.views.registry.live("notes")).table("terms")
-    await books.db.execute(f"INSERT INTO {terms} VALUES ('red', 'a')")
-    await books.send(note("a", "red mug"), note("b", "red pot"))
-    assert await keys_of(books, q="mug") == ["a"] and await keys_of(books, q="red") == ["a", "b"]
+async def test_rows_that_were_truncated_by_hand_are_found_again_once_they_are_built(books):
+    await books.send(note("a", "red mug"))
+    await books.db.execute(f"TRUNCATE {(await books.views.registry.live('notes')).table('rows')}")
+    await books.send(note("a", "red cup", version=2), note("b", "red pot"))
+    assert await keys_of(books, q="cup") == ["a"] and await keys_of(books, q="red") == ["a", "b"]
+
+
+@pytest.mark.parametrize("order", ["rising", "falling", "random"])
+async def test_the_index_has_just_the_rows_words_however_its_blocks_are_cut(books, order):
+    chance, generation = random.Random(order), await books.views.registry.live("notes")
+    keys = [f"k{n:03}" for n in range(400)] + ["k", "k0", "é", "k05/x"]
+    keys = chance.sample(keys, len(keys)) if order == "random" else sorted(keys)
+    waiting, texts = keys if order != "rising" else keys[::-1], {}
+    write = generation.sql(
+        """WITH written AS (
+            INSERT INTO {rows} (key, _words) SELECT key, string_to_array(words, ' ')
+            FROM unnest($1::text[], $2::text[]) AS each (key, words)
+            ON CONFLICT (key) DO UPDATE SET _words = excluded._words RETURNING key
+        ), removed AS (DELETE FROM {rows} WHERE key = ANY ($3) RETURNING key)
+        TABLE written UNION TABLE removed"""
+    )
+    while waiting:
+        old = chance.sample(sorted(texts), min(len(texts), 10))
+        new = [waiting.pop() for _ in range(min(chance.choice([1, 9, 30, 130]), len(waiting)))]
+        changed = {key: chance.sample("abcdefg", chance.randrange(4)) for key in old[4:] + new}
+        await books.db.execute(write, list(changed), list(map(" ".join, changed.values())), old[:4])
+        texts = {key: words for key, words in (texts | changed).items() if key not in old[:4]}
+        terms = await books.db.fetch(generation.sql("SELECT word, key FROM {terms}"))
+        assert sorted(map(tuple, terms)) == sorted((w, k) for k in texts for w in texts[k])
+    taken = generation.sql("SELECT sum(length(seats)) FROM {entries}")
+    assert await books.db.fetchval(taken) == len(terms)
+    matches = sorted(key for key in texts if "a" in texts[key])
+    assert await keys_of(books, q="a", limit=25) == matches
+    assert await keys_of(books, q__prefix="a", limit=25) == matches
+    assert await keys_of(books, q="a", limit=25, sort="-key") == matches[::-1]
 
 
 async def test_words_that_differ_stay_different_and_pieces_match_only_together(books):

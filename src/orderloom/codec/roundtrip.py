@@ -8,6 +8,7 @@ from collections.abc import Iterable
 from functools import cache
 from typing import Any
 
+import msgspec
 from pydantic import BaseModel, TypeAdapter, ValidationError
 
 from orderloom.codec.losses import Cause, Loss, losses
@@ -46,16 +47,21 @@ def read_state(model: type[BaseModel], data: str) -> BaseModel:
     return state
 
 
-def write_state(state: BaseModel) -> tuple[str, BaseModel]:
+def write_state(state: BaseModel, read_from: str | None = None) -> tuple[str, BaseModel]:
     """The JSON, and the state as it reads back from it.
 
     Nobody is there to mend a refused event. So a serializer may round a value, as long as a second
     trip through JSON changes nothing more.
+
+    `read_from` is the JSON that the state was read from. If it writes the same again, it is known
+    to read back, which saves a third of the work on a large event.
     """
     model = type(state)
     serialize = _state_serializer(model)
     try:
         data = serialize(state).decode()
+        if read_from and _same_json(data, read_from):
+            return data, state
         back = read_state(model, data)
         if vars(back) != vars(state):
             settled = serialize(back).decode() == data
@@ -70,6 +76,13 @@ def write_state(state: BaseModel) -> tuple[str, BaseModel]:
         f"{model.__name__} does not read back what it writes ({cause}). "
         "Convert values in an upcaster or in the view, not in a validator or a serializer."
     )
+
+
+def _same_json(first: str, second: str) -> bool:
+    try:
+        return bool(first == second or msgspec.json.decode(first) == msgspec.json.decode(second))
+    except ValueError:
+        return False
 
 
 @cache

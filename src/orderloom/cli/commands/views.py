@@ -195,7 +195,7 @@ async def personal_data(call: Invocation, as_json: AsJson = False) -> None:
         lambda each: {
             "View": each.view,
             "Version": each.version,
-            "Source": each.source,
+            "Source": f"{each.source}, through {each.through}" if each.through else each.source,
             "Field": each.field,
             "Person named by": each.person,
         },

@@ -66,6 +66,8 @@ class Shape:
     search: tuple[str, ...]
     max_lag: float
     parameters: tuple[PartShape, ...]
+    packed_words: bool = False
+    """Whether its search index lists rows by blocks. One from release 0.2.0 has each key."""
 
     @cached_property
     def by_name(self) -> dict[str, Column]:

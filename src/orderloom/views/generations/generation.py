@@ -7,11 +7,11 @@ from typing import Self
 import asyncpg
 
 from orderloom.events.subscriptions.subscription import Subscription
-from orderloom.views.definition.columns import quote
+from orderloom.views.definition.columns import Column, quote
 from orderloom.views.definition.shape import Shape, read_shape
 from orderloom.views.reports import GenerationState
 
-TABLES = ("rows", "parts", "links", "queue", "terms")
+TABLES = ("rows", "parts", "links", "queue", "terms", "entries", "seats", "index_words")
 
 
 @dataclass(frozen=True, eq=False)
@@ -53,6 +53,7 @@ class Generation:
     @cached_property
     def _names(self) -> dict[str, str]:
         fields = [column.quoted for column in self.shape.columns]
+        packed = self.shape.packed_words
         return {
             **{name: self.table(name) for name in TABLES},
             "generation": str(self.id),
@@ -62,5 +63,18 @@ class Generation:
             "shown": ", ".join(["key", *fields]),
             "fields": "".join(f"_fields.{name}, " for name in fields),
             "columns": ", ".join([*fields, "_words"]),
-            "excluded": ", ".join(f"excluded.{name}" for name in [*fields, "_words"]),
+            "excluded": ", ".join(map(_newer, [*self.shape.columns, Column("_words", "jsonb")])),
+            # An index that is not packed is one in which each row is a block of its own.
+            "block": "block" if packed else "key",
+            "word_tables": f"{self.table('entries')}, {self.table('seats')}"
+            if packed
+            else self.table("terms"),
         }
+
+
+def _newer(column: Column) -> str:
+    """A large value that has not changed is kept, or PostgreSQL would store it once more."""
+    old, new = f"_stored.{column.quoted}", f"excluded.{column.quoted}"
+    if column.type not in ("text", "jsonb"):
+        return new
+    return f"CASE WHEN record_image_eq(ROW({old}), ROW({new})) THEN {old} ELSE {new} END"

@@ -128,7 +128,8 @@ def make_part(parameter: Parameter, event: Event, state: BaseModel | None) -> Pa
         names = "key and type" if source.versioned else "id and source"
         raise Invalid(f"The event's {names} are over {_LONGEST_KEY_BYTES} bytes together")
     if state is not None:
-        data, state = write_state(state)
+        upcast = event.type in source.reader_of(event.type).upcasters
+        data, state = write_state(state, None if upcast else event.data)
         row_key = row_key_of(parameter, event.key or "", state)
         if isinstance(join, History):
             tag = to_json({"$type": source.type_of(state)}).decode()

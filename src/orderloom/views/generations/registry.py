@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable
+from dataclasses import replace
 from time import monotonic
 from typing import TypeVar
 
@@ -20,6 +21,7 @@ from orderloom.views.definition.columns import quote
 from orderloom.views.definition.shape import Shape, write_shape
 from orderloom.views.definition.view import View
 from orderloom.views.definition.views import Views
+from orderloom.views.generations import search_index
 from orderloom.views.generations.generation import Generation
 from orderloom.views.reports import GenerationState
 
@@ -112,7 +114,7 @@ class Registry:
     async def create(
         self, connection: Connection, view: View, state: GenerationState
     ) -> Generation:
-        shape = self.views.shape(view)
+        shape = replace(self.views.shape(view), packed_words=bool(view.search))
         [row] = await connection.fetch(
             _sql.create, view.name, view.version, state, write_shape(shape), view.partitions
         )
@@ -130,8 +132,7 @@ class Registry:
             statements.append(generation.sql(_sql.create_index, order=order))
         if view.partitions > 1:
             statements.append(generation.sql(_sql.index_partitions))
-        if shape.search:
-            statements.append(generation.sql(_sql.create_search))
+        statements.append(search_index.creation(generation))
         if state == "live":
             statements.append(generation.sql(_sql.show))
         await connection.execute("\n".join(statements))
@@ -150,6 +151,7 @@ class Registry:
                 await connection.execute(_sql.impatient)
                 hide = generation.sql(_sql.hide) if state == "live" else ""
                 await connection.execute(hide + generation.sql(_sql.drop_tables))
+                await connection.execute(search_index.removal(generation))
 
         await self.change_tables(generation.view, attempt)
 
@@ -180,7 +182,8 @@ class Registry:
 
     def _shape_for(self, generation: Generation, view: View) -> Shape:
         """The code of the previous deploy must still find its own shape in the stored one."""
-        return without_harmless_fields(view, self.views.shape(view), generation.shape)
+        shape = replace(self.views.shape(view), packed_words=generation.shape.packed_words)
+        return without_harmless_fields(view, shape, generation.shape)
 
     async def check(self) -> None:
         """Refuse what `prepare` would refuse, and write nothing."""

@@ -62,9 +62,6 @@ CREATE TABLE {queue} (
 );
 CREATE INDEX ON {queue} (since);
 
--- A B-tree, not GIN: it gives a word's first page without visiting all of its rows.
-CREATE TABLE {terms} (word text COLLATE "C", key text COLLATE "C", PRIMARY KEY (word, key));
-
 -- name: bound_times
 -- Python could not read any other time back, and every page that held it would fail.
 ALTER TABLE {rows} ADD CONSTRAINT times_are_in_the_years_1_to_9999_in_utc
@@ -88,15 +85,6 @@ CREATE INDEX ON {rows} ({order});
 -- name: index_partitions
 CREATE INDEX ON {queue} ({partition_of}, since);
 
--- name: create_search
-CREATE TRIGGER index_new_words AFTER INSERT ON {rows} REFERENCING NEW TABLE AS after
-EXECUTE FUNCTION orderloom.index_words('{terms}');
-CREATE TRIGGER index_changed_words AFTER UPDATE ON {rows}
-REFERENCING OLD TABLE AS before NEW TABLE AS after
-EXECUTE FUNCTION orderloom.index_words('{terms}');
-CREATE TRIGGER index_gone_words AFTER DELETE ON {rows} REFERENCING OLD TABLE AS before
-EXECUTE FUNCTION orderloom.index_words('{terms}');
-
 -- name: show
 CREATE VIEW {sql_view} AS SELECT {shown} FROM {rows};
 
@@ -110,4 +98,4 @@ UPDATE orderloom.view_generations SET definition = $2 WHERE id = $1;
 DELETE FROM orderloom.view_generations WHERE id = $1 RETURNING state;
 
 -- name: drop_tables
-DROP TABLE {rows}, {parts}, {links}, {queue}, {terms};
+DROP TABLE {rows}, {parts}, {links}, {queue};

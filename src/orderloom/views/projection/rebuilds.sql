@@ -1,3 +1,3 @@
 -- name: analyze
 -- So that its first queries are planned as well as the live one's last.
-ANALYZE {rows}, {terms};
+ANALYZE {rows}, {word_tables};

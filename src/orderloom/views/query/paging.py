@@ -5,8 +5,9 @@ from collections.abc import Iterator
 import asyncpg
 
 from orderloom.db.sql import Statements
+from orderloom.views.definition.columns import KEY, Column
 from orderloom.views.query.filters import WORD, Query, Sort
-from orderloom.views.query.selection import MOST_BYTES, Selection, Tables, row_size
+from orderloom.views.query.selection import MOST_BYTES, Selection, Tables, block_of, row_size
 
 _sql = Statements(__file__)
 
@@ -20,15 +21,16 @@ class PageStatement:
 
     def __init__(self, tables: Tables, query: Query) -> None:
         self._query = query
+        self._tables = tables
         self._selection = selection = Selection(tables, query)
         limit = selection.bind(query.limit + 1, "bigint")
         ranges = [
             tables.sql(
                 _sql.range,
-                word=", _word" * (query.order[0].column is WORD),
+                word=", _word" if query.order[0].column is WORD else "",
                 source=selection.source,
                 conditions=" AND ".join([*selection.conditions, *conditions]),
-                order=self._order(nulls_from=level + 1),
+                order=self._order(level + 1, by_blocks=selection.by_blocks),
                 limit=limit,
             )
             for level, conditions in self._ranges()
@@ -63,19 +65,25 @@ class PageStatement:
                 same.append(f"{name} IS NULL")
                 continue
             bound = self._selection.bind(value, sort.column.type)
-            yield level, [*same, f"{name} {'<' if sort.descending else '>'} {bound}"]
+            beyond = "<" if sort.descending else ">"
+            if sort.column is KEY and self._selection.by_blocks:
+                same.append(f"_block {beyond}= {block_of(self._tables, bound)}")
+            yield level, [*same, f"{name} {beyond} {bound}"]
             if level < len(order) - 1 and sort.column is not WORD:
                 yield level, [*same, f"{name} IS NULL"]
             same.append(f"{name} = {bound}")
 
-    def _order(self, nulls_from: int) -> str:
+    def _order(self, nulls_from: int, *, by_blocks: bool = False) -> str:
         """An index serves a field in either direction only where its nulls need no placing."""
         *fields, key = self._query.order
         entries = [
-            _entry(sort) + " NULLS LAST" * (n >= nulls_from) for n, sort in enumerate(fields)
+            f"{_entry(sort)} NULLS LAST" if n >= nulls_from else _entry(sort)
+            for n, sort in enumerate(fields)
         ]
+        if by_blocks:
+            entries.append(_entry(Sort(Column("_block", "text"), key.descending)))
         return ", ".join([*entries, _entry(key)])
 
 
 def _entry(sort: Sort) -> str:
-    return sort.column.quoted + " DESC" * sort.descending
+    return f"{sort.column.quoted} DESC" if sort.descending else sort.column.quoted

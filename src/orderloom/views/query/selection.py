@@ -40,6 +40,8 @@ class Tables(Protocol):
 class Selection:
     def __init__(self, tables: Tables, query: Query) -> None:
         self.arguments: list[Any] = []
+        self.by_blocks = False
+        """Whether the index has the rows in the query's order, with `_block` before the key."""
         self.conditions = ["true", *map(self._condition, query.filters)]
         self.source = tables.sql("{rows}")
         if query.search and not query.search.terms:
@@ -50,7 +52,7 @@ class Selection:
     def bind(self, value: object, sql_type: str) -> str:
         if sql_type.startswith(("date", "timestamptz")):
             # The driver would send the first and the last day, or moment, as infinities.
-            sql_type = f"text{'[]' * isinstance(value, list)}::{sql_type}"
+            sql_type = f"{'text[]' if isinstance(value, list) else 'text'}::{sql_type}"
             value = list(map(str, value)) if isinstance(value, list) else str(value)
         self.arguments.append(value)
         return f"${len(self.arguments)}::{sql_type}"
@@ -64,7 +66,7 @@ class Selection:
             # JSON holds whole numbers of any size.
             item_type = "numeric" if column.item == "bigint" else column.item
             return _sql.has.format(list=name, type=item_type, value=value)
-        value = self.bind(each.value, column.type + "[]" * (each.operator == "in"))
+        value = self.bind(each.value, f"{column.type}[]" if each.operator == "in" else column.type)
         return f"{name} {_COMPARISONS[each.operator]} ({value})"
 
     def _search(self, tables: Tables, query: Query, search: Search) -> str:
@@ -77,6 +79,7 @@ class Selection:
         if not search.by_prefix:
             # Left to itself, the planner may walk all rows in the hope of meeting a word soon.
             by_word = not query.filters and len(query.order) == 1
+            self.by_blocks = by_word
             word = self.bind(leading.text, "text")
             return tables.sql(_sql.by_word if by_word else _sql.with_word, word=word)
         first_word = self._first_word(leading)
@@ -85,6 +88,7 @@ class Selection:
             return tables.sql(_sql.with_prefix, first_word=first_word)
         # A row that has several such words comes once, under the first.
         self.conditions.append(f"_word = {first_word}")
+        self.by_blocks = query.order[0].column is WORD
         return tables.sql(_sql.by_prefix, **self._bounds(leading))
 
     def _first_word(self, term: SearchTerm) -> str:
@@ -92,6 +96,11 @@ class Selection:
 
     def _bounds(self, term: SearchTerm) -> dict[str, str]:
         return {"first": self.bind(term.text, "text"), "last": self.bind(term.last, "text")}
+
+
+def block_of(tables: Tables, key: str) -> str:
+    """As SQL: the block of the search index that has the row of this key."""
+    return tables.sql(_sql.block_of, key=key) if tables.shape.packed_words else key
 
 
 def row_size(shape: Shape) -> str:

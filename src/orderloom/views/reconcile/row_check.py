@@ -8,6 +8,7 @@ from orderloom.db.sql import Statements
 from orderloom.views.definition.view import View
 from orderloom.views.generations.generation import Generation
 from orderloom.views.projection.writers import Writers
+from orderloom.views.query.selection import block_of
 from orderloom.views.reconcile.findings import ROWS, Findings
 
 _AT_ONCE = 500
@@ -30,10 +31,14 @@ async def check_rows(
             # Build the rows again to see which change. A repair keeps those writes, and a plain
             # check rolls them back.
             async with writer.trial(keep=findings.repair):
-                writer.touch(key for key in settled if key not in dead)
+                alive = [key for key in settled if key not in dead]
+                statement = generation.sql(
+                    _sql.remove_unindexed, its_block=block_of(generation, "_row.key")
+                )
+                await writer.connection.execute(statement, alive)
+                writer.touch(alive)
                 changed, failed = await writer.build_touched(view)
                 failed |= dead - queued
-                changed |= {key for (key,) in await writer.fetch(_sql.restore_words, settled)}
         waiting |= queued
         report.rows_checked += len(settled)
         report.rows_wrong += len(changed | failed)

@@ -28,7 +28,9 @@ SELECT row_key FROM {queue} WHERE row_key = ANY ($1::text[]);
 SELECT row_key FROM orderloom.subscription_letters
 WHERE subscription = $1 AND kind = 'row' AND row_key = ANY ($2::text[]);
 
--- name: restore_words
-INSERT INTO {terms} SELECT unnest(_words), key FROM {rows} WHERE key = ANY ($1::text[])
-ON CONFLICT DO NOTHING
-RETURNING key;
+-- name: remove_unindexed
+-- The rows that one of their words does not find. Building them again indexes them.
+DELETE FROM {rows} AS _row WHERE key = ANY ($1::text[]) AND cardinality(_words) > (
+    SELECT count(*) FROM {terms}
+    WHERE word = ANY (_row._words) AND {block} = {its_block} AND key = _row.key
+);
