@@ -25,9 +25,16 @@ class Kind(NamedTuple):
 
 
 class Call(Watch):
-    """The defaults stand on the class, because every step makes one of these."""
+    """A struct, because every step makes one."""
 
     kind: Kind
+    subject: str
+    """What this call is about, such as an order's id."""
+    function: Callable[[], Any]
+    is_async: bool
+    timeout: float
+    lease: float
+    """The seconds of silence after which this process would lose its work."""
 
     # What the caller may add
     read: Callable[[Any], Any] | None = None
@@ -40,8 +47,9 @@ class Call(Watch):
     started: float = 0
     seconds: float | None = None
     """How long it took to have an outcome. None if it has not been run."""
-    task: asyncio.Task[None]
-    over: asyncio.Future[bool]
+    task: asyncio.Task[None] | None = None
+    """While it runs. The task refers to its call, and a cycle would wait for the collector."""
+    over: asyncio.Future[bool] | None = None
     """True once all its code has stopped, False if it had to be told to."""
     outcome: Outcome | None = None
     tasks: set[asyncio.Future[Any]] | None = None
@@ -49,31 +57,13 @@ class Call(Watch):
     django: DjangoRequest | None = None
     stopped: asyncio.Future[None] | None = None
     """Only of a call that has been told to stop."""
-    blocks_seen = 0
+    blocks_seen: int = 0
     """How many other calls of its function have been interrupted while this one ran."""
     given_up_at: float | None = None
     """On the monotonic clock."""
 
-    def __init__(
-        self,
-        kind: Kind,
-        subject: str,
-        function: Callable[[], Any],
-        *,
-        is_async: bool,
-        timeout: float,
-        lease: float,
-    ) -> None:
-        """`subject` is what this call is about, such as an order's id.
-
-        `lease` is the seconds of silence after which this process would lose its work.
-        """
-        self.kind = kind
-        self.subject = subject
-        self.function = function
-        self.is_async = is_async
-        self.timeout = timeout
-        self.longest_block = min(timeout, lease / 2)
+    def blame(self) -> Kind:
+        return self.kind
 
     def note_thread(self, job: Future[Any]) -> None:
         self.threads = (*(each for each in self.threads if not each.done()), job)

@@ -74,7 +74,7 @@ class Guard:
     def _take_turn(
         self, function: Callable[[T], R], items: Sequence[T], results: list[R | Overrun]
     ) -> None:
-        watch, began = Watch(None, self._seconds), monotonic()
+        watch, began = Watch(longest_block=self._seconds), monotonic()
         token = watched.set(watch)
         try:
             with interrupter.armed():

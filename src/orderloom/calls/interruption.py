@@ -13,6 +13,8 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from types import FrameType
 
+from msgspec import Struct
+
 _SAMPLE = 0.1
 _LONG_BLOCK = 1.0
 """Seconds without a turn of the event loop, after which the code to blame has to rest."""
@@ -22,20 +24,19 @@ class Interrupted(BaseException):
     """Raised inside the user's code, where no `except Exception` catches it."""
 
 
-class Watch:
+class Watch(Struct, eq=False, kw_only=True):
     """Over one piece of users' code."""
 
-    is_running = False
-    was_interrupted = False
+    longest_block: float = 0
+    is_running: bool = False
+    was_interrupted: bool = False
     """The code may have swallowed that, or wrapped it in an error of its own."""
-    blocked = 0.0
-    turn = -1
+    blocked: float = 0
+    turn: int = -1
     """The turn of the event loop in which it has blocked for that long."""
 
-    def __init__(self, kind: Hashable, longest_block: float) -> None:
-        self.kind = kind
-        """The same for all calls of one function."""
-        self.longest_block = longest_block
+    def blame(self) -> Hashable:
+        """What has to rest after a long block."""
 
 
 watched: ContextVar[Watch | None] = ContextVar("watched", default=None)
@@ -66,7 +67,9 @@ class Interrupter:
         Otherwise many such calls would block it one after another, and the node would lose its
         leases. After a long block, the loop is left to all other work for as long again.
         """
-        return max(self._rest_ends - time.monotonic(), 0) if kind in self._blockers else 0
+        if self._blockers and kind in self._blockers:
+            return max(self._rest_ends - time.monotonic(), 0)
+        return 0
 
     @contextmanager
     def armed(self) -> Iterator[None]:
@@ -109,7 +112,7 @@ class Interrupter:
         watch.blocked += passed
         self._blocked += passed
         if self._blocked >= _LONG_BLOCK:
-            self._blockers.add(watch.kind)
+            self._blockers.add(watch.blame())
             self._rest_ends = now + self._blocked
         limit = max(watch.longest_block, 1.5 * _SAMPLE)
         # An import that is cut short can leave its module broken for good.

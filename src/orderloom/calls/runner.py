@@ -68,20 +68,21 @@ class Runner:
         if not self._ticker:
             self._tick()
             self._ticker = asyncio.Task(self._keep_ticking(), context=contextvars.Context())
-        call.started, call.over = self.clock(), self.loop.create_future()
-        began = monotonic()
+        began, call.started = monotonic(), self.clock()
+        call.longest_block = min(call.timeout, call.lease / 2)
+        call.over = over = self.loop.create_future()
         call.task = asyncio.Task(self._perform(call), loop=self.loop)
         self._running.add(call)
         try:
-            if not await call.over and call.stopped:
+            if not await over and call.stopped:
                 await asyncio.wait([call.stopped], timeout=_CANCEL_GRACE if call.is_async else 0.01)
         except BaseException:
             self._stop(call, Deferred(0))
             raise
         call.seconds = monotonic() - began
-        if call in self.given_up:
+        if call.stopped and not call.stopped.done():
             log.warning("a call cannot be stopped, and is given up", call=" ".join(call.kind))
-            if call.django and call.stopped:
+            if call.django:
                 call.stopped.add_done_callback(call.django.make_up_for_connections())
         assert call.outcome
         return call.outcome
@@ -109,14 +110,14 @@ class Runner:
 
     def _stop(self, call: Call, outcome: Outcome) -> None:
         """If it has raised already, and only what it had started still runs, that stands."""
-        if call.stopped or call not in self._running:
+        if call.stopped or not call.task:
             return
         call.outcome = call.outcome or outcome
         call.stopped, call.given_up_at = self.loop.create_future(), monotonic()
         self.given_up.add(call)
         call.task.cancel()
         call.task.add_done_callback(lambda _: self._finish_after_its_threads(call))
-        if not call.over.done():
+        if call.over and not call.over.done():
             call.over.set_result(False)
 
     # The call's own task
@@ -199,12 +200,12 @@ class Runner:
             self._finish(call)
 
     def _finish(self, call: Call) -> None:
-        call.is_running = False
+        call.is_running, call.task = False, None
         self._running.discard(call)
         if call.stopped and not call.stopped.done():
             self.given_up.discard(call)
             call.stopped.set_result(None)
-        if not call.over.done():
+        if call.over and not call.over.done():
             call.over.set_result(True)
 
 

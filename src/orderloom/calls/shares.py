@@ -2,14 +2,15 @@
 
 import asyncio
 import math
-from collections import Counter, deque
-from typing import NamedTuple
+from collections import defaultdict, deque
+
+from msgspec import Struct
 
 _LOOK_EVERY = 0.1
 
 
-class _Wish(NamedTuple):
-    count_wanted: int
+class _Wish(Struct):
+    count: int
     until: float
     granted: asyncio.Future[bool]
 
@@ -29,7 +30,7 @@ class Shares:
         self.size = self._free = size
         self._kept = kept
         self._loop = asyncio.get_running_loop()
-        self._held: Counter[str] = Counter()
+        self._held: defaultdict[str, int] = defaultdict(int)
         self._waiting: dict[str, deque[_Wish]] = {}
         self._next_look: asyncio.Handle | None = None
 
@@ -51,7 +52,8 @@ class Shares:
     def give_back(self, member: str, count: int = 1) -> None:
         self._free += count
         self._held[member] -= count
-        self._serve()
+        if self._waiting:
+            self._serve()
 
     def open_wide(self) -> None:
         """Let everyone through from now on."""
@@ -71,7 +73,7 @@ class Shares:
             member = min(self._waiting, key=self._held.__getitem__)
             wish = self._waiting[member][0]
             if not wish.granted.done():
-                if not self._try_to_take(member, wish.count_wanted):
+                if not self._try_to_take(member, wish.count):
                     return
                 wish.granted.set_result(True)
             line = self._waiting.pop(member)

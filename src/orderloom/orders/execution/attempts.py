@@ -1,7 +1,7 @@
 """Doing one piece of the work that the state machine has started, for any order on this node."""
 
 from contextlib import AbstractContextManager
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 from pydantic_core import from_json, to_json
@@ -51,22 +51,18 @@ class Attempts:
         if work == "collect_children":
             return await self._collect_children(order, step.name), None
 
-        logging = logged_step.set(step.name)
-        try:
-            attempt, call = await self._prepare(flow, order, position, work)
-            recorder.require_lease()
-            if step.rules.transactional and work != "check":
-                commit = Commit(attempt, call, recorder, partial(self._prepare, flow))
-                ended = await commit.run(self._lender)
-                for each in commit.earlier:
-                    _count(*each, None)
-                attempt, call = commit.attempt, commit.call
-            elif isinstance(outcome := await self._runner.run(call), Returned):
-                ended = outcome.value
-            else:
-                ended = setback_of_step(attempt, outcome)
-        finally:
-            logged_step.reset(logging)
+        attempt, call = await self._prepare(flow, order, position, work)
+        recorder.require_lease()
+        if step.rules.transactional and work != "check":
+            commit = Commit(attempt, call, recorder, partial(self._prepare, flow))
+            ended = await commit.run(self._lender)
+            for each in commit.earlier:
+                _count(*each, None)
+            attempt, call = commit.attempt, commit.call
+        elif isinstance(outcome := await self._runner.run(call), Returned):
+            ended = outcome.value
+        else:
+            ended = setback_of_step(attempt, outcome)
         _count(attempt, call, ended)
         return ended, call
 
@@ -83,14 +79,14 @@ class Attempts:
             attempt.secret = await patiently(self._store.secret_of_ids)
         code = self._code_for(step, work)
         call = Call(
-            Kind("flow", flow.name, f"{work} {step.name}"),
+            _kind(flow.name, work, step.name),
             order.id,
             partial(code.function, context),
-            is_async=code.is_async,
-            timeout=code.timeout,
-            lease=self._lease,
+            code.is_async,
+            code.timeout,
+            self._lease,
+            partial(outcome_of_value, attempt),
         )
-        call.read = partial(outcome_of_value, attempt)
         if self._tracing:
             call.span = _span(attempt, order.traceparent)
         return attempt, call
@@ -111,11 +107,16 @@ class Attempts:
         return Collected(to_json(result).decode(), any_complete)
 
 
+@cache
+def _kind(flow: str, work: Work, step: str) -> Kind:
+    return Kind("flow", flow, f"{work} {step}")
+
+
 def _count(attempt: Attempt, call: Call, ended: Ended | None) -> None:
     if call.seconds is not None:
-        labels = attempt.flow.name, attempt.step.name, attempt.work
+        flow, step = attempt.flow.name, attempt.step.name
         verdict = ended.reason if type(ended) is Failed else "ok"
-        metrics.attempt_seconds.observe(call.seconds, *labels, verdict)
+        metrics.attempt_seconds.observe(call.seconds, flow, step, attempt.work, verdict)
 
 
 def _span(attempt: Attempt, traceparent: str | None) -> AbstractContextManager[object]:

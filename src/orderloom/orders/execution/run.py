@@ -55,12 +55,12 @@ class Run:
             await self._begin()
             while recorder.order.node:
                 progress = recorder.order.progress
-                if not progress.in_flight:
+                if not (work := progress.work.in_flight):
                     await recorder.record(_CONTINUED)
                 elif progress.lanes:
                     await self._work_on_group()
                 else:
-                    await self._work_on(progress.position, progress.in_flight)
+                    await self._work_on(progress.position, work)
             if (status := recorder.order.progress.status).ended:
                 metrics.count_ending(self._flow.name, status)()
         except OrderLost:
