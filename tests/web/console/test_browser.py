@@ -223,7 +223,7 @@ async def test_a_refused_action_stays_on_its_page_and_no_notice_lingers(stall, p
     await stall.app.bulk("resolve", ids=["stuck"], reason="by hand")
     await stall.app.get("stuck", wait=60)
     await button(page, "Retry now").click()
-    await expect(page.get_by_role("alert")).to_contain_text("FAILED")
+    await expect(page.get_by_role("alert")).to_contain_text("moved on")
     assert "409" in page.errors.pop()
     await expect(page.locator("h1")).to_contain_text("stuck")
 
