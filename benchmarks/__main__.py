@@ -41,6 +41,7 @@ BENCHMARKS = {
     "projector": "projection",
     "rebuild": "projection",
     "partitions": "partitioning",
+    "sharing": "partitioning",
     "backfill": "backfills",
     "nats": "projection",
     "debezium": "inputs",
