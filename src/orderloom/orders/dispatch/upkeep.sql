@@ -12,9 +12,9 @@ DELETE FROM orderloom.limit_clocks WHERE (name, key) IN (
 -- A rate that has been raised must not wait out the pause of the old one. The spare second keeps
 -- this away from the clocks of a rate that has not changed.
 WITH gaps AS (
-    SELECT name, max(1 / (rule ->> 'per_second')::numeric) AS gap
+    SELECT declared.name, max(1 / (rule ->> 'per_second')::numeric) AS gap
     FROM orderloom.known_nodes, jsonb_each(limits) AS declared (name, rule)
-    GROUP BY name
+    GROUP BY declared.name
 ), too_long AS (
     SELECT name, key, gap FROM orderloom.limit_clocks JOIN gaps USING (name)
     WHERE extract(epoch FROM opens_at - orderloom.now()) > gap + 1
