@@ -4,7 +4,7 @@ The stored text is one flat object, with the fields of all the state's groups si
 """
 
 from functools import lru_cache
-from itertools import accumulate
+from itertools import accumulate, pairwise
 from operator import attrgetter
 from typing import Any
 
@@ -95,15 +95,11 @@ def state_to_json(state: OrderState) -> str:
 
 def _grouped(stored: Any) -> OrderState:
     values = astuple(stored)
-    own, handled, work, wait, trouble, losses = _ENDS
-    return OrderState(
-        *values[:own],
-        Handled(*values[own:handled]),
-        Lane(*values[handled:work]),
-        Wait(*values[work:wait]),
-        Trouble(*values[wait:trouble]),
-        Losses(*values[trouble:losses]),
-    )
+    groups: list[Any] = [
+        group(*values[start:end])
+        for group, (start, end) in zip(_GROUPS, pairwise(_ENDS), strict=True)
+    ]
+    return OrderState(*values[: _ENDS[0]], *groups)
 
 
 def event_of(state: OrderState, late: bool = False) -> str:
