@@ -52,6 +52,9 @@ async def test_the_shop_goes_on_and_its_new_views_count_earlier_orders(processes
         token = (await call(http, "POST", "reader-tokens", {"owner": "ann"}))["token"]
     async with today.client(token) as http:
         assert len(await every_item(http, "views/order_history/rows")) == 4
+    # The previous release must also write and search an index that today's has made.
+    for command in ("rebuild", "promote"):
+        await new.run("views", command, "order_search")
     assert await today.terminate() == 0
 
     back = await old.serve()
