@@ -255,3 +255,18 @@ async def test_advancing_fires_a_timer_below_nested_children_and_endless_polls(
             await (poller if turn == 7 else flow).submit({})
             await engine.advance(timedelta(days=15))
             assert calls.count("review") == turn - (turn >= 7)
+
+
+@pytest.mark.slow
+async def test_the_dispatchers_tidying_counts_the_exits(flow, add_step, start):
+    add_step("charge")
+    async with start() as engine:
+        await flow.submit({})
+        await engine.run_until_idle()
+        tidying = upkeep.Upkeep(
+            engine.db, engine.runtime.wakeups, "test", node_timeout=4, stall_after=60
+        )
+        tidying._folded_at -= 60
+        await tidying._tidy_and_rest()
+        assert await engine.db.fetchval("SELECT sum(orders) FROM orderloom.step_counts") == 1
+        assert (await engine.app.list_flows())[0].versions[0].nodes

@@ -1,6 +1,6 @@
 -- The nodes, as other packages may read them. One whose lease has run out offers nothing.
 CREATE VIEW orderloom.known_nodes AS
-SELECT id, name, roles, capacity, alive,
+SELECT id, name AS node_name, roles, capacity, alive,
        CASE WHEN alive THEN plans ELSE '{}' END AS plans,
        CASE WHEN alive THEN limits ELSE '{}' END AS limits
 FROM orderloom.nodes, LATERAL (SELECT heartbeat_at + timeout > now()) AS lease (alive);

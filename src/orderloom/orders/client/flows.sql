@@ -11,7 +11,7 @@ DELETE FROM orderloom.flow_choices WHERE flow = $1;
 -- name: offers
 -- A plan's id is "flow/version/hash".
 SELECT split_part(plan, '/', 1) AS flow, split_part(plan, '/', 2)::integer AS version,
-       array_agg(name ORDER BY name) AS nodes
+       array_agg(node_name ORDER BY node_name) AS nodes
 FROM orderloom.known_nodes, unnest(plans) AS plan
 GROUP BY 1, 2;
 
