@@ -191,6 +191,9 @@ class Views:
     def _stored(self, parameter: Parameter) -> PartShape:
         source, (join, on, role) = parameter.source, _placing(parameter)
         fields = tuple(dict.fromkeys(path for each in source.models for path in field_paths(each)))
+        if source.any_version and source.name.endswith(".Progress"):
+            # Release 0.2.0 refuses to start if a generation has a field that it does not know.
+            fields = tuple(path for path in fields if path != "late")
         if isinstance(source, ViewSource):
             # Copies have every column, and are made anew when that view is promoted.
             fields = ()
