@@ -9,6 +9,7 @@ import pytest
 
 from orderloom import App, Conflict, Invalid, NotFound
 from orderloom.db.pool import Database
+from orderloom.events.producers.backfills.jobs import Request
 from orderloom.testing import harness
 from tests.backfills.stock import APP, Item, Service, make_app, numbers, settled, staleness
 from tests.events.helpers import everything
@@ -315,3 +316,15 @@ async def test_a_relay_goes_on_with_a_backfill_whose_command_was_killed(
                 True,
                 "done",
             )
+
+
+async def test_a_backfill_whose_processes_keep_dying_is_set_aside(database_url, service):
+    async with connected(make_app(service), database_url) as books:
+        await books.runtime.backfills.start(Request("item", "restore"))
+        for _ in range(5):
+            await books.runtime.backfills.jobs.claim(["item"])
+            await books.db.execute("UPDATE orderloom.backfills SET lease_until = now()")
+        async with books.running():
+            await settled(books)
+        latest = (await source(books)).backfill
+        assert latest.state == "failed" and "5 processes have ended" in latest.error

@@ -1,6 +1,7 @@
 """Orderloom's own database, or its log, goes back. Nobody gives a command."""
 
 import asyncio
+import shutil
 import subprocess
 from contextlib import AsyncExitStack
 from typing import Annotated
@@ -167,6 +168,32 @@ async def test_events_that_a_restored_log_has_lost_unread_are_published_again(
             return (await books.rows("prices")).keys() == {"lost", "later"}
 
         await eventually(has_both)
+
+
+async def test_events_that_a_restored_broker_has_lost_unread_are_published_again(shop, tmp_path):
+    app, store, backup = priced(), tmp_path / "nats/jetstream", tmp_path / "backup"
+
+    async def relay(key):
+        async with connected(app, shop, broker_url=server.url) as books:
+            await price(app, key)
+            await books.runtime.new_relay().drain()
+        await asyncio.sleep(0.5)
+        server.kill()
+
+    async with nats_server(tmp_path) as server:
+        await relay("kept")
+        shutil.copytree(store, backup)
+        await server.start()
+        await relay("lost")
+        shutil.rmtree(store)
+        backup.rename(store)
+        await server.start()
+        async with connected(app, shop, broker_url=server.url) as books, books.running():
+
+            async def has_both():
+                return (await books.rows("prices")).keys() == {"kept", "lost"}
+
+            await eventually(has_both)
 
 
 async def test_a_source_without_an_export_is_not_whole_after_a_restore(shop, new_database, restore):

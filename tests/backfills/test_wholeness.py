@@ -86,3 +86,16 @@ async def test_what_an_earlier_release_put_into_one_view_outlives_rebuilds(
             assert (await books.views.rebuilds.run("items")).difference.identical
             await books.views.promote("items")
             assert await numbers(books) == service.numbers
+
+
+@pytest.mark.parametrize("was_read", [False, True])
+async def test_an_upgrade_backfills_only_a_source_that_is_new(database_url, service, was_read):
+    async with connected(make_app(views=["items"] if was_read else []), database_url) as books:
+        async with books.running():
+            await books.send(service.put("a", 1))
+        await books.db.execute("UPDATE orderloom.source_states SET source = ''")
+    app = make_app(service, ["items"])
+    async with app.connect(database_url=database_url) as runtime:
+        await runtime.views.prepare()
+        await runtime.backfills.declare()
+        assert bool(await runtime.backfills.jobs.latest()) != was_read

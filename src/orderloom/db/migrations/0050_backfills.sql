@@ -8,7 +8,9 @@ ALTER TABLE orderloom.log_state ADD epochs_from bigint;
 ALTER TABLE orderloom.log_watermarks ADD noted timestamptz;
 ALTER TABLE orderloom.producer
     ADD noted timestamptz,
-    -- The cluster, the database and the timeline in which it was noted.
+    -- The latest such time that followed some events. A broker that lacks it has gone back.
+    ADD sent timestamptz,
+    -- The database and the timeline in which it was noted.
     ADD timeline text,
     -- Every service name that this database's events have had as their source.
     ADD names text[] NOT NULL DEFAULT '{}';
@@ -35,6 +37,7 @@ CREATE TABLE orderloom.backfills (
     expected    bigint,
     error       text,
     holder      text,
+    deaths      integer     NOT NULL DEFAULT 0,
     lease_until timestamptz NOT NULL,
     started_at  timestamptz NOT NULL DEFAULT now(),
     finished_at timestamptz

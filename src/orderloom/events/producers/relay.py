@@ -115,7 +115,6 @@ class Relay:
 
     async def _mark(self, time: datetime) -> None:
         producer = self._producer
-        noted = await self._restores.note(time, has_sent=self._moved_since_mark)
-        mark = Watermark(await producer.id(), await producer.name(), time, noted=noted)
-        await self._log.append([], mark)
+        mark = Watermark(await producer.id(), await producer.name(), time)
+        await self._restores.mark(mark, has_sent=self._moved_since_mark)
         self._marked_at, self._moved_since_mark = monotonic(), False

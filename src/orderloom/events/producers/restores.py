@@ -7,13 +7,16 @@ The relay that sent them can.
 import asyncio
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
+from dataclasses import replace
 from datetime import datetime
 from time import monotonic
+from typing import cast
 
 from asyncpg import PostgresError
 from pydantic import TypeAdapter
 
 from orderloom.db.sql import Statements
+from orderloom.events.envelope import Watermark
 from orderloom.events.log.protocol import Log, LogBroken
 from orderloom.events.producers.producer import Producer
 from orderloom.telemetry.logs import log
@@ -22,7 +25,10 @@ Recover = Callable[[str], Awaitable[None]]
 """Has this database's sources published again. It is given the cause."""
 
 GONE_BACK = "its producer's database has gone back"
+_LOG_GONE_BACK = "the log has gone back, and lost some of its events"
 
+_INTERRUPTION = 2.0
+"""Seconds without a watermark, after which a broker may have been restored."""
 _IDLE_LOOKS = 5.0
 """Seconds between looks at the log's end while no events are sent."""
 _TWIN_PATIENCE = 2.5
@@ -40,27 +46,44 @@ class RestoreWatch:
         self._log = target
         self._recover = recover
         self._noted: datetime | None = None
-        self._look_at = 0.0
+        self._look_at = self._marked_at = -float("inf")
 
-    async def note(self, time: datetime, *, has_sent: bool) -> datetime | None:
-        """Call it before each watermark, which has to carry what it returns."""
+    async def mark(self, watermark: Watermark, *, has_sent: bool) -> None:
+        """Put it on the log, unless that would hide a restore that has yet to be made up for."""
         stored = self._log.stored
         if stored and stored.db is self._db:
             # The database and its log are restored together, and a copy has a log of its own.
-            return None
+            await self._log.append([], watermark)
+            return
+        if stored and (has_sent or monotonic() >= self._look_at):
+            await self._look_at_log()
+            self._look_at = monotonic() + _IDLE_LOOKS
+        elif not stored and monotonic() - self._marked_at > _INTERRUPTION:
+            has_sent |= await self._look_at_broker()
+        noted = await self._note()
+        await self._log.append([], replace(watermark, noted=noted))
+        if has_sent and not stored:
+            await self._db.execute(_sql.note_sent, noted)
+        self._marked_at = monotonic()
+
+    async def _note(self) -> datetime:
         known, timeline = self._noted or await self._noted_on_log(), None
         # A hosted server may keep its write-ahead log to itself.
         with suppress(PostgresError):
             timeline = await self._db.fetchval(_sql.timeline)
-        if not await self._db.fetchval(_sql.note, time, timeline, known, False):
+        while not (noted := await self._db.fetchval(_sql.note, timeline, known)):
             await self._gone_back()
-            await self._db.execute(_sql.note, time, timeline, known, True)
-        self._noted = time
-        # A broker's end tells nothing once it has grown again. Only PostgreSQL shows a restore.
-        if stored and (has_sent or monotonic() >= self._look_at):
-            await self._look_at_log()
-            self._look_at = monotonic() + _IDLE_LOOKS
-        return time
+            await self._db.execute(_sql.start_anew)
+            known = None
+        self._noted = noted
+        return cast(datetime, noted)
+
+    async def _look_at_broker(self) -> bool:
+        """Its end tells nothing once it has grown again, but its watermarks go back with it."""
+        sent, on_log = await self._db.fetchval(_sql.sent), await self._noted_on_log()
+        if went_back := bool(sent and on_log and on_log < sent):
+            await self._recover(_LOG_GONE_BACK)
+        return went_back
 
     async def _gone_back(self) -> None:
         if self._noted is None and await self._has_a_twin():
@@ -94,7 +117,7 @@ class RestoreWatch:
                 bounds.check(_OFFSETS.validate_json(end), identity)
             except LogBroken:
                 if identity == bounds.identity:
-                    await self._recover("the log has gone back, and lost some of its events")
+                    await self._recover(_LOG_GONE_BACK)
         await self._db.execute(
             _sql.note_seen, bounds.identity, _OFFSETS.dump_json(bounds.end).decode()
         )

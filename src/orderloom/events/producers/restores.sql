@@ -6,10 +6,19 @@ SELECT concat_ws(
 FROM pg_database WHERE datname = current_database();
 
 -- name: note
--- No row comes back if the database lacks what was noted at $3, or is on another timeline.
-UPDATE orderloom.producer SET noted = greatest(noted, $1), timeline = $2
-WHERE $4 OR coalesce(timeline = $2, true) AND ($3::timestamptz IS NULL OR noted >= $3)
-RETURNING true;
+-- No row comes back if the database is on another timeline, or lacks what was noted at $2.
+UPDATE orderloom.producer SET noted = greatest(noted, clock_timestamp()), timeline = $1
+WHERE coalesce(timeline = $1, true) AND ($2::timestamptz IS NULL OR noted >= $2)
+RETURNING noted;
+
+-- name: start_anew
+UPDATE orderloom.producer SET timeline = NULL;
+
+-- name: note_sent
+UPDATE orderloom.producer SET sent = $1;
+
+-- name: sent
+SELECT sent FROM orderloom.producer;
 
 -- name: noted
 SELECT noted FROM orderloom.producer;

@@ -119,6 +119,11 @@ class Holdings:
                 found[row["source"]] = Held(losses, max(regressions, row["regressions"]))
         return found
 
+    async def are_new_to(self, source: str) -> bool:
+        reading = await self._reading(source)
+        logs = [(await Position.of(self._db, each.subscription)).log for each in reading]
+        return bool(logs) and not any(logs)
+
     async def census(self, source: str) -> Census | None:
         """Of the oldest live generation that reads it."""
         live = [each for each in await self._reading(source) if each.state == "live"]

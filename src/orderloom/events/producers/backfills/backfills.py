@@ -17,6 +17,7 @@ from orderloom.events.producers.backfills.listings import FileListing, all_of, o
 from orderloom.events.producers.backfills.publishing import Held, Holders, Publishing
 from orderloom.events.producers.backfills.reports import Backfill, SourceStatus
 from orderloom.events.producers.backfills.scope import Census, Scope
+from orderloom.events.producers.backfills.statuses import status_of
 from orderloom.events.producers.cdc.snapshot import forget_tables
 from orderloom.events.producers.input_runner import Inputs
 from orderloom.events.producers.registry import Producers
@@ -35,10 +36,15 @@ _DUE = "backfills"
 """The wake-up that follows when a backfill is left for a relay to take."""
 _PROBE_PATIENCE = 2.0
 _LONGEST_NAME = 400
+_MOST_DEATHS = 5
 
 
 class WouldDeleteMost(Conflict):
     """A backfill has stopped before its deletions, and needs a confirmation."""
+
+
+class _KeepsDying(Conflict):
+    pass
 
 
 class Backfills:
@@ -120,7 +126,7 @@ class Backfills:
             publishes_all = source.any_version or self._declared.is_captured(source)
             if export is None or source.partial or publishes_all:
                 continue
-            if "" in known and await self._is_from_earlier_release(source):
+            if "" in known and not await self.holders.are_new_to(source.name):
                 continue
             if await self._may_have_entities(export):
                 cause = "it is new here, and has not been backfilled yet"
@@ -184,26 +190,18 @@ class Backfills:
 
     async def statuses(self) -> list[SourceStatus]:
         told, held = await self.herald.states(), await self.holders.held()
-        latest, statuses = await self.jobs.latest(), []
-        for source in map(self._sources.named, self._sources.names):
-            name, own = source.name, told.get(source.name) or SourceState()
-            in_views = held.get(name, Held([], 0))
-            # A view may have yet to read the end of the backfill that has mended its loss.
-            losses = [each for each in in_views.losses if not own.has_mended(each)]
-            losses = losses or own.gaps(partial=source.partial)
-            statuses.append(
-                SourceStatus(
-                    name=name,
-                    whole=not losses,
-                    cause=losses[0].cause if losses else None,
-                    remedy=self._remedy(source, latest.get(name)) if losses else None,
-                    partial=source.partial,
-                    has_export=self._sources.has_export(name),
-                    regressions=in_views.regressions,
-                    backfill=latest.get(name),
-                )
+        latest = await self.jobs.latest()
+        return [
+            status_of(
+                source,
+                told.get(source.name) or SourceState(),
+                held.get(source.name) or Held([], 0),
+                latest.get(source.name),
+                has_export=self._sources.has_export(source.name),
+                is_captured=self._declared.is_captured(source),
             )
-        return statuses
+            for source in map(self._sources.named, self._sources.names)
+        ]
 
     def _export_unasked(self, source: Source) -> Export | None:
         """A test must not call the services that the app names."""
@@ -231,13 +229,20 @@ class Backfills:
         log.info("a backfill begins", source=report.source, reason=report.reason)
         report.published = 0
         try:
+            if job.deaths >= _MOST_DEATHS:
+                raise _KeepsDying(
+                    f"{job.deaths} processes have ended during the backfill of {report.source}. "
+                    "Its export may be killing them. Mend that, and run the backfill again."
+                )
             async with in_background(keep_running("a backfill's lease", renew)):
                 await self._publish(job, count)
         except OrderloomError as error:
             report.error = str(error)
             if isinstance(error, WouldDeleteMost):
                 report.state = "asking"
-            elif report.reason == "asked" and not isinstance(error, Unavailable):
+            elif isinstance(error, _KeepsDying) or (
+                report.reason == "asked" and not isinstance(error, Unavailable)
+            ):
                 report.state = "failed"
             else:
                 waited = (await self._db.now() - report.started_at).total_seconds()
@@ -280,10 +285,6 @@ class Backfills:
     def _publishing(self, source: Source, epoch: int, scope: Scope) -> Publishing:
         return Publishing(source, epoch, scope.label, self._db, self._log, self.herald, self._blank)
 
-    async def _is_from_earlier_release(self, source: Source) -> bool:
-        census = await self.holders.census(source.name)
-        return census is None or bool(census.sizes)
-
     async def _has_events(self, source: Source) -> bool:
         async with aclosing(on_the_log(source, self._log)) as events:
             return await anext(events, None) is not None
@@ -297,21 +298,6 @@ class Backfills:
             ):
                 return await anext(events, None) is not None
         return True
-
-    def _remedy(self, source: Source, latest: Backfill | None) -> str:
-        name = source.name
-        if latest and latest.state == "running":
-            return "Wait for the backfill that has begun. A relay must be running."
-        if self._declared.is_captured(source):
-            return "Run `orderloom cdc snapshot`."
-        if self._sources.has_export(name):
-            return f"Run `orderloom backfill {name}`."
-        return (
-            f"Run `orderloom backfill {name} --from FILE` with its producer's export, or add "
-            f"@app.export({source.model.__name__}) and run it without. A new snapshot of Debezium "
-            "does the same. If entities from before its first event are not wanted, declare it "
-            "with partial=True."
-        )
 
 
 def _would_delete(source: Source, published: int, lacking: int, had: int) -> WouldDeleteMost:

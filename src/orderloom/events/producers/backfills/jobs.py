@@ -30,12 +30,14 @@ class Job:
     holder: str | None
     request: Request
     report: Backfill
+    deaths: int
+    """How many of its holders have ended without a word."""
 
     @classmethod
     def of(cls, row: asyncpg.Record) -> Self:
         file = Path(row["file"]) if row["file"] else None
         request = Request(row["source"], row["reason"], file, row["producer"], row["confirmed"])
-        return cls(row["id"], row["holder"], request, Backfill(**row))
+        return cls(row["id"], row["holder"], request, Backfill(**row), row["deaths"])
 
 
 class Jobs:

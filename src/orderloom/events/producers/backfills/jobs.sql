@@ -10,7 +10,9 @@ UPDATE orderloom.backfills SET state = 'running', confirmed = true, error = NULL
 WHERE source = $1 AND id = $2 AND state = 'asking' RETURNING true;
 
 -- name: claim
-UPDATE orderloom.backfills SET holder = $2, lease_until = now() + make_interval(secs => $3)
+UPDATE orderloom.backfills
+SET holder = $2, lease_until = now() + make_interval(secs => $3),
+    deaths = deaths + (holder IS NOT NULL)::integer
 WHERE id = (
     SELECT id FROM orderloom.backfills
     WHERE state = 'running' AND lease_until <= now() AND source = ANY ($1::text[])

@@ -39,6 +39,9 @@ class Holders(Protocol):
     async def backlog(self, source: str) -> int:
         """The events that the slowest of the source's working views has yet to read."""
 
+    async def are_new_to(self, source: str) -> bool:
+        """Whether some views take it, and none of them has read the log yet."""
+
     async def held(self) -> dict[str, Held]: ...
 
 
