@@ -95,7 +95,13 @@ class Declarations:
     def on_erase(self, hook: AnyEraseHook) -> AnyEraseHook:
         """Call the decorated function when a person is erased, to blank your own tables.
 
-        It gets a connection and an `Erasure`, and must be safe to repeat.
+        It gets a connection and an `Erasure`, and must be safe to repeat. An id that was given with
+        spaces, or as an upper-case UUID, comes once as given and once in its plain form.
+
+        It need not publish events. If it does, put null in marked fields, and no placeholder: any
+        value opens the erasure again. After five such reopenings in a row the next pass waits for
+        a minute, and then ten times as long each time, as the report's `next_pass_at` says.
+        Views and the log are still blanked at once, and a new order never waits.
         """
         self.erase_hooks.append(hook)
         return hook
@@ -104,7 +110,8 @@ class Declarations:
         """Let an erasure find people by their email address.
 
         The decorated function gets a connection and the address, and returns the ids of those who
-        have it.
+        have it. The erasure records those ids. It records the address only if that is itself an id,
+        or is erased with `even_if_unknown` in an app that has no such function.
         """
         self.email_finders.append(find)
         return find
