@@ -1,7 +1,7 @@
 """MkDocs hooks that make a site of the manual as it stands in the repository.
 
 The site has the repository's layout, so a relative link means the same in both. A link to a source
-file or a folder leads to a page that shows it. The menu is the README's table of pages.
+file or a folder leads to a page that shows it. The menu is the README's tables of pages.
 """
 
 import json
@@ -22,9 +22,8 @@ LOCAL_TARGET = re.compile(r"(?<=\]\()(?!https?:)[^)#\s]+(?=[)#])")
 
 
 def on_config(config):
-    table = README.read_text().partition("## The manual")[2]
     config.nav = [{"Home": README.name}]
-    for section, links in re.findall(r"^\| (\w[^|]*) \| (\[.*) \|$", table, re.M):
+    for section, links in re.findall(r"^\| (\w[^|]*) \| (\[.*) \|$", README.read_text(), re.M):
         pages = re.findall(r"\[(.*?)\]\((.*?)\)", links)
         config.nav.append({section: [{title: uri_of(ROOT / path)} for title, path in pages]})
 

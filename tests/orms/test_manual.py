@@ -92,12 +92,12 @@ SOLD_UNDONE_AND_SOLD_OUT = "[('COMPLETE', 1), ('FAILED', 1), ('FAILED', 1)]"
 
 
 async def test_the_page_on_django(tmp_path):
-    define, steps, submit, test = blocks("docs/how-to/django.md", "python")
+    flow, submit, test = blocks("docs/how-to/orms.md", "python")[:3]
     files = {
         "mysite/settings.py": DJANGO_SETTINGS % str(tmp_path),
         "shop/__init__.py": "",
         "shop/models.py": DJANGO_MODELS,
-        "shop/orders.py": define + steps,
+        "shop/orders.py": flow,
         "manage.py": "import shop.orders\nfrom django.core.management import call_command\n"
         "call_command('makemigrations', 'shop')",
         "use.py": DJANGO_USE.format(submit=indent(submit, "    "))
@@ -111,7 +111,7 @@ async def test_the_page_on_django(tmp_path):
 
 
 async def test_the_page_on_sqlalchemy(tmp_path):
-    steps, submit, test = blocks("docs/how-to/sqlalchemy.md", "python")
+    steps, submit, test = blocks("docs/how-to/orms.md", "python")[3:]
     use = SQLALCHEMY_USE.format(steps=steps, submit=indent(submit, "    "))
     # The page names a server on this machine, which a test must not reach.
     use = use.replace("localhost/shop", f"/shop?host={tmp_path}")
