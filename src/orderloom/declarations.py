@@ -78,13 +78,23 @@ class Declarations:
         """Apply a folder's files, such as `0001_stock.sql`, once each and in order of number.
 
         They are applied whenever a process starts. A second folder needs a `name` of its own.
+
+        New files commit together, except one that has only `CREATE [UNIQUE] INDEX CONCURRENTLY IF
+        NOT EXISTS` statements. That runs outside a transaction, after those before it.
+
+        A start is refused if an applied file has changed, other than in comments or spacing. If the
+        database already is as the file now says, set its `checksum` to NULL in
+        `orderloom.migrations`, where `scope` is the folder's `name`.
         """
         if name == "orderloom" or name in self.migration_folders:
             raise Misconfigured(f"The migrations named {name!r} are taken: pass another name=")
         self.migration_folders[name] = Path(folder)
 
     def importer(self, *suffixes: str) -> Callable[[AnyImporter], AnyImporter]:
-        """Let `orderloom import` read files with these suffixes through the decorated function."""
+        """Let `orderloom import` read files with these suffixes through the decorated function.
+
+        It is called twice for a file that has orders without a key.
+        """
 
         def register(read: AnyImporter) -> AnyImporter:
             self.importers.update({suffix.lower(): read for suffix in suffixes})

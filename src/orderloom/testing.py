@@ -63,7 +63,11 @@ class Harness:
         self._stand_ins: dict[tuple[str, str], _StandIn] = {}
 
     async def run_until_idle(self, timeout: Duration = 60) -> None:
-        """Return when no order or reaction can move without help, and the views show everything."""
+        """Return when no order or reaction can move without help, and the views show everything.
+
+        It waits through a timer, a limit or a retry's pause of up to 2 s. For a step with no
+        `retry` of its own, it moves the clock past such a pause instead.
+        """
         runtime, views = self.runtime, self.runtime.views
         patience = _Patience(timeout)
         await self._come_to_rest(patience, SHORT_DELAY)
@@ -73,7 +77,12 @@ class Harness:
             await runtime.inputs.stand_in()
 
     async def advance(self, seconds: Duration) -> None:
-        """Move the orders' clock forward, stopping to run each timer and retry on the way."""
+        """Move the orders' clock forward, stopping to run each timer and retry on the way.
+
+        It also fires schedules and prunes old orders, and returns as `run_until_idle` does. After
+        200 stops it stops only for timers and deadlines. A running step's `timeout` stays in real
+        time.
+        """
         if in_seconds(seconds) < 0:
             raise ValueError("The clock only moves forward")
         outlook = await self._come_to_rest(_Patience(60), 0)

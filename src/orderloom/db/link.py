@@ -4,6 +4,9 @@ A connection is bad if it leads to a server that is read-only or that the addres
 if it has gone silent. Keepalives miss the silence of a proxy that still acknowledges packets, and
 a fixed deadline would cut off honest slow statements. So when a call has heard nothing for a few
 seconds, the watch asks the server, on a new connection, whether it is working on that call.
+
+Behind a pooler it cannot tell which session is its own. It waits on while any statement that began
+during the wait still runs, and leaves an abandoned session to the idle timeout.
 """
 
 import asyncio

@@ -50,7 +50,12 @@ class Operator(Client):
         return await (await self._orders()).commands.resolve(order_id, actor=actor, reason=reason)
 
     async def rerun(self, order_id: str, *, actor: str = "app", reason: str | None = None) -> Order:
-        """Make a new order from a `FAILED` one's details. A repeat returns that same new order."""
+        """Make a new order from a `FAILED` one's details. A repeat returns that same new order.
+
+        The new order has the details as last amended, the same priority, and the flow's version in
+        use. It is refused if the details were erased or no longer fit. A child can be rerun only
+        once every order above it is `COMPLETE`.
+        """
         return (await (await self._orders()).rerun(order_id, actor=actor, reason=reason)).order
 
     async def bulk(
@@ -68,6 +73,11 @@ class Operator(Client):
 
         It returns once each order has accepted the command or been skipped. With `dry_run` it only
         counts them. A move takes them to `to_version`.
+
+        It needs at least one filter. Unless `ids` or a status are given, a rerun counts only
+        `FAILED` orders, and the others only unfinished ones. `retry` and `resolve` skip an order
+        that has moved to another step. The action's record is kept for a week, without the text of
+        its `error` filter.
         """
         bulk, wanted = (await self._orders()).bulk, OrderFilter.of(**conditions)
         if dry_run:
@@ -102,7 +112,11 @@ class Operator(Client):
     async def use_flow(
         self, flow: str, version: int | Literal["latest"], *, actor: str = "app"
     ) -> FlowReport:
-        """Make new orders take this version. `"latest"` goes back to the highest."""
+        """Make new orders take this version. `"latest"` goes back to the highest.
+
+        That holds for children, schedules and reruns too. A process that lacks the version uses its
+        highest.
+        """
         return await (await self._orders()).flows.use(flow, version, actor=actor)
 
     async def pause_flow(
@@ -111,6 +125,8 @@ class Operator(Client):
         """Start no attempt of the flow, or of that step and its undo. Returns the flow's pauses.
 
         The flow `"*"` is every flow, schedule and reaction.
+
+        A paused step's `when` is still asked, so orders that skip it pass.
         """
         return await (await self._orders()).flows.pause(flow, step, actor=actor, reason=reason)
 

@@ -72,7 +72,25 @@ class Order(BaseModel):
 
 
 class AuditEntry(BaseModel):
-    """One thing that happened to an order."""
+    """One thing that happened to an order.
+
+    `action` is one of these:
+
+    - `created`, `amended`, `late`, `moved`, and `order` when the order entered `status`.
+    - `run`, `undo`, `check`: about to call the step, its undo, or its `when`, `at` or key function.
+    - `completed`, `skipped`, `undone`, `nothing_to_undo`, `resolved`: how that work ended.
+    - `failed`, `timed_out`: an attempt failed, and `message` has the exception.
+    - `postponed`: it raised `RetryAfter`, or the database rolled its transaction back.
+    - `waiting`, `sleeping`, `waiting_for_limit`, `paused`: a wait began, for a signal, a timer, a
+      limit or the end of a pause.
+    - `signal_timed_out`, and `signal_dropped` when the step raised `KeepWaiting`.
+    - `children_started`, `cancel_children`, and `collect_children` when all have ended.
+    - `held`, `overran`, `unreadable`, `stranded`, `broken`: the order began to need attention.
+    - `dispatched`: it was given to `node`. It left that node by `recalled` (not yet begun),
+      `handed_back` (as at a shutdown), `node_lost` (the lease ran out) or `stalled` (untouched).
+    - `lost`: an attempt was under way when it left, so the outcome is unknown.
+    - `cancel_requested`, `signalled`, `retry_requested`, `resolve_requested`: `actor` asked for it.
+    """
 
     at: datetime
     action: str

@@ -106,7 +106,10 @@ class Context(Generic[D_co, Deps_co, Db_co]):
     @overload
     def result(self, step: StepReturning[T]) -> T: ...
     def result(self, step: StepReturning[Any]) -> Any:
-        """What `step` returned. Raises `LookupError` if it was skipped or has not returned."""
+        """What `step` returned. Raises `LookupError` if it was skipped or has not returned.
+
+        A step that an operator resolved has the result None.
+        """
         if step.name not in self.results:
             raise LookupError(f"Step {step.name} has no result: it was skipped or has not returned")
         return self.results[step.name]
@@ -125,7 +128,11 @@ class Context(Generic[D_co, Deps_co, Db_co]):
         return signals[name]
 
     def amend(self, details: D_co) -> None:  # type: ignore[misc]
-        """Replace the order's details, if this attempt returns or raises `KeepWaiting`."""
+        """Replace the order's details, if this attempt returns or raises `KeepWaiting`.
+
+        The order's `revision` rises by one, up to 1,000 times. Submitting the first details again,
+        under the same id or key, is still a repeat.
+        """
         if self._amend is None:
             raise Misconfigured(
                 "ctx.amend is only for a step: not for an undo, a `when`, or a parallel group"
@@ -138,7 +145,10 @@ class Reject(Exception):
 
 
 class RetryAfter(Exception):
-    """Raise it in a step to run again after that time. This spends no attempt."""
+    """Raise it in a step to run again after that time. This spends no attempt.
+
+    The order frees its slot meanwhile. Only a poll's first round makes an event and audit entries.
+    """
 
     def __init__(self, seconds: Duration) -> None:
         super().__init__(seconds)

@@ -98,6 +98,11 @@ class Flow(Generic[D]):
 
         You can also pass a step of another version. It keeps its undo, and each option that you do
         not give anew.
+
+        A `functools.partial` works too, and so does a callable object that is given a `name`.
+        `when` is not asked again once the step has started. A `Reject` or a signal's timeout rolls
+        back even with `on_exhausted="hold"`. A `pivot` counts for nothing if it is skipped, and
+        allows a cancel again if it fails or goes back to waiting for its signal.
         """
 
         def register(function: Any) -> Step[D, Any]:
@@ -152,6 +157,10 @@ class Flow(Generic[D]):
 
         With `until="complete"`, they run one at a time, in the dict's order. The first that is
         COMPLETE ends the step, and the rest never start. If none is, the step fails.
+
+        The children take their flow's version in use and the parent's priority, and may have 32 MiB
+        of details between them. The other options are a step's `name`, `retry`, `timeout`, `when`,
+        `after`, `at`, `on_exhausted`, `late_after` and `expose`.
         """
         if not isinstance(flow, Flow) or flow._desk is not self._desk:
             raise Misconfigured("@flow.children takes another flow of the same app")
@@ -161,7 +170,13 @@ class Flow(Generic[D]):
 
     @contextmanager
     def parallel(self) -> Iterator[None]:
-        """Run the steps that are defined inside this `with` block at the same time."""
+        """Run the steps that are defined inside this `with` block at the same time.
+
+        They run on one node and in one slot. Two that both have a `limit` run one after the other.
+        If a failure leaves a `pivot` between two attempts, nobody knows whether it took effect.
+        Unless it has an undo or is transactional, the order then holds: cancel it if the step did
+        not happen.
+        """
         self._refuse_nesting("parallel")
         self._open_group = object()
         try:
@@ -178,6 +193,9 @@ class Flow(Generic[D]):
 
         If the whole transaction is lost, as with its connection or a thread that is given up, the
         steps run again with a commit each, and that spends no attempt.
+
+        All must be transactional in the same way. Until the commit, the order shows the first step
+        and a cancel waits. The commit comes early before a pivot, and after `ctx.amend`.
         """
         self._refuse_nesting("one_transaction")
         self._open_commit = object()
@@ -193,6 +211,12 @@ class Flow(Generic[D]):
 
         `key` is for a sender that does not know the order's id. It is a function of the context,
         and returns what the sender does know, such as a payment's id.
+
+        `key` is a plain `def`. Once the order reaches the step, it must return up to 255
+        characters, or the step fails. If an amendment changes the key, the old one no longer
+        reaches the order. Of several orders with one key, the oldest that can use the signal gets
+        it, but one that already has such a signal comes last. All the signals that were kept for a
+        key go to the first order that gets it.
         """
         check_name(name, "A signal's name", 200)
         if key is not None:

@@ -58,6 +58,11 @@ class Flows:
         `fair_by` is a function of the details that names an order's tenant, so that tenants share
         the slots fairly. With `keep`, an order is deleted that long after it ended. With
         `late_after`, it is `late` if it has not ended that long after its submission.
+
+        `fair_by` is called once, at submission, and only a hash of its answer is stored. Each
+        version has its own `keep`, and a removed version uses that of the next higher one. Orders
+        of a flow that the app no longer has are kept. A `keep` below the setting `log_retention`
+        shortens that for the whole log, which removes only events that a newer one has replaced.
         """
         if not re.fullmatch(r"[A-Za-z][\w-]{0,62}", name):
             raise Misconfigured(f"{name!r} cannot name a flow: use letters, digits, _ and -")
@@ -106,6 +111,10 @@ class Flows:
 
         `per_second` bounds how many attempts start, and `at_once` how many run together. With
         `key`, a function of the context, the figures hold for each key by itself.
+
+        An idle limit saves nothing up for a burst, and a raised `per_second` takes effect within
+        about ten seconds. An attempt counts for `at_once` until it has really stopped, or its dead
+        node's lease has run out. Only a hash of each key is stored.
         """
         if name in self.limits:
             raise Misconfigured(f"Limit {name} is defined twice")

@@ -85,6 +85,8 @@ class Signal(Generic[B]):
 
         With `db`, it is written in that connection's or session's transaction. Await the call
         unless `db` is synchronous.
+
+        A repeat of an `idempotency_key` changes nothing, even after its order was erased or pruned.
         """
         if (order_id is None) == (key is None):
             raise TypeError("Give either order_id= or key=")

@@ -93,6 +93,19 @@ class Schedules:
         """At each tick, submit an order for each key of the dict that the function returns.
 
         The function gets the tick's time, and the app's `deps` if it has a second parameter.
+
+        A key is a `str`, an `int`, a `UUID` or a `date`. If a second call for a tick returns other
+        details for a key, the first order is kept. `timeout` is 60 s by default.
+
+        In `cron`, `L` is a month's last day, `MON#1` its first Monday, and the first of six fields
+        gives the seconds. With `*` for the hour or the minute, it ticks in both of the hours that
+        daylight saving repeats, and not in a skipped one. If `cron` or `timezone` changes, the
+        processor that started last decides.
+
+        A failed tick is tried again up to a minute apart. One that keeps killing its process waits
+        for `resume`, and a second such tick pauses the schedule. A schedule that is removed from
+        the app is forgotten after an hour or two. If it returns sooner, the ticks in between are
+        made up.
         """
         if not isinstance(flow, Flow):
             raise Misconfigured('A schedule needs a flow first: @app.schedule(flow, cron="...")')

@@ -1,4 +1,9 @@
-"""Dates as people write them."""
+"""Dates as people write them.
+
+That is ISO 8601, numbers in any order, month names in common European languages, spreadsheet day
+numbers and Unix times. `01.02.2024` has its day first. A time without an offset is in the import's
+zone, and is refused in the hour that repeats when summer time ends.
+"""
 
 import re
 import unicodedata

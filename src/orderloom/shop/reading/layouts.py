@@ -2,6 +2,9 @@
 
 A field lists its headers as `columns.plain` spells them, the most telling first. `a+b` reads
 both columns: their amounts are added up, and their texts are joined.
+
+Amazon's item-price is the line's total, and its tax is added only in USD and CAD. Etsy's total is
+the items plus shipping and sales tax, less the discount. The other three state their totals.
 """
 
 from dataclasses import dataclass, field

@@ -1,4 +1,8 @@
-"""Numbers as people write them."""
+"""Numbers as people write them.
+
+Such as `1,234.50`, `1.234,50`, `1 234,50`, `1'234.50`, `£2.55`, `US $5`, `(1)` and `1-`, to the 15
+significant digits that spreadsheets keep.
+"""
 
 import re
 import unicodedata

@@ -1,4 +1,9 @@
-"""The rows of a CSV file or a workbook, wherever its header stands."""
+"""The rows of a CSV file or a workbook, wherever its header stands.
+
+Cells are separated by commas, semicolons, tabs or bars, and up to 100 lines may stand above the
+header. Empty rows and repeats of the header are skipped. A row with too many cells, or one that is
+cut short, refuses its order. A quote that is never closed stops the import.
+"""
 
 import csv
 import unicodedata
