@@ -39,8 +39,8 @@ def postgres():
     """The URL of this worker's server. A test that crashes a server starts its own."""
 
     async def make_template(url):
-        await _execute(url, "CREATE DATABASE migrated")
-        async with Database.open(url.replace("/postgres?", "/migrated?")) as db:
+        # The default template, so that no harness has to migrate its database either.
+        async with Database.open(url.replace("/postgres?", "/template1?")) as db:
             await migrate(db)
 
     with throwaway_server(settings=("wal_level=logical", "fsync=off")) as url:
@@ -55,7 +55,7 @@ async def new_database(postgres):
 
     async def create(*, empty=False):
         names.append(name := f"test_{next(_numbers)}")
-        template = "template0" if empty else "migrated"
+        template = "template0" if empty else "template1"
         await _execute(postgres, f"CREATE DATABASE {name} TEMPLATE {template} STRATEGY file_copy")
         return postgres.replace("/postgres?", f"/{name}?")
 
