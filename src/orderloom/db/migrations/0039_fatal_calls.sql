@@ -1,6 +1,6 @@
 -- Calls of users' functions that have begun and not ended. They are noted only for a while after a
 -- process has died, so a note of a node that has vanished marks calls that died with it.
-CREATE UNLOGGED TABLE orderloom.call_notes (
+CREATE TABLE orderloom.call_notes (
     id       bigint      GENERATED ALWAYS AS IDENTITY PRIMARY KEY,
     work     text        NOT NULL,
     subjects bigint[]    NOT NULL,  -- Hashes, because a key may be personal.
