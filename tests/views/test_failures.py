@@ -7,6 +7,7 @@ from urllib.parse import urlsplit
 import pytest
 
 from orderloom.db.pool import Database
+from orderloom.events.subscriptions import leases
 from orderloom.views.projection import projector
 from tests.support.waiting import eventually
 from tests.views.books import APP, connected, customer, invoice, make_app, payment, serving
@@ -72,6 +73,9 @@ async def test_a_writer_that_froze_inside_a_statement_is_evicted(database_url):
         await frozen.execute("BEGIN; SELECT FROM orderloom.subscriptions FOR NO KEY UPDATE")
         # Parsed and never bound: the server counts the session as active, and no timeout runs.
         await frozen.prepare("SELECT $1::integer")
+        # A standby that asks for its share must not hide who has the lock.
+        live = await books.views.registry.live("balances")
+        await books.db.execute(leases._sql.ask, live.id, "standby/0_0", 1)
         await books.send(invoice("i1"))
         await eventually(frozen.is_closed)
 

@@ -41,9 +41,10 @@ CREATE UNIQUE INDEX subscriptions_by_name ON orderloom.subscriptions (kind, name
 WHERE generation IS NULL;
 
 -- Who has asked a holder to hand its subscription over. The holder keeps that row locked for most
--- of the time, so this is a table of its own.
+-- of the time, so this is a table of its own. A foreign key would share that lock, and the row's
+-- `xmax` would then no longer name a frozen holder.
 CREATE TABLE orderloom.subscription_successors (
-    subscription integer     PRIMARY KEY REFERENCES orderloom.subscriptions ON DELETE CASCADE,
+    subscription integer     PRIMARY KEY,
     successor    text        NOT NULL,
     until        timestamptz NOT NULL
 );

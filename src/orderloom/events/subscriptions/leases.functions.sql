@@ -17,9 +17,9 @@ BEGIN
     -- One at a time, so that each counts the moves that are already agreed.
     PERFORM pg_advisory_xact_lock('orderloom.subscriptions'::regclass::oid::integer, 0);
     DELETE FROM orderloom.subscription_successors
-    WHERE subscription = wanted AND (successor = asker OR until < clock_timestamp());
+    WHERE successor = asker AND subscription = wanted OR until < clock_timestamp();
     SELECT coalesce(generation, id), orderloom.process_of(holder) INTO group_id, giver
-    FROM orderloom.subscriptions WHERE id = wanted FOR KEY SHARE;
+    FROM orderloom.subscriptions WHERE id = wanted;
 
     SELECT sum(side) FILTER (WHERE coalesce(generation, id) = group_id), sum(side)
     INTO more_of_group, more_of_all
