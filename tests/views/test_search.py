@@ -1,3 +1,4 @@
+import asyncio
 import json
 import random
 
@@ -7,11 +8,13 @@ from hypothesis import strategies as st
 
 from orderloom import Invalid
 from orderloom.views.definition.words import index_words, words_of
+from orderloom.views.generations.feed import Feed
 from orderloom.views.query.filters import parse
 from orderloom.views.query.paging import PageStatement
 from orderloom.views.query.search import Search, has_all
 from orderloom.views.query.selection import with_leading_term
 from tests.sinks.app import keys_of, make_app, note
+from tests.support.waiting import eventually
 from tests.views.books import serving
 
 
@@ -61,6 +64,23 @@ async def test_the_index_has_just_the_rows_words_however_its_blocks_are_cut(book
     assert await keys_of(books, q="a", limit=25) == matches
     assert await keys_of(books, q__prefix="a", limit=25) == matches
     assert await keys_of(books, q="a", limit=25, sort="-key") == matches[::-1]
+
+
+async def test_two_writers_of_a_searched_view_that_has_a_feed_do_not_deadlock(books):
+    """As partitions are. The first changes a row but none of its words, and then adds another."""
+    await books.send(note("a", "red mug"))
+    generation = await books.views.registry.live("notes")
+    await Feed(books.db, generation).open(None)
+    add = generation.sql("INSERT INTO {rows} (key, _words) VALUES ($1, ARRAY['red'])")
+    is_blocking = "SELECT count(*) FROM pg_locks WHERE $1 = ANY (pg_blocking_pids(pid))"
+    async with books.db.transaction() as first:
+        await first.execute(generation.sql("UPDATE {rows} SET customer_id = 'bo'"))
+        second = asyncio.create_task(books.db.execute(add, "c"))
+        await eventually(lambda: books.db.fetchval(is_blocking, first.get_server_pid()))
+        await first.execute(add, "b")
+    await second
+    terms = await books.db.fetch(generation.sql("SELECT key FROM {terms} WHERE word = 'red'"))
+    assert sorted(key for (key,) in terms) == ["a", "b", "c"]
 
 
 async def test_words_that_differ_stay_different_and_pieces_match_only_together(books):

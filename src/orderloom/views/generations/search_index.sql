@@ -20,24 +20,20 @@ BEGIN
     IF TG_LEVEL = 'ROW' THEN
         RETURN NULL;
     END IF;
-    IF TG_OP = 'INSERT' THEN
-        PERFORM FROM after LIMIT 1;
-    ELSIF TG_OP = 'DELETE' THEN
-        PERFORM FROM before LIMIT 1;
-    ELSE
-        PERFORM FROM after FULL JOIN before USING (key)
-        WHERE after._words IS DISTINCT FROM before._words LIMIT 1;
-    END IF;
+    IF TG_OP = 'DELETE' THEN PERFORM FROM before LIMIT 1; ELSE PERFORM FROM after LIMIT 1; END IF;
     IF NOT FOUND THEN
         RETURN NULL;
     END IF;
-    -- The partitions of a view write side by side, and share its blocks.
+    -- The partitions of a view write side by side, and share its blocks. This lock is taken even
+    -- if no word has changed, so that it always comes before the feed's. Or two would deadlock.
     PERFORM pg_advisory_xact_lock(hashtext('the search index of a view'), {generation});
     IF TG_OP = 'INSERT' THEN
         WITH {of_new_rows}, {apply};
     ELSIF TG_OP = 'DELETE' THEN
         WITH {of_gone_rows}, {apply};
-    ELSE
+    ELSIF EXISTS (
+        SELECT FROM after FULL JOIN before USING (key) WHERE after._words IS DISTINCT FROM before._words
+    ) THEN
         WITH {of_changed_rows}, {apply};
     END IF;
     RETURN NULL;
