@@ -76,9 +76,12 @@ def _column_change(name: str, live: str | None, new: str | None) -> ColumnChange
     """Of long values, the stretch in which they begin to differ."""
     pairs = zip_longest(live or "", new or "")
     start = max(next((n for n, (a, b) in enumerate(pairs) if a != b), 0) - _LONGEST_VALUE // 2, 0)
+    return ColumnChange(name=name, live=live and _cut(live, start), new=new and _cut(new, start))
+
+
+def _cut(value: str, start: int) -> str:
     end = start + _LONGEST_VALUE
-    live, new = (v and "…" * (start > 0) + v[start:end] + "…" * (len(v) > end) for v in (live, new))
-    return ColumnChange(name=name, live=live, new=new)
+    return ("…" if start else "") + value[start:end] + ("…" if len(value) > end else "")
 
 
 async def _both_move_on(positions: Positions, *pair: Generation) -> bool:

@@ -87,7 +87,7 @@ class Feed:
         self.generation = generation
         self._db = db
         self._words = words and bool(generation.shape.search)
-        self._columns = [*generation.shape.by_name.values(), *[_WORDS] * self._words]
+        self._columns = [*generation.shape.by_name.values(), *([_WORDS] if self._words else [])]
         self._size = row_size(generation.shape)
 
     async def open(self, owner: str | None, wanted_for: float = KEPT_FOR) -> int:

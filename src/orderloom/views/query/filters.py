@@ -59,7 +59,7 @@ class Sort:
     descending: bool
 
     def __str__(self) -> str:
-        return "-" * self.descending + self.column.name
+        return f"-{self.column.name}" if self.descending else self.column.name
 
 
 @dataclass

@@ -18,7 +18,7 @@ class SearchTerm(NamedTuple):
     @property
     def last(self) -> str:
         """The words that fit lie from `text` to this."""
-        return self.text + "\U0010ffff" * self.prefix
+        return self.text + "\U0010ffff" if self.prefix else self.text
 
     def covers(self, word: str) -> bool:
         return self.text <= word <= self.last
@@ -95,4 +95,4 @@ def _read(text: str, prefix: bool) -> Typed | None:
     if not (words := index_words(text)):
         return None
     terms = (*(SearchTerm(word, False) for word in words[:-1]), SearchTerm(words[-1], prefix))
-    return Typed(terms, f" {' '.join(exact_words(text))}" + " " * (not prefix))
+    return Typed(terms, f" {' '.join(exact_words(text))}" + ("" if prefix else " "))

@@ -53,7 +53,7 @@ def mappings(shape: Shape, model: type[BaseModel] | None) -> dict[str, Any]:
 def field_kinds(shape: Shape) -> dict[str, str]:
     """Where two indexes agree in these, a field is filtered in the same way in both."""
     return {
-        name: each.type + " searched" * (name in shape.search)
+        name: f"{each.type} searched" if name in shape.search else each.type
         for name, each in shape.by_name.items()
     }
 

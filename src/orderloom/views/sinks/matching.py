@@ -78,7 +78,7 @@ def _filter(shape: Shape, each: Filter) -> _Clause | None:
         values = value if each.operator == "in" else [value]
         if all(len(str(one)) <= LONGEST_KEYWORD for one in values):
             searched = column_type == "text" and name in shape.search
-            return {"terms": {name + ".keyword" * searched: values}}
+            return {"terms": {f"{name}.keyword" if searched else name: values}}
     elif each.operator in ("lt", "lte", "gt", "gte") and column_type in _ORDERED:
         return {"range": {name: {each.operator[:2] + "e": value}}}
     return None
