@@ -1,7 +1,12 @@
-"""The events of made-up orders, eight for each, and the rows that they must give."""
+"""The events of made-up orders, eight for each, and the rows that they must give.
 
+`python -m benchmarks.history URL ORDERS [shuffled]` appends them to the log, in any release.
+"""
+
+import asyncio
 import json
 import random
+import sys
 from collections.abc import Iterator
 from datetime import UTC, datetime, timedelta
 from decimal import Decimal
@@ -92,3 +97,7 @@ async def check_rows(url: str, table: str, orders: int) -> None:
 def _event(source: str, key: str, version: int, **state: str) -> Event:
     identity = f"{source}/{key}/{version}"
     return Event(f"{source}.v1", key, version, json.dumps(state), _START, "benchmark", identity)
+
+
+if __name__ == "__main__":
+    asyncio.run(append(sys.argv[1], int(sys.argv[2]), shuffled="shuffled" in sys.argv))

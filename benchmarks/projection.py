@@ -1,4 +1,4 @@
-"""The projector: against the usual recipe, rebuilding a million events, and reading from NATS."""
+"""The projector: against the release and the usual recipe, in a rebuild, and reading from NATS."""
 
 import json
 import sys
@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from functools import partial
 from statistics import median
 
-from benchmarks import history, recipe
+from benchmarks import history, recipe, release
 from benchmarks.figures import Baseline, Figure, Target, expect
 from benchmarks.lab import Lab, connected
 from benchmarks.processes import Process, nats_server, serving, started
@@ -34,9 +34,12 @@ async def projector(lab: Lab) -> list[Figure]:
     orders = lab.size(ORDERS)
     figures, peaks = [], []
     for name, shuffled, least in (("in order", False, 8), ("shuffled", True, 3)):
-        runs = await lab.repeat(name, partial(_from_the_log, lab, shuffled))
+        ours, theirs = (partial(each, lab, shuffled) for each in (_from_the_log, _in_the_release))
+        runs, before = (await lab.alternate({name: ours, release.NAME: theirs})).values()
         work = f"Projecting {history.count_events(orders):,} events {name}"
         rate, target = _median_rate(runs), Target("at least", least)
+        baseline = Baseline(release.NAME, _median_rate(before))
+        figures.append(Figure(work, rate, _RATE, baseline, Target("at least", 1)))
         for form, fused in (("the usual recipe", False), ("the recipe as one statement", True)):
             async with lab.database(await lab.once(history.logged, orders, shuffled)) as url:
                 baseline = Baseline(form, await recipe.project(url, orders, fused=fused))
@@ -103,6 +106,20 @@ async def _checked(url: str, orders: int, seconds: float, process: Process) -> P
         table = await db.fetchval(history.sql.newest_generation)
     await history.check_rows(url, table, orders)
     return Projection(history.count_events(orders) / seconds, process.peak_mb)
+
+
+async def _in_the_release(lab: Lab, shuffled: bool) -> Projection:
+    with release.running_release():
+        async with lab.database(await lab.once(_logged_by_the_release, shuffled)) as url:
+            return await project(url, lab.size(ORDERS))
+
+
+async def _logged_by_the_release(lab: Lab, shuffled: bool) -> str:
+    async with lab.database() as url:
+        arguments = url, lab.size(ORDERS), "shuffled" if shuffled else "in order"
+        async with started(sys.executable, "-m", history.__name__, *arguments) as process:
+            await process.finish()
+        return await lab.keep(url)
 
 
 async def _from_the_log(lab: Lab, shuffled: bool) -> Projection:
