@@ -116,6 +116,7 @@ tests:
       - {series: 'orderloom_process_replacements_total{job="other", roles="relay"}', values: 0 5x40}
       - {series: 'orderloom_process_replacements_total{job="shop", roles="relay"}', values: 0+1x40}
     alert_rule_test:
+      - {alertname: OrderloomProcessesKeepDying, eval_time: 15m, exp_alerts: []}
       - alertname: OrderloomProcessesKeepDying
         eval_time: 25m
         exp_alerts:

@@ -124,13 +124,13 @@ async def test_the_dead_letters_of_all_subscriptions_are_in_one_list(new_databas
 async def test_subscriptions_are_shown_over_http_and_in_the_metrics(database_url):
     async with serving(make_app(), database_url) as books, books.client() as client:
         await books.send(event("InvoiceIssued.v1", "i1", 1, {}))
-        subscription = await progress.subscribe(books.db, "sink", "warehouse")
+        subscription = await progress.subscribe(books.db, "input", "payments")
         async with books.db.transaction() as connection:
-            refused = [Letter("Refused", row_key="i1")]
+            refused = [Letter("Not JSON", place="payments 0")]
             await letters.save(connection, subscription, refused, leave_as_they_are)
 
         metrics = (await client.get("/metrics")).text
-        assert 'orderloom_subscription_dead_letters{kind="sink",name="warehouse"} 1.0' in metrics
+        assert 'orderloom_subscription_dead_letters{kind="input",name="payments"} 1.0' in metrics
         items = (await client.get("/api/subscriptions")).json()["items"]
         [view] = [each for each in items if each["kind"] == "view"]
         assert (view["name"], view["generation"], view["dead_letters"]) == ("balances", 1, 1)

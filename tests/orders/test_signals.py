@@ -7,6 +7,7 @@ import pytest
 from pydantic import BaseModel
 
 from orderloom import Conflict, Invalid, KeepWaiting, RetryAfter
+from orderloom.orders.definition.desk import Sending
 from tests.support.waiting import eventually
 
 
@@ -168,11 +169,11 @@ async def test_a_signal_meant_for_one_wait_never_reaches_a_later_one(flow, add_s
     add_step("second", signal="approve")
     async with start() as engine:
         await flow.submit({}, id="o")
-        signal = engine.runtime.orders.commands.signal
-        await signal("o", "approve", None, idempotency_key=None, actor="test", step="first")
+        send = engine.runtime.orders.commands.send
+        await send(Sending("approve", order_id="o", step="first"))
         await engine.run_until_idle()
         with pytest.raises(Conflict):
-            await signal("o", "approve", None, idempotency_key=None, actor="test", step="first")
+            await send(Sending("approve", order_id="o", step="first"))
         assert (await engine.app.get("o")).current_step == "second"
 
 

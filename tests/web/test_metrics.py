@@ -90,7 +90,9 @@ async def test_a_scrape_tells_the_state_of_orders_nodes_and_views(runtime, fault
 
     exposed = set(re.findall(r"# TYPE (orderloom_\w+)", response.text))
     rules = (ROOT / "examples/alerts/rules.yml").read_text()
-    assert set(re.findall(r"orderloom_\w+", rules)) <= exposed
+    # Only the parent of `serve` counts these, and its own tests look for them.
+    of_the_parent = {"orderloom_process_replacements_total"}
+    assert set(re.findall(r"orderloom_\w+", rules)) <= exposed | of_the_parent
     manual = (ROOT / "docs/reference/metrics.md").read_text()
     assert [n for n in exposed if n not in manual and not n.endswith("_created")] == []
     lint = subprocess.run(

@@ -19,7 +19,9 @@ def helpers(count: int, flags: dict[str, str]) -> Iterator[Callable[[int], None]
     """Yields the function that tells them their generation. Each ends when its input is closed."""
     with ExitStack() as stack:
         # In a session of its own, so that Ctrl-C reaches only the command.
-        start = partial(subprocess.Popen, stdin=subprocess.PIPE, bufsize=0, start_new_session=True)
+        start = partial(
+            subprocess.Popen[bytes], stdin=subprocess.PIPE, bufsize=0, start_new_session=True
+        )
         started = [
             stack.enter_context(start([sys.executable, "-m", __name__])) for _ in range(count)
         ]
