@@ -13,6 +13,8 @@ from django.db import DEFAULT_DB_ALIAS, close_old_connections, connections, tran
 
 from orderloom.db.callers import select_value
 from orderloom.db.lending.protocol import (
+    ALLOW_COMMIT,
+    FORBID_COMMIT,
     Adapter,
     BlockingTransaction,
     for_another_server,
@@ -97,7 +99,7 @@ class _Atomic(BlockingTransaction):
         self.db: Any = None
         self._alias = alias
         self._block = ExitStack()
-        self._savepoint = ExitStack()
+        self._savepoint: ExitStack | None = None
         self._opened_on: object = object()
 
     def open(self, settings: dict[str, str]) -> None:
@@ -105,8 +107,7 @@ class _Atomic(BlockingTransaction):
         self.db = connections[self._alias]
         self._block.enter_context(transaction.atomic(self._alias, durable=True))
         self._opened_on = self.db.connection
-        with self.db.cursor() as cursor:
-            cursor.execute(set_locally(settings))
+        self._execute(set_locally(settings))
 
     def select(self, statement: str, argument: str) -> Any:
         return select_value(self.db, statement, argument)
@@ -114,16 +115,21 @@ class _Atomic(BlockingTransaction):
     def set_savepoint(self) -> None:
         # Django would set none in a transaction that it has marked for rollback, and not say so.
         self.db.validate_no_broken_transaction()
+        if not self._savepoint:
+            self._execute(FORBID_COMMIT)
         savepoint = self._block.enter_context(ExitStack())
         savepoint.enter_context(transaction.atomic(self._alias))
         self._savepoint = savepoint
 
     def back_to_savepoint(self) -> None:
+        assert self._savepoint
         self.db.set_rollback(True)
         self._savepoint.close()
         self.db.validate_no_broken_transaction()
 
     def commit(self) -> None:
+        if self._savepoint:
+            self._execute(ALLOW_COMMIT)
         self._block.close()
 
     def close(self) -> bool:
@@ -139,3 +145,7 @@ class _Atomic(BlockingTransaction):
         )
         close_old_connections()
         return bool(is_lost)
+
+    def _execute(self, statement: str) -> None:
+        with self.db.cursor() as cursor:
+            cursor.execute(statement)

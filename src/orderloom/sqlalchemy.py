@@ -1,6 +1,6 @@
 """Transactional steps through SQLAlchemy 2."""
 
-from collections.abc import AsyncIterator, Hashable
+from collections.abc import AsyncIterator, Callable, Hashable
 from contextlib import asynccontextmanager, suppress
 from typing import TYPE_CHECKING, Any
 
@@ -9,9 +9,12 @@ from sqlalchemy.orm import Session, SessionTransaction, sessionmaker
 
 from orderloom.db.callers import select_value
 from orderloom.db.lending.protocol import (
+    ALLOW_COMMIT,
+    FORBID_COMMIT,
     Adapter,
     BlockingTransaction,
     Transaction,
+    Wrapped,
     for_another_server,
     set_locally,
 )
@@ -119,6 +122,8 @@ class _SessionTransaction(BlockingTransaction):
         self.db.flush()
         # The next step reads rows afresh, as it would in a session of its own.
         self.db.expire_all()
+        if not self._savepoint:
+            self.db.execute(text(FORBID_COMMIT))
         savepoint = self.db.begin_nested()
         self.db.connection()  # Only this sends the statement.
         self._savepoint = savepoint
@@ -128,6 +133,8 @@ class _SessionTransaction(BlockingTransaction):
         self._savepoint.rollback()
 
     def commit(self) -> None:
+        if self._savepoint:
+            self.db.execute(text(ALLOW_COMMIT))
         event.remove(self.db, "before_commit", _refuse_commit)
         event.remove(self._connection, "commit", _refuse_connection_commit)
         self.db.commit()
@@ -148,28 +155,13 @@ class _SessionTransaction(BlockingTransaction):
                 self._connection.detach()
 
 
-class _AsyncSessionTransaction(Transaction):
+class _AsyncSessionTransaction(Wrapped):
     def __init__(self, session: "AsyncSession") -> None:
         self.db = session
-        self._blocking = _SessionTransaction(session.sync_session)
+        super().__init__(_SessionTransaction(session.sync_session))
 
-    async def open(self, settings: dict[str, str]) -> None:
-        await self.db.run_sync(lambda _: self._blocking.open(settings))
-
-    async def select(self, statement: str, argument: str) -> Any:
-        return await self.db.run_sync(lambda _: self._blocking.select(statement, argument))
-
-    async def set_savepoint(self) -> None:
-        await self.db.run_sync(lambda _: self._blocking.set_savepoint())
-
-    async def back_to_savepoint(self) -> None:
-        await self.db.run_sync(lambda _: self._blocking.back_to_savepoint())
-
-    async def commit(self) -> None:
-        await self.db.run_sync(lambda _: self._blocking.commit())
-
-    async def close(self) -> bool:
-        return bool(await self.db.run_sync(lambda _: self._blocking.close()))
+    async def _run(self, call: Callable[..., Any], *arguments: object) -> Any:
+        return await self.db.run_sync(lambda _: call(*arguments))
 
     def abandon(self) -> None:
         """A closed session would take another connection for code that goes on using it."""

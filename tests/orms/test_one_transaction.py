@@ -153,8 +153,9 @@ async def test_the_step_that_spoils_the_whole_transaction_is_the_one_to_blame(ad
             assert shop.order.failure.step == "b"
 
 
-async def test_a_step_cannot_commit_the_ones_before_it(postgres):
-    shop = Shop("asyncpg", postgres, a={"retry": RetryPolicy()})
+@each_adapter
+async def test_a_step_cannot_commit_the_ones_before_it(adapter, postgres):
+    shop = Shop(adapter, postgres, a={"retry": RetryPolicy()})
     async with shop.running():
         assert await shop.sell(sql={"b": "COMMIT"}) == "FAILED: a / b / undo a"
         assert await shop.sell(sql={"a": "COMMIT"}) == "FAILED: a"

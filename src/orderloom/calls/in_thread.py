@@ -3,41 +3,27 @@
 import asyncio
 from collections.abc import Callable
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any
 
 from orderloom.calls.threads import IdleThreads, Thread
-from orderloom.db.lending.protocol import BlockingTransaction, Transaction
-
-T = TypeVar("T")
+from orderloom.db.lending.protocol import BlockingTransaction, Wrapped
 
 
-class InThread(Transaction):
+class InThread(Wrapped):
     def __init__(self, blocking: BlockingTransaction, threads: IdleThreads) -> None:
+        super().__init__(blocking)
         self.thread: Thread | None = threads.take()
         """Where a plain function has to run in order to use `db`."""
-        self._blocking = blocking
         self._threads = threads
 
     async def open(self, settings: dict[str, str]) -> None:
-        await self._run(self._blocking.open, settings)
+        await super().open(settings)
         self.db = self._blocking.db
-
-    async def select(self, statement: str, argument: str) -> Any:
-        return await self._run(self._blocking.select, statement, argument)
-
-    async def set_savepoint(self) -> None:
-        await self._run(self._blocking.set_savepoint)
-
-    async def back_to_savepoint(self) -> None:
-        await self._run(self._blocking.back_to_savepoint)
-
-    async def commit(self) -> None:
-        await self._run(self._blocking.commit)
 
     async def close(self) -> bool:
         if self.thread is None:
             return True
-        is_lost = await self._run(self._blocking.close)
+        is_lost = await super().close()
         self._threads.append(self.thread)
         self.thread = None
         return is_lost
@@ -49,7 +35,7 @@ class InThread(Transaction):
             self.thread.submit(self._blocking.close)
             self.thread = None
 
-    async def _run(self, call: Callable[..., T], *arguments: object) -> T:
+    async def _run(self, call: Callable[..., Any], *arguments: object) -> Any:
         assert self.thread, "an abandoned transaction is only closed"
         try:
             return await asyncio.wrap_future(self.thread.submit(partial(call, *arguments)))

@@ -19,16 +19,18 @@ class Loan:
     def __init__(self, transaction: Transaction) -> None:
         self.transaction = transaction
         self._deadline = None if isinstance(transaction, OwnTransaction) else DEADLINE
+        self._has_savepoint = False
 
     async def call(self, function: str, argument: str) -> Any:
         """The answer of `orderloom.function(argument)`, such as the engine's guarded write."""
-        answer = await self.in_time(self.transaction.select(_if_still_lent(function), argument))
-        if answer is None:
-            raise EndedByUser
-        return answer
+        return await self._select_if_still_lent(_call_of(function), argument)
 
     async def set_savepoint(self) -> None:
+        # An ORM does not notice a COMMIT in raw SQL. After the first savepoint none can succeed.
+        if not (self._has_savepoint or isinstance(self.transaction, OwnTransaction)):
+            await self._select_if_still_lent("CAST({} AS text)", "")
         await self.in_time(self.transaction.set_savepoint())
+        self._has_savepoint = True
 
     async def back_to_savepoint(self) -> None:
         await self.in_time(self.transaction.back_to_savepoint())
@@ -39,8 +41,15 @@ class Loan:
     def in_time(self, call: Awaitable[T]) -> Awaitable[T]:
         return asyncio.wait_for(call, self._deadline) if self._deadline else call
 
+    async def _select_if_still_lent(self, value: str, argument: str) -> Any:
+        statement = (
+            f"SELECT CASE WHEN current_setting('orderloom.lent', true) = 'on' THEN {value} END"
+        )
+        if (answer := await self.in_time(self.transaction.select(statement, argument))) is None:
+            raise EndedByUser
+        return answer
+
 
 @cache
-def _if_still_lent(function: str) -> str:
-    call = with_installed_names(f"orderloom.{function}") + "({})"
-    return f"SELECT CASE WHEN current_setting('orderloom.lent', true) = 'on' THEN {call} END"
+def _call_of(function: str) -> str:
+    return with_installed_names(f"orderloom.{function}") + "({})"

@@ -6,14 +6,11 @@ from typing import Any, NoReturn, cast
 from asyncpg.connection import _ConnectionProxy
 
 from orderloom.db.connection import OwnConnection
-from orderloom.db.lending.protocol import EndedByUser, Transaction
+from orderloom.db.lending.protocol import ALLOW_COMMIT, FORBID_COMMIT, EndedByUser, Transaction
 from orderloom.db.pool import RESET_SESSION, Connection, Database, is_broken
 from orderloom.errors import Misconfigured
 
 _CLEAN_SESSION = f"BEGIN; {RESET_SESSION}; DISCARD TEMP; SELECT pg_advisory_unlock_all(); COMMIT"
-# A commit reads this cursor, and so fails unless the cursor has been closed. Otherwise a step that
-# commits by itself would also commit the steps before it, without their transitions.
-_FORBID_COMMIT = "DECLARE orderloom_step CURSOR WITH HOLD FOR SELECT 1 / (random() * 0)::integer"
 _OUTLAST_A_TRANSACTION = (
     "set_type_codec",
     "set_builtin_type_codec",
@@ -67,9 +64,7 @@ class OwnTransaction(Transaction):
         if not self.db.is_in_transaction():
             raise EndedByUser
         statement = "SAVEPOINT orderloom_step"
-        await self.db.execute(
-            statement if self._has_savepoint else f"{_FORBID_COMMIT}; {statement}"
-        )
+        await self.db.execute(statement if self._has_savepoint else f"{FORBID_COMMIT}; {statement}")
         self._has_savepoint = True
 
     async def back_to_savepoint(self) -> None:
@@ -77,9 +72,7 @@ class OwnTransaction(Transaction):
 
     async def commit(self) -> None:
         assert self._connection
-        await self._connection.end(
-            "CLOSE orderloom_step; COMMIT" if self._has_savepoint else "COMMIT"
-        )
+        await self._connection.end(f"{ALLOW_COMMIT}; COMMIT" if self._has_savepoint else "COMMIT")
 
     async def close(self) -> bool:
         connection, is_lost = self._connection, True

@@ -1,7 +1,7 @@
 """What an adapter has to do, so that a step can reach the database through its library."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Hashable, Mapping
+from collections.abc import Callable, Hashable, Mapping
 from contextlib import AbstractAsyncContextManager
 from typing import Any
 
@@ -9,6 +9,11 @@ _ABOUT_THE_SERVER = (
     *("host", "hostaddr", "port", "dbname", "database", "dsn", "service", "target_session_attrs"),
     *("user", "password", "passfile", "channel_binding", "direct_tls"),
 )
+
+# A commit reads this cursor, and so fails unless the cursor has been closed. Otherwise a step that
+# commits by itself would also commit the steps before it, without their transitions.
+FORBID_COMMIT = "DECLARE orderloom_step CURSOR WITH HOLD FOR SELECT 1 / (random() * 0)::integer"
+ALLOW_COMMIT = "CLOSE orderloom_step"
 
 
 class EndedByUser(Exception):
@@ -68,6 +73,34 @@ class BlockingTransaction(ABC):
 
     def leave_pool(self) -> None:  # noqa: B027
         """From another thread: this one may never end, so its pool must do without it."""
+
+
+class Wrapped(Transaction):
+    """A blocking transaction, and a way to await its calls."""
+
+    def __init__(self, blocking: BlockingTransaction) -> None:
+        self._blocking = blocking
+
+    @abstractmethod
+    async def _run(self, call: Callable[..., Any], *arguments: object) -> Any: ...
+
+    async def open(self, settings: dict[str, str]) -> None:
+        await self._run(self._blocking.open, settings)
+
+    async def select(self, statement: str, argument: str) -> Any:
+        return await self._run(self._blocking.select, statement, argument)
+
+    async def set_savepoint(self) -> None:
+        await self._run(self._blocking.set_savepoint)
+
+    async def back_to_savepoint(self) -> None:
+        await self._run(self._blocking.back_to_savepoint)
+
+    async def commit(self) -> None:
+        await self._run(self._blocking.commit)
+
+    async def close(self) -> bool:
+        return bool(await self._run(self._blocking.close))
 
 
 class Adapter(ABC):
