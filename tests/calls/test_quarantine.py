@@ -1,5 +1,7 @@
 """Users' functions that kill or hold their process take down nothing else."""
 
+import asyncio
+
 import pytest
 
 from tests.calls import fatal
@@ -72,10 +74,17 @@ async def test_it_becomes_a_dead_letter_and_nothing_else_is_blamed(serve, place)
     assert "killed its process again and again" in letter["cause"] and "kill-" in str(letter)
     assert server.calls(f"kill {place}", place) <= 6
 
+    # A retry that comes too early costs only the process that follows the log.
+    retry, web = f"/api/dead-letters/{letter['id']}/retry", server.process.pid_of("web")
+    if place != "sink":
+        assert (await server.api.post(retry)).status_code == 503
+        await server.complete("after the retry")
+        assert server.process.pid_of("web") == web
+
     (server.folder / "mended").touch()
-    await server.api.post(f"/api/dead-letters/{letter['id']}/retry")
 
     async def is_mended():
+        await server.api.post(retry)
         return not await server.letters()
 
     await eventually(is_mended)
@@ -120,6 +129,14 @@ async def test_a_slow_view_runs_once_and_orders_and_http_do_not_notice(serve):
     (server.folder / "gate").touch()
     await server.has_done(["slow view", "meanwhile"])
     assert server.calls("slow view", "view") == 1
+
+    (server.folder / "gate").unlink()
+    check = asyncio.create_task(server.api.post("/api/views/fragile/reconcile"))
+    await eventually(lambda: server.calls("slow view", "view") == 2)
+    await server.complete("during a check")
+    (server.folder / "gate").touch()
+    assert (await check).json()["view"] == "fragile"
+    assert (await server.api.post("/api/views/fragile/reconcile?sample=0")).status_code == 422
 
 
 async def test_a_function_that_will_not_end_costs_its_own_process(serve):

@@ -2,11 +2,23 @@
 
 from collections import Counter
 from collections.abc import Iterable
+from operator import attrgetter
+from typing import Any, NamedTuple
 
 from prometheus_client import REGISTRY, Metric
 from prometheus_client.core import GaugeMetricFamily
 
 from orderloom.calls.runner import runner
+
+
+class Errand(NamedTuple):
+    method: str
+    """Its path from a runtime, as in "views.reconcile"."""
+    arguments: tuple[Any, ...]
+    options: dict[str, Any]
+
+    async def run(self, runtime: object) -> Any:
+        return await attrgetter(self.method)(runtime)(*self.arguments, **self.options)
 
 
 class Process:
@@ -19,8 +31,19 @@ class Process:
         """What the server's processes have counted."""
         return own_metrics()
 
+    async def carry_out(self, errand: Errand, runtime: object) -> Any:
+        return await errand.run(runtime)
+
 
 current = Process()
+
+
+async def apart_from_orders(runtime: object, method: str, *arguments: Any, **options: Any) -> Any:
+    """For a request that calls a view's, a reaction's, an input's or an export's function.
+
+    That may hang or crash, so under `serve` it runs in a child that follows the log.
+    """
+    return await current.carry_out(Errand(method, arguments, options), runtime)
 
 
 def own_metrics() -> list[Metric]:

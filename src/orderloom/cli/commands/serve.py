@@ -133,7 +133,7 @@ def _serve_in_this_process(assignment: Assignment, url: str | None) -> None:
     from orderloom.cli.serving.child import run_roles
     from orderloom.cluster.nodes import Node
 
-    def announce(node: Node, database: str) -> None:
+    def announce(_: object, node: Node, database: str) -> None:
         say(f"Database: {database}")
         if url:
             say(f"Listening on {url}")

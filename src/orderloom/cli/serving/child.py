@@ -12,6 +12,7 @@ from collections.abc import Callable, Iterable
 from contextlib import AsyncExitStack
 from functools import partial
 from time import monotonic
+from typing import Any
 
 import uvloop
 from prometheus_client import REGISTRY, Metric
@@ -20,6 +21,7 @@ from orderloom.calls.runner import runner
 from orderloom.cli.command import Invocation, run_command
 from orderloom.cli.output import printable, say
 from orderloom.cli.serving.counts import Counts, Family
+from orderloom.cli.serving.errands import Errands
 from orderloom.cli.serving.plan import BEAT, Assignment, Channel
 from orderloom.cluster import process
 from orderloom.cluster.loops import in_background
@@ -27,6 +29,7 @@ from orderloom.cluster.nodes import Node
 from orderloom.db.address import name_of
 from orderloom.errors import Misconfigured, OrderloomError, Unavailable
 from orderloom.roles.node import running_node
+from orderloom.runtime import Runtime
 from orderloom.settings import Settings
 from orderloom.telemetry.logs import configure_logs, log
 
@@ -36,7 +39,7 @@ _WAIT_FOR_THREADS = 5
 
 
 async def run_roles(
-    assignment: Assignment, stop: asyncio.Event, on_working: Callable[[Node, str], None]
+    assignment: Assignment, stop: asyncio.Event, on_working: Callable[[Runtime, Node, str], None]
 ) -> None:
     """Work until `stop` is set, and then drain. `on_working` gets the database's name too."""
     call, roles = Invocation(assignment["flags"]), assignment["roles"]
@@ -72,7 +75,7 @@ async def run_roles(
         if assignment["listener"] is not None:
             await stack.enter_async_context(serving(api, listener))
         # No role has had a turn yet, so users' code cannot make the start look like a failure.
-        on_working(node, _name_of_database(settings))
+        on_working(runtime, node, _name_of_database(settings))
         # What is loaded by now stays, and the collector need not walk it again and again.
         gc.freeze()
         if "projector" in roles and not {"web", "processor"} & set(roles):
@@ -121,6 +124,7 @@ class ChildProcess(process.Process):
         self._stop = asyncio.Event()
         self._own_samples: list[str] = []
         self._gathering: asyncio.Future[Counts] | None = None
+        self._errands = Errands(parent)
 
     async def run(self) -> int:
         _, assignment = await anext(self._parent.messages())
@@ -143,7 +147,11 @@ class ChildProcess(process.Process):
             raise Unavailable("The server's parent process does not answer")
         return [_metric_of(name, family) for name, family in gathering.result().items()]
 
-    def _on_working(self, node: Node, database: str) -> None:
+    async def carry_out(self, errand: process.Errand, runtime: object) -> Any:
+        return await self._errands.ask(errand)
+
+    def _on_working(self, runtime: Runtime, node: Node, database: str) -> None:
+        self._errands.runtime = runtime
         # Before this there is nothing to drain, and the signal ends the process at once.
         loop = asyncio.get_running_loop()
         signal.signal(signal.SIGTERM, lambda *_: loop.call_soon_threadsafe(self._stop.set))
@@ -166,6 +174,10 @@ class ChildProcess(process.Process):
                     self._parent.send("counts", _counts_of(process.own_metrics()))
                 case "gathered" if self._gathering:
                     self._gathering.set_result(body)
+                case "errand":
+                    self._errands.take(*body)
+                case "outcome":
+                    self._errands.hear_outcome(*body)
         # The parent has gone, on a system where the tether does nothing.
         os._exit(1)
 

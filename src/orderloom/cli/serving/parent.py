@@ -46,6 +46,8 @@ class Child:
         self.silence = 0.0
         self.longest_silence: float = _SILENCE_AT_START
         self.replacements = 0
+        self.errands: dict[str, Channel] = {}
+        """What it is doing for other children, each with the channel of the one that asked."""
 
     def send(self, subject: str, body: Any = None) -> None:
         if self.channel:
@@ -162,6 +164,8 @@ class Parent:
         await asyncio.wait([hearing], timeout=BEAT)
         channel.close()
         tether.close()
+        for name in list(child.errands):
+            child.errands.pop(name).send("outcome", [name, None])
         self._counts_of_the_ended = totals([self._counts_of_the_ended, child.counts])
         has_worked = child.node is not None
         child.node, child.channel, child.counts = None, None, {}
@@ -185,6 +189,18 @@ class Parent:
                     child.has_counted.set()
                 case "gather":
                     self._in_background(self._gather(channel))
+                case "errand":
+                    self._pass_on(channel, *body)
+                case "outcome":
+                    child.errands.pop(body[0]).send("outcome", body)
+
+    def _pass_on(self, asker: Channel, name: str, errand: str) -> None:
+        """To the last kind of child, which follows the log if any does."""
+        if able := [child for child in self._kinds[-1] if child.node]:
+            able[0].errands[name] = asker
+            able[0].send("errand", [name, errand])
+        else:
+            asker.send("outcome", [name, None])
 
     def _announce(self, database: str) -> None:
         if self._running_since is None and all(child.node for child in self._children):

@@ -4,11 +4,14 @@ from contextlib import suppress
 
 from fastapi import Request, Response
 
+from orderloom.cluster.process import apart_from_orders
 from orderloom.errors import NotFound
 from orderloom.web.access import Connected, caller_of, needs
 from orderloom.web.console.rendering import redirect, render
 from orderloom.web.console.routers import Console
 from orderloom.web.things import subscription_of_letter
+
+_RETRY = "subscriptions.dead_letters.retry"
 
 
 def add_pages(console: Console) -> None:
@@ -34,7 +37,7 @@ def add_pages(console: Console) -> None:
         for letter in reversed(page.items):
             # An earlier retry, or a projector, may have cleared it meanwhile.
             with suppress(NotFound):
-                if not (await letters.retry(letter.id)).mended:
+                if not (await apart_from_orders(runtime, _RETRY, letter.id)).mended:
                     done = "not_all_mended"
         return redirect(request, "/dead-letters", done=done, view=view)
 
@@ -43,7 +46,7 @@ def add_pages(console: Console) -> None:
     async def retry(
         request: Request, runtime: Connected, id: int, view: str | None = None
     ) -> Response:
-        outcome = await runtime.subscriptions.dead_letters.retry(id)
+        outcome = await apart_from_orders(runtime, _RETRY, id)
         done = "mended" if outcome.mended else "not_mended"
         return redirect(request, "/dead-letters", done=done, view=view)
 

@@ -1,5 +1,6 @@
 """The dead letters: what subscriptions could not take."""
 
+from orderloom.cluster.process import apart_from_orders
 from orderloom.db.pages import DEFAULT_LIMIT, Page
 from orderloom.declarations import Declarations
 from orderloom.events.subscriptions.reports import DeadLetter, Retry
@@ -33,8 +34,9 @@ def add_routes(routers: Routers, app: Declarations) -> None:
     @routers.api.post("/api/dead-letters/{id}/retry", tags=["subscriptions"])
     @needs("operate", subscription_of_letter)
     async def retry_dead_letter(id: int, runtime: Connected) -> Retry:
-        """Try it again now, with the code of the process that answers."""
-        return await runtime.subscriptions.dead_letters.retry(id)
+        """Try it again now, with the code of the server that answers."""
+        retry: Retry = await apart_from_orders(runtime, "subscriptions.dead_letters.retry", id)
+        return retry
 
     @routers.api.post("/api/dead-letters/{id}/discard", tags=["subscriptions"])
     @needs("operate", subscription_of_letter)

@@ -1,5 +1,6 @@
 """How each view is doing, and what an operator does with one."""
 
+from orderloom.cluster.process import apart_from_orders
 from orderloom.db.pages import MAX_LIMIT, Page, page_of
 from orderloom.declarations import Declarations
 from orderloom.views.reconcile.reconciliation import DEFAULT_SAMPLE
@@ -55,7 +56,10 @@ def add_routes(routers: Routers, app: Declarations) -> None:
         repair: bool = False,
     ) -> Reconciliation:
         """Check a sample of the view against its sources, or all of it."""
-        return await runtime.views.reconcile(name, sample=None if all else sample, repair=repair)
+        report: Reconciliation = await apart_from_orders(
+            runtime, "views.reconcile", name, sample=None if all else sample, repair=repair
+        )
+        return report
 
     @routers.api.get("/api/personal-data", tags=["erasure"])
     @needs("monitor", "erasures")
