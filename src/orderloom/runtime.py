@@ -20,7 +20,7 @@ from orderloom.events.envelope import Event
 from orderloom.events.log.protocol import Log
 from orderloom.events.opening import open_log
 from orderloom.events.producers.backfills.backfills import Backfills
-from orderloom.events.producers.backfills.herald import Herald
+from orderloom.events.producers.herald import Herald
 from orderloom.events.producers.input_runner import Inputs
 from orderloom.events.producers.producer import Producer
 from orderloom.events.producers.relay import Relay
@@ -54,7 +54,7 @@ class Runtime:
     """The migrations that this start applied."""
 
     def new_relay(self) -> Relay:
-        return Relay(self.db, self.log, self.wakeups, self.settings, self.backfills.recover)
+        return Relay(self.db, self.log, self.wakeups, self.settings, self.backfills)
 
     @cached_property
     def schedules(self) -> ScheduleControl:

@@ -1,6 +1,7 @@
 import pytest
 
 from tests.backfills.stock import Service
+from tests.events.inputs.conftest import their_nats  # noqa: F401
 
 
 @pytest.fixture

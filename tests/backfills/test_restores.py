@@ -10,9 +10,10 @@ import pytest
 from pydantic import BaseModel
 from redis import asyncio as redis
 
-from orderloom import App, Entity, One, Personal
+from orderloom import App, Entity, Event, One, Personal
 from orderloom.db.embedded import binaries
 from orderloom.sinks import Redis
+from tests.events.inputs.helpers import caught_up
 from tests.sinks.app import erase, json_rows, redis_rows, until_done
 from tests.support import needs
 from tests.support.brokers import nats_server
@@ -194,6 +195,54 @@ async def test_events_that_a_restored_broker_has_lost_unread_are_published_again
                 return (await books.rows("prices")).keys() == {"kept", "lost"}
 
             await eventually(has_both)
+
+
+@pytest.mark.parametrize("has_export", [False, True])
+async def test_an_input_whose_events_a_restored_broker_has_lost_unread_is_not_whole_until_mended(
+    database_url,
+    their_nats,
+    tmp_path,
+    has_export,
+):
+    app, folder, table = priced(export=False), tmp_path / "ours", []
+    store, backup = folder / "nats/jetstream", folder / "backup"
+    if has_export:
+        app.export(Price)(lambda: [Entity(key, 1, {"amount": 5}) for key in table])
+
+    @app.input("shop", url=their_nats.url, topics=["payments"], types=["Priced.v1"], direct=True)
+    def read(message):
+        return Event(type="Priced.v1", key=message.value, version=1, data={"amount": 5})
+
+    async def relay(key):
+        async with connected(app, database_url, broker_url=server.url) as books:
+            table.append(key)
+            await their_nats.send("payments", key)
+            async with books.running("relay"):
+                await caught_up(books.runtime)
+            await books.runtime.new_relay().drain()
+        await asyncio.sleep(0.5)
+        server.kill()
+
+    async def rows_while(stale_because):
+        page = await app.rows("prices")
+        return page.stale_because == stale_because and {row["key"] for row in page.items}
+
+    folder.mkdir()
+    async with nats_server(folder) as server:
+        await relay("kept")
+        shutil.copytree(store, backup)
+        await server.start()
+        await relay("lost")
+        shutil.rmtree(store)
+        backup.rename(store)
+        await server.start()
+        async with connected(app, database_url, broker_url=server.url) as books, books.running():
+            if not has_export:
+                assert await eventually(lambda: rows_while("not_whole")) == {"kept"}
+                [status] = await books.runtime.backfills.statuses()
+                assert "orderloom inputs rewind shop" in status.remedy
+                await books.runtime.inputs.rewind("shop")
+            assert await eventually(lambda: rows_while(None)) == {"kept", "lost"}
 
 
 async def test_a_source_without_an_export_is_not_whole_after_a_restore(shop, new_database, restore):

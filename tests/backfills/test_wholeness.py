@@ -1,9 +1,15 @@
 """A view is fresh only over sources that it has whole."""
 
+import asyncio
+from datetime import UTC, datetime
+
 import pytest
 
-from orderloom import Conflict
+from orderloom import Conflict, Entity, Event
+from orderloom.cluster.loops import in_background, keep_running
+from orderloom.events.log.stream import Message
 from tests.backfills.stock import Item, make_app, numbers, settled, staleness
+from tests.events.inputs.helpers import caught_up, change
 from tests.support.waiting import eventually
 from tests.views.books import connected, export, serving
 
@@ -99,3 +105,58 @@ async def test_an_upgrade_backfills_only_a_source_that_is_new(database_url, serv
         await runtime.views.prepare()
         await runtime.backfills.declare()
         assert bool(await runtime.backfills.jobs.latest()) != was_read
+
+
+async def test_rows_that_debezium_has_not_reported_as_gone_end_wholeness(database_url):
+    app, table = make_app(views=["items"]), []
+    app.debezium(Item, url="nats://127.0.0.1:1", topic="stock", key="id", direct=True)(dict)
+    app.export(Item)(lambda: [Entity(key, None, {"n": 1}) for key in table])
+    async with connected(app, database_url) as books:
+        books.runtime.inputs.offline = True
+
+        async def heartbeats():
+            await books.runtime.inputs.stand_in()
+            await asyncio.sleep(0.05)
+
+        async with books.running(), in_background(keep_running("heartbeats", heartbeats)):
+            for lsn, key in enumerate("abc"):
+                table.append(key)
+                value = change("c", lsn, {"id": key, "n": 1}).encode()
+                message = Message("stock", None, {}, value, datetime.now(UTC), 0, lsn)
+                await books.runtime.inputs.deliver("item", lambda _, it=message: it)
+            await settled(books)
+            assert (await books.views.reconcile("items")).drift == 0
+            assert await staleness(books) is None
+
+            table.clear()
+            assert (await books.views.reconcile("items")).drift == 3
+            assert await staleness(books) == "not_whole"
+            await app.backfill(Item, confirm=True)
+            assert await staleness(books) is None and await numbers(books) == {}
+
+
+async def test_a_rewind_does_not_undo_a_backfill(database_url, their_nats):
+    app, table = make_app(views=["items"]), {}
+    app.export(Item)(lambda: [Entity(key, n, {"n": n}) for key, n in table.items()])
+
+    @app.input("stock", url=their_nats.url, topics=["payments"], types=["Stocked.v1"], direct=True)
+    def read(message):
+        return Event(type="Stocked.v1", key=message.value, version=1, data={"n": 1})
+
+    async with serving(app, database_url) as books:
+        for key in ("changed", "deleted"):
+            await their_nats.send("payments", key)
+        await caught_up(books.runtime)
+        await settled(books)
+        # The producer sends no message for either change.
+        table["changed"] = 2
+        await app.backfill(Item, confirm=True)
+        await app.rewind_input("stock")
+        await caught_up(books.runtime)
+        await books.settle()
+
+        async def is_fresh():
+            return (await app.rows("items")).fresh
+
+        await eventually(is_fresh)
+        assert await numbers(books) == table

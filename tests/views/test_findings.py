@@ -1,13 +1,25 @@
 """A check never calls a view clean that it has not seen right."""
 
+from contextlib import AsyncExitStack
 from typing import Annotated
 
+import pytest
 from pydantic import BaseModel
 
 from orderloom import App, One
 from orderloom.web.listening import listen, url_of
 from orderloom.web.server import serving as serving_http
-from tests.views.books import APP, Customer, Invoice, Producer, customer, invoice, make_app, serving
+from tests.views.books import (
+    APP,
+    Customer,
+    Invoice,
+    Producer,
+    customer,
+    invoice,
+    make_app,
+    payment,
+    serving,
+)
 
 
 async def test_a_finding_stands_until_its_own_key_is_seen_right(database_url):
@@ -23,6 +35,28 @@ async def test_a_finding_stands_until_its_own_key_is_seen_right(database_url):
         assert (await books.views.reconcile("balances", sample=1, repair=True)).repaired == 2
         rows = await books.rows()
         assert (rows["i7"]["due"], rows["i8"]["due"], (await books.status()).drift) == (100, 8, 0)
+
+
+@pytest.mark.slow
+async def test_a_finding_names_its_row_and_whether_it_was_repaired(database_url):
+    async def found(**options):
+        report = await books.views.reconcile("balances", sample=None, **options)
+        return {each.key: (each.row, each.repaired) for each in report.examples}
+
+    producer = Producer()
+    async with serving(make_app(truth=producer.truth), database_url) as books:
+        # The customer has the key of an invoice that is not hers.
+        bills = invoice("i1"), invoice("i2"), invoice("i3", customer_id="i1")
+        await books.send(*producer.change(*bills, customer("i1", "Ann")), payment("extra", "i1"))
+        producer.change(payment("lost", "i2"), customer("i1", "Bea", 2), invoice("new"))
+        rows = {"extra": "i1", "lost": "i2", "i1": "i3", "new": None}
+        assert await found() == {key: (row, False) for key, row in rows.items()}
+        rows["new"] = "new"
+        assert await found(repair=True) == {key: (row, True) for key, row in rows.items()}
+
+        # A row's key may be a personal value.
+        await books.views.forget_removed_rows()
+        assert (await books.status()).reconciliation.examples == []
 
 
 async def test_a_finding_outlasts_a_check_that_cannot_look_at_it(database_url):
@@ -91,11 +125,15 @@ async def test_another_services_export_is_used_and_its_absence_is_said(new_datab
 
         async with (
             theirs.connect(database_url=await new_database(), api_key="theirs"),
-            serving(ours, await new_database(), export_key="theirs", export_timeout=30) as books,
+            AsyncExitStack() as running,
         ):
-            await books.send(*truth.change(customer("ada", "Ada")))
-            truth.change(customer("bo", "Bo"))
+            # Theirs answers from the start. Otherwise a first backfill would mend the drift.
             async with serving_http(theirs.asgi(), listener):
+                books = await running.enter_async_context(
+                    serving(ours, await new_database(), export_key="theirs", export_timeout=30)
+                )
+                await books.send(*truth.change(customer("ada", "Ada")))
+                truth.change(customer("bo", "Bo"))
                 report = await books.views.reconcile("names", repair=True)
             assert (report.drift, report.passed) == (1, True)
             assert set(await books.rows("names")) == {"ada", "bo"}

@@ -61,6 +61,8 @@ class Finding(BaseModel):
     kind: DriftKind
     source: str | None = Field(description="None for a row.")
     key: str
+    row: str | None = Field(default=None, description="The key of a row that it is part of.")
+    repaired: bool = False
 
 
 class SourceDrift(BaseModel):
@@ -92,9 +94,9 @@ class Reconciliation(BaseModel):
     earlier_findings: int = Field(default=0, description="Those that it could not check again.")
     examples: list[Finding] = []
 
-    def give_example(self, kind: DriftKind, source: str | None, key: str) -> None:
+    def give_example(self, finding: Finding) -> None:
         if len(self.examples) < 100:
-            self.examples.append(Finding(kind=kind, source=source, key=key))
+            self.examples.append(finding)
 
     @computed_field  # type: ignore[prop-decorator]
     @property
@@ -197,7 +199,8 @@ class ViewStatus(Freshness):
         elif not compared and other.rows < live.rows:
             losses.append(f"It has about {live.rows - other.rows:,} fewer rows than the live one.")
         if other.dead_letters:
-            letters = f"{other.dead_letters:,} dead letter{'s' * (other.dead_letters > 1)}"
+            noun = "dead letter" if other.dead_letters == 1 else "dead letters"
+            letters = f"{other.dead_letters:,} {noun}"
             losses.append(f"It has {letters}, against {live.dead_letters:,} in the live one.")
         return losses
 

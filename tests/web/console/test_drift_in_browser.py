@@ -28,16 +28,23 @@ async def test_repair_mends_the_one_row_in_ten_thousand_that_was_found(stall, pa
     views = stall.runtime.views
     await with_orders(stall, 10_000)
     await stall.db.execute("UPDATE orderloom_views.history SET product = 'x' WHERE key = 'o4321'")
-    await views.reconcile("history", sample=None)
-    await views.reconcile("history")
 
     await page.goto("/console/views/history")
+    await button(page, "Check all").click()
+    await button(page, "Check everything").click()
+    await expect(page.locator("#drift")).to_contain_text("in full", timeout=90_000)
+    await views.reconcile("history")
+
+    await page.reload()
     await expect(page.locator("#drift")).to_contain_text("1 difference")
-    await expect(page.locator("#drift .findings")).to_contain_text("o4321")
+    await expect(page.locator("#drift .findings")).to_contain_text("Not mended wrong row o4321")
     await button(page, "Repair").click()
     await button(page, "Check and repair").click()
     await expect(page.locator("#drift")).to_contain_text("after 1 repair")
-    assert (await views.row("history", "o4321")).row["product"] == "mug 4321"
+    await expect(page.locator("#drift .findings")).to_contain_text("Mended wrong row o4321")
+    await expect(page.locator("#drift .bad-text, #drift .pill.bad")).to_have_count(0)
+    await page.get_by_role("link", name="Open the row").click()
+    await expect(page.locator("#row")).to_contain_text("mug 4321")
 
 
 async def test_a_comparison_shows_values_and_promoting_names_the_losses(stall, page):  # noqa: F811

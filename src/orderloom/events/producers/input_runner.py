@@ -14,7 +14,7 @@ from orderloom.errors import Invalid, NotFound
 from orderloom.events.envelope import Event
 from orderloom.events.log.protocol import Log, LogBroken
 from orderloom.events.log.stream import Message
-from orderloom.events.producers.backfills.herald import Herald
+from orderloom.events.producers.herald import Herald
 from orderloom.events.producers.inputs import rewinds
 from orderloom.events.producers.inputs.copier import Copier
 from orderloom.events.producers.inputs.debezium import rows

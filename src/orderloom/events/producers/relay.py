@@ -14,7 +14,7 @@ from orderloom.events.log.protocol import APPEND_TIMEOUT, Handover, Log, Moved
 from orderloom.events.producers import outbox
 from orderloom.events.producers.producer import Producer
 from orderloom.events.producers.relays import announce
-from orderloom.events.producers.restores import Recover, RestoreWatch
+from orderloom.events.producers.restores import Recovery, RestoreWatch
 from orderloom.events.stored import BEFORE_ALL
 from orderloom.settings import Settings
 
@@ -34,14 +34,14 @@ class Relay:
     """Any number may run for one outbox. They take turns, a batch at a time."""
 
     def __init__(
-        self, db: Database, log: Log, wakeups: Wakeups, settings: Settings, recover: Recover
+        self, db: Database, log: Log, wakeups: Wakeups, settings: Settings, recovery: Recovery
     ) -> None:
         self._db = self._polls = db
         self._log = log
         self._wakeups = wakeups
         self._settings = settings
         self._producer = Producer(db, settings.service_name)
-        self._restores = RestoreWatch(self._producer, log, recover)
+        self._restores = RestoreWatch(self._producer, log, recovery)
         self._polling = Polling(settings.poll_interval)
         self._sweep_at = 0.0
         self._cursors = deque([(0.0, BEFORE_ALL)])

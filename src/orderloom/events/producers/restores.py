@@ -5,12 +5,11 @@ The relay that sent them can.
 """
 
 import asyncio
-from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from dataclasses import replace
 from datetime import datetime
 from time import monotonic
-from typing import cast
+from typing import Literal, Protocol, cast
 
 from asyncpg import PostgresError
 from pydantic import TypeAdapter
@@ -21,11 +20,17 @@ from orderloom.events.log.protocol import Log, LogBroken
 from orderloom.events.producers.producer import Producer
 from orderloom.telemetry.logs import log
 
-Recover = Callable[[str], Awaitable[None]]
-"""Has this database's sources published again. It is given the cause."""
+Restored = Literal["database", "log"]
 
-GONE_BACK = "its producer's database has gone back"
-_LOG_GONE_BACK = "the log has gone back, and lost some of its events"
+
+class Recovery(Protocol):
+    @property
+    def bypasses_the_outbox(self) -> bool:
+        """Whether inputs or captured tables publish too, at times that the relay does not know."""
+
+    async def recover(self, restored: Restored) -> None:
+        """Have this deployment's sources published again."""
+
 
 _INTERRUPTION = 2.0
 """Seconds without a watermark, after which a broker may have been restored."""
@@ -40,11 +45,11 @@ _sql = Statements(__file__)
 
 
 class RestoreWatch:
-    def __init__(self, producer: Producer, target: Log, recover: Recover) -> None:
+    def __init__(self, producer: Producer, target: Log, recovery: Recovery) -> None:
         self._producer = producer
         self._db = producer.db
         self._log = target
-        self._recover = recover
+        self._recovery = recovery
         self._noted: datetime | None = None
         self._look_at = self._marked_at = -float("inf")
 
@@ -62,7 +67,7 @@ class RestoreWatch:
             has_sent |= await self._look_at_broker()
         noted = await self._note()
         await self._log.append([], replace(watermark, noted=noted))
-        if has_sent and not stored:
+        if not stored and (has_sent or self._recovery.bypasses_the_outbox):
             await self._db.execute(_sql.note_sent, noted)
         self._marked_at = monotonic()
 
@@ -82,7 +87,7 @@ class RestoreWatch:
         """Its end tells nothing once it has grown again, but its watermarks go back with it."""
         sent, on_log = await self._db.fetchval(_sql.sent), await self._noted_on_log()
         if went_back := bool(sent and on_log and on_log < sent):
-            await self._recover(_LOG_GONE_BACK)
+            await self._recovery.recover("log")
         return went_back
 
     async def _gone_back(self) -> None:
@@ -93,7 +98,7 @@ class RestoreWatch:
             )
         else:
             log.warning("this database may have gone back, so its sources are backfilled")
-            await self._recover(GONE_BACK)
+            await self._recovery.recover("database")
 
     async def _has_a_twin(self) -> bool:
         """A backfill from a copy, such as one made for staging, would overrule the original."""
@@ -117,7 +122,7 @@ class RestoreWatch:
                 bounds.check(_OFFSETS.validate_json(end), identity)
             except LogBroken:
                 if identity == bounds.identity:
-                    await self._recover(_LOG_GONE_BACK)
+                    await self._recovery.recover("log")
         await self._db.execute(
             _sql.note_seen, bounds.identity, _OFFSETS.dump_json(bounds.end).decode()
         )

@@ -11,7 +11,6 @@ from orderloom.events.log.protocol import Bounds, Log
 from orderloom.events.producers.backfills.backfills import Backfills
 from orderloom.events.producers.backfills.publishing import Held
 from orderloom.events.producers.backfills.scope import Census
-from orderloom.events.producers.restores import GONE_BACK
 from orderloom.events.sources.epochs import Loss, epoch_at, time_of
 from orderloom.events.sources.source import Source
 from orderloom.events.sources.wholeness import SourceState
@@ -89,7 +88,7 @@ class Holdings:
         if self._db is main_db or not (stored and stored.db is main_db):
             return False
         position = await Position.of(self._db, generation.subscription)
-        await self._backfills.recover(GONE_BACK, unless_since=position.as_of)
+        await self._backfills.recover("database", unless_since=position.as_of)
         bounds = await self._log.bounds()
         await progress.start_at(self._db, generation.subscription, bounds.identity, bounds.start)
         return True

@@ -44,6 +44,7 @@ async def forget_removed_rows(writers: Writers, generations: Collection[Generati
     """
     db, given_up = writers.db, []
     for generation in generations:
+        await db.execute(_sql.forget_examples, generation.id)
         with suppress(UndefinedTableError):
             if await db.fetchval(generation.sql(_sql.give_up_removals)):
                 given_up.append(generation)

@@ -28,6 +28,10 @@ DELETE FROM {links} WHERE (row_key IN (
       AND NOT EXISTS (SELECT FROM {rows} WHERE key = gone.key)
 )) IS TRUE;
 
+-- name: forget_examples
+-- The last check's report names rows. The next check names those that are still wrong.
+UPDATE orderloom.view_generations SET drift = drift - 'examples' WHERE id = $1 AND drift ? 'examples';
+
 -- name: give_up_removals
 UPDATE orderloom.view_feeds SET kept_from = greatest(kept_from, last)
 FROM (

@@ -93,7 +93,8 @@ class DerivedCheck:
                 await writer.change([Change(part, None) for part in parts])
                 await writer.build_touched(self._view)
         found.altered = len(keys)
-        await self._findings.add(found.source, dict.fromkeys(sorted(keys), "altered"))
+        wrong = {key: key for key in sorted(keys)}
+        await self._findings.add(found.source, dict.fromkeys(wrong, "altered"), rows=wrong)
         await self._findings.clear(found.source, None)
 
     def _section(self, name: str) -> SourceDrift:

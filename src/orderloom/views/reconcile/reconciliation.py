@@ -63,6 +63,7 @@ class Reconciler:
             await self._writers.work_off_queue(generation, view)
         await check_rows(self._writers, generation, view, findings)
         await self._check_sinks(generation, report, repair)
+        await findings.find_rows(generation)
         report.earlier_findings = await findings.count_unchecked()
         await self._db.execute(_sql.save, generation.id, report.model_dump_json())
         if report.drift:

@@ -42,7 +42,8 @@ async def check_rows(
         waiting |= queued
         report.rows_checked += len(settled)
         report.rows_wrong += len(changed | failed)
-        await findings.add(ROWS, dict.fromkeys(sorted(changed | failed), "row"), failed)
+        wrong = {key: key for key in sorted(changed | failed)}
+        await findings.add(ROWS, dict.fromkeys(wrong, "row"), failed, rows=wrong)
     await findings.clear(ROWS, None if report.sample is None else known, waiting)
 
 

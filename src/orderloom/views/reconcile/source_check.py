@@ -47,6 +47,12 @@ _AT_ONCE = 1000
 _FEW = 10
 """A repair may delete this many entities, even if they are most of their source."""
 
+_GONE_BACK = "its producer has gone back: its export has lower versions than its events had"
+_UNREPORTED_DELETIONS = (
+    "its table has lost rows that Debezium did not report, as after a truncation that the "
+    "connector skipped, or a snapshot of an empty table"
+)
+
 _sql = Statements(__file__)
 
 
@@ -100,7 +106,8 @@ class SourceCheck:
         self._suspects: list[Part] = []
         self._epoch = 0
         self._producers: set[str] | None = None
-        self._went_back: set[str] = set()
+        self._distrusted: dict[str, str] = {}
+        """By producer, why entities that were not checked are probably wrong too."""
         self._report.sources.append(self._found)
 
     async def run(self) -> None:
@@ -111,7 +118,7 @@ class SourceCheck:
             await self._carry_out(self._check_all(), None)
         else:
             await self._carry_out(self._check(size, known + doubted), known + doubted)
-        if self._went_back:
+        if self._distrusted:
             await self._distrust_the_rest()
 
     async def settle(self, keys: list[str]) -> None:
@@ -136,10 +143,8 @@ class SourceCheck:
             await doubts.clear(self._writers.db, self._generation.id, name, began, keys)
 
     async def _distrust_the_rest(self) -> None:
-        """A producer that has forgotten some changes has probably forgotten others."""
         backfills, types = self._means.backfills, self._source.families
-        for producer in self._went_back:
-            cause = "its producer has gone back: its export has lower versions than its events had"
+        for producer, cause in self._distrusted.items():
             await backfills.herald.lose(types, producer, cause)
         if self._findings.repair:
             # One that fails leaves the source not whole, and `sources list` says why.
@@ -226,12 +231,21 @@ class SourceCheck:
         for start in range(0, len(suspects), _AT_ONCE):
             verdicts = await self._judge(suspects[start : start + _AT_ONCE])
             verdicts = await self._without_others(await self._without_pruned(verdicts))
-            self._went_back.update(each.producer for each in verdicts if each.went_back)
+            self._note_distrust(verdicts)
             standing = await self._mend(verdicts) if verdicts and self._findings.repair else []
             found: dict[str, DriftKind] = {each.exported.key: each.kind for each in verdicts}
             for kind in found.values():
                 setattr(self._found, kind, getattr(self._found, kind) + 1)
-            await self._findings.add(self._source.name, found, standing)
+            rows = {each.exported.key: each.row for each in verdicts if each.row}
+            await self._findings.add(self._source.name, found, standing, rows)
+
+    def _note_distrust(self, verdicts: list[Verdict]) -> None:
+        from_debezium = self._means.backfills.is_from_debezium(self._source)
+        for each in verdicts:
+            if each.went_back:
+                self._distrusted[each.producer] = _GONE_BACK
+            elif from_debezium and each.kind == "extra":
+                self._distrusted.setdefault(each.producer, _UNREPORTED_DELETIONS)
 
     async def _judge(self, parts: Collection[Part]) -> list[Verdict]:
         async with self._writers.db.connection() as connection:

@@ -23,6 +23,8 @@ class Verdict:
     """Of the stored part. Empty if there is none, or it is not known."""
     went_back: bool
     """Whether the export has a lower version than the view."""
+    row: str | None
+    """The key of its row, where that is not its own. A lookup has no one row."""
 
 
 async def judge(
@@ -52,7 +54,9 @@ async def judge(
         if kind := _compare(source, ours, theirs):
             producer = producers.get((theirs.parameter, theirs.key), "")
             went_back = bool(ours and not unlisted and _is_ahead(ours, theirs))
-            verdicts.append(Verdict(kind, theirs, producer, went_back))
+            is_lookup = generation.shape.parameters[theirs.parameter].join == "Lookup"
+            row = None if is_lookup else theirs.row_key or (ours.row_key if ours else None)
+            verdicts.append(Verdict(kind, theirs, producer, went_back, row))
     return verdicts
 
 

@@ -10,7 +10,7 @@ from orderloom.db.sql import Statements
 from orderloom.errors import Unavailable
 from orderloom.views.generations.feed import Feed
 from orderloom.views.query.records import row_json
-from orderloom.views.reports import DriftKind, Reconciliation, SourceDrift
+from orderloom.views.reports import DriftKind, Finding, Reconciliation, SourceDrift
 from orderloom.views.sinks import copies
 from orderloom.views.sinks.copies import Copy
 from orderloom.views.sinks.store import ReadableStore
@@ -49,12 +49,15 @@ class StoreCheck:
                 if kind:
                     wrong.add(key)
                     setattr(drift, kind, getattr(drift, kind) + 1)
-                    report.give_example(kind, drift.source, key)
+                    report.give_example(Finding(kind=kind, source=drift.source, key=key, row=key))
         if repair and wrong:
             await self._feed.repeat(list(wrong))
             await self._catch_up()
             for keys in _batches(sorted(wrong)):
-                report.repaired += list((await self._compare(keys)).values()).count(None)
+                mended = {key for key, kind in (await self._compare(keys)).items() if not kind}
+                report.repaired += len(mended)
+                for each in report.examples:
+                    each.repaired |= each.source == drift.source and each.key in mended
 
     async def _keys(self, sample: int | None) -> AsyncIterator[Sequence[str]]:
         known = set(await self._db.fetchval(_sql.findings, self._subscription))

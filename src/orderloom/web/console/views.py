@@ -10,6 +10,7 @@ from fastapi import Request, Response
 from orderloom.errors import Conflict, NotFound, Unavailable
 from orderloom.events.log.protocol import Log
 from orderloom.events.producers.relays import list_relays
+from orderloom.views.reconcile.reconciliation import DEFAULT_SAMPLE
 from orderloom.views.reports import ViewStatus
 from orderloom.web.access import Connected, caller_of, needs
 from orderloom.web.console.lineage import lineage_of
@@ -104,7 +105,8 @@ def add_pages(console: Console) -> None:
     @console.actions.post("/views/{name}/reconcile")
     @needs("operate", "{name}")
     async def reconcile(
-        request: Request, runtime: Connected, name: str, repair: bool = False
+        request: Request, runtime: Connected, name: str, repair: bool = False, all: bool = False
     ) -> Response:
-        await runtime.views.reconcile(name, repair=repair)
+        sample = None if all else DEFAULT_SAMPLE
+        await runtime.views.reconcile(name, sample=sample, repair=repair)
         return redirect(request, f"/views/{name}", done="checked")

@@ -11,7 +11,6 @@ from orderloom.codec.storable import check_name
 from orderloom.errors import Conflict, OrderloomError, Unavailable
 from orderloom.events.envelope import Event
 from orderloom.events.log.protocol import Log
-from orderloom.events.producers.backfills.herald import Herald
 from orderloom.events.producers.backfills.jobs import Job, Jobs, Request
 from orderloom.events.producers.backfills.listings import FileListing, all_of, on_the_log
 from orderloom.events.producers.backfills.publishing import Held, Holders, Publishing
@@ -19,8 +18,12 @@ from orderloom.events.producers.backfills.reports import Backfill, SourceStatus
 from orderloom.events.producers.backfills.scope import Census, Scope
 from orderloom.events.producers.backfills.statuses import status_of
 from orderloom.events.producers.cdc.snapshot import forget_tables
+from orderloom.events.producers.herald import Herald
 from orderloom.events.producers.input_runner import Inputs
+from orderloom.events.producers.inputs.definition import DebeziumTable, OutboxTable
+from orderloom.events.producers.inputs.rewinds import Rewind
 from orderloom.events.producers.registry import Producers
+from orderloom.events.producers.restores import Restored
 from orderloom.events.sources.epochs import BACKFILLER, Loss, epoch_at
 from orderloom.events.sources.exports import Export
 from orderloom.events.sources.registry import Sources
@@ -37,6 +40,10 @@ _DUE = "backfills"
 _PROBE_PATIENCE = 2.0
 _LONGEST_NAME = 400
 _MOST_DEATHS = 5
+_CAUSES: dict[Restored, str] = {
+    "database": "its producer's database has gone back",
+    "log": "the log has gone back, and lost some of its events",
+}
 
 
 class WouldDeleteMost(Conflict):
@@ -137,7 +144,11 @@ class Backfills:
         if new or "" in known:
             await self.herald.declare(self._sources.names)
 
-    async def recover(self, cause: str, *, unless_since: datetime | None = None) -> None:
+    @property
+    def bypasses_the_outbox(self) -> bool:
+        return bool(self._declared.inputs or self._declared.captures)
+
+    async def recover(self, restored: Restored, *, unless_since: datetime | None = None) -> None:
         """For when the log and this database no longer agree on what the database has published.
 
         It does nothing if another has begun to recover `unless_since`.
@@ -145,19 +156,29 @@ class Backfills:
         for each in (await self.jobs.latest()).values() if unless_since else ():
             if each.reason == "restore" and unless_since and each.started_at > unless_since:
                 return
-        own = await self._producer.names()
+        tables = {e.name for e in self._declared.inputs.values() if isinstance(e, OutboxTable)}
+        own = await self._producer.names() | tables
         for source in map(self._sources.named, self._sources.names):
             export = self._sources.export_of(source)
             is_ours = bool(export and export.reads_own_database)
-            if not is_ours:
-                census = await self.holders.census(source.name)
-                if not (census and own & census.sizes.keys()):
-                    continue
-            await self.herald.lose(source.families, await self._producer.name(), cause)
+            census = None if is_ours else await self.holders.census(source.name)
+            # An input's offsets go back with the database, so only the log can lose its events.
+            inputs = self._declared.inputs_of(source.families) if restored == "log" else []
+            producers = [Rewind.producer(each.name) for each in inputs]
+            if is_ours or (census and own & census.sizes.keys()):
+                producers.append(await self._producer.name())
+            if not producers:
+                continue
+            for producer in producers:
+                await self.herald.lose(source.families, producer, _CAUSES[restored])
             if self._declared.is_captured(source):
                 await forget_tables(self._db)
             elif export:
                 await self.start(Request(source.name, "restore", confirmed=is_ours))
+
+    def is_from_debezium(self, source: Source) -> bool:
+        inputs = self._declared.inputs_of(source.families)
+        return any(isinstance(each.reading, DebeziumTable) for each in inputs)
 
     async def repair(
         self, export: Export, epoch: int, events: Sequence[Event], gone: Sequence[str]

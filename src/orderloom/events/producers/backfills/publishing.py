@@ -9,9 +9,9 @@ from typing import NamedTuple, Protocol
 from orderloom.db.pool import Database
 from orderloom.events.envelope import Event
 from orderloom.events.log.protocol import Log
-from orderloom.events.producers.backfills.herald import Herald
 from orderloom.events.producers.backfills.listings import BATCH, Listing, in_batches
 from orderloom.events.producers.backfills.scope import Census
+from orderloom.events.producers.herald import Herald
 from orderloom.events.sources.epochs import Beginning, Clearing, Ending, Loss, time_of
 from orderloom.events.sources.source import Source, part_key
 from orderloom.events.subscriptions.letters import Blanker

@@ -26,7 +26,11 @@ def status_of(
     elif latest and latest.state == "running":
         remedy = "Wait for the backfill that has begun. A relay must be running."
     elif all(each.producer.endswith(Rewind.producer("")) for each in losses):
-        remedy = "Wait for the input to reach the end of its topics. A relay must be running."
+        input = losses[0].producer.removesuffix(Rewind.producer(""))
+        remedy = (
+            f"Unless it has been run since, run `orderloom inputs rewind {input}`. Then wait for "
+            "the input to reach the end of its topics. A relay must be running."
+        )
     elif is_captured:
         remedy = "Run `orderloom cdc snapshot`."
     elif has_export:

@@ -9,9 +9,9 @@ from typing import NamedTuple
 from orderloom.db.pool import Connection
 from orderloom.events.envelope import MAX_KEY_LENGTH, Event, refusal
 from orderloom.events.log.protocol import BATCH_BYTES, Log
-from orderloom.events.producers.backfills.herald import Herald
 from orderloom.events.producers.cdc.capture import Capture
 from orderloom.events.producers.cdc.pgoutput import Column, Values
+from orderloom.events.producers.herald import Herald
 from orderloom.events.sources.epochs import Clearing, epoch_at
 
 _BATCH = 2000

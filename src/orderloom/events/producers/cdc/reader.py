@@ -14,13 +14,13 @@ from orderloom.db.sql import Statements
 from orderloom.errors import Misconfigured
 from orderloom.events.envelope import Watermark
 from orderloom.events.log.protocol import APPEND_TIMEOUT, Log
-from orderloom.events.producers.backfills.herald import Herald
 from orderloom.events.producers.cdc.capture import Capture
 from orderloom.events.producers.cdc.changes import Assembler
 from orderloom.events.producers.cdc.publisher import Publisher
 from orderloom.events.producers.cdc.shape import TableShape
 from orderloom.events.producers.cdc.slot import NeedsSnapshot, Stopped, relay_id, slot_name, turn
 from orderloom.events.producers.cdc.snapshot import prepare_snapshot, take_snapshot
+from orderloom.events.producers.herald import Herald
 from orderloom.events.producers.producer import Producer
 from orderloom.settings import Settings
 from orderloom.telemetry.logs import log

@@ -180,6 +180,8 @@ class Copier:
 
     async def _end_rewind(self, rewind: Rewind) -> None:
         name, types = self._input.name, sorted(self._input.families)
+        cause = f"the rewind of {name} may have undone what a backfill or a repair had mended"
+        await self._delivery.herald.ask_for_backfills(types, cause)
         ending = Ending(types=types, epoch=rewind.epoch, producers=[Rewind.producer(name)])
         done = Translation(markers=[ending], write=partial(rewinds.save, input=name, rewind=None))
         await self._commit(done, self._term.offsets)

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from orderloom.db.pool import Connection, Database
 from orderloom.events.envelope import Event
 from orderloom.events.log.protocol import Log
-from orderloom.events.producers.backfills.herald import Herald
+from orderloom.events.producers.herald import Herald
 from orderloom.events.producers.inputs.promise import Promise
 from orderloom.events.producers.inputs.topics import place_of
 from orderloom.events.producers.inputs.translation import Translation

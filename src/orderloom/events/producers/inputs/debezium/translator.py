@@ -14,7 +14,7 @@ from orderloom.db.pool import Connection, Database
 from orderloom.events.envelope import Event
 from orderloom.events.log.protocol import Offsets
 from orderloom.events.log.stream import EPOCH, Message
-from orderloom.events.producers.backfills.herald import Herald
+from orderloom.events.producers.herald import Herald
 from orderloom.events.producers.inputs.debezium import rows
 from orderloom.events.producers.inputs.debezium.changes import (
     Change,

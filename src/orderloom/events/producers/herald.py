@@ -36,6 +36,12 @@ class Herald:
         await self.tell(Loss(types=sorted(types), epoch=epoch, producer=producer, cause=cause))
         log.warning("a source is not whole", types=sorted(types), cause=cause)
 
+    async def ask_for_backfills(self, types: Collection[str], cause: str) -> None:
+        """Those of these types' sources that have an export are not whole until it is published."""
+        for source in self._sources:
+            if source.families & set(types) and self._sources.has_export(source.name):
+                await self.lose(source.families, "", cause)
+
     async def tell(self, *markers: Marker) -> None:
         """Call it once the log has whatever they are to follow."""
         if closings := [each for each in markers if isinstance(each, Closing)]:
