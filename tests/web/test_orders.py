@@ -215,8 +215,8 @@ async def test_every_operators_route_refuses_a_parameter_that_it_does_not_have(c
     ]
     assert ("post", "/api/sinks/1/drop") in routes
     for method, path in routes:
-        answer = await client.request(method, f"{path}?dry_run=true")
-        assert_problem(answer, 422, "dry_run: is not a parameter")
+        answer = await client.request(method, f"{path}?pretend=true")
+        assert_problem(answer, 422, "pretend: is not a parameter")
     assert (await client.get("/api/dead-letters?limit=1")).status_code == 200
     assert_problem(await client.get("/api/dead-letters?limit=1&limit=2"), 422, "more than once")
     assert (await client.get("/metrics?scraper=own")).status_code == 200
