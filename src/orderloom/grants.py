@@ -9,23 +9,12 @@ from orderloom.errors import Invalid, Misconfigured
 EVERYTHING = "*"
 """As the thing that is asked for: only a grant on all things covers it."""
 
-VERBS = {
-    **dict.fromkeys(("submit", "get", "read", "cancel", "retry", "resolve", "rerun"), "FLOW"),
-    "move": "FLOW",
-    "signal": "FLOW.SIGNAL",
-    "pause": "FLOW, SCHEDULE or REACTION",
-    "personal": "FLOW, SOURCE or VIEW",
-    "query": "VIEW",
-    "issue": "OWNER_FIELD",
-    "publish": "EVENT_TYPE",
-    "export": "SOURCE",
-    "call": "ROUTE",
-    "fetch": "ROUTE",
-    "monitor": "AREA",
-    "operate": "SUBSCRIPTION, SOURCE or SCHEDULE",
-    "erase": "*",
-}
-"""Each with the kind of thing that it takes."""
+VERBS = (
+    *("submit", "get", "read", "cancel", "retry", "resolve", "rerun", "move", "signal", "pause"),
+    *("personal", "query", "issue", "publish", "export", "call", "fetch"),
+    *("monitor", "operate", "erase"),
+)
+"""docs/how-to/access.md says what kind of thing each takes."""
 
 _INCLUDED_IN = {"get": "read", "fetch": "call"}
 """`get` is an order's document alone, and `fetch` an app's own route only if it is a GET."""
@@ -39,7 +28,7 @@ class Grants:
         for grant in allow:
             verbs, _, things = grant.partition(":")
             for verb, patterns in self._things.items():
-                if fnmatchcase(verb, verbs) or verbs == _INCLUDED_IN.get(verb):
+                if fnmatchcase(verb, verbs) or fnmatchcase(_INCLUDED_IN.get(verb, verb), verbs):
                     patterns.append(things)
 
     def allows(self, verb: str, thing: str | None = None) -> bool:
@@ -62,6 +51,8 @@ def check_grants(allow: Sequence[str]) -> None:
             raise Invalid.of({"allow": f"{grant!r} must be one VERB:THING, such as read:checkout"})
         if not any(fnmatchcase(verb, verbs) for verb in VERBS):
             raise Invalid.of({"allow": f"{grant!r} has none of the verbs {', '.join(VERBS)}"})
+        if verbs == "signal" and "." not in things and EVERYTHING not in things:
+            raise Invalid.of({"allow": f"{grant!r} must be signal:FLOW.SIGNAL or signal:FLOW.*"})
 
 
 def _on_everything(*verbs: str) -> list[str]:

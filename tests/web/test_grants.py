@@ -4,11 +4,13 @@ import asyncio
 import importlib
 import pkgutil
 import re
+from typing import Annotated
 
 import pytest
 from fastapi.routing import APIRoute
+from pydantic import BaseModel
 
-from orderloom import App, Invalid, Misconfigured, testing
+from orderloom import App, Count, Invalid, Many, Misconfigured, One, testing
 from orderloom.grants import VERBS, Grants
 from orderloom.web import routes
 from orderloom.web.access import need_of
@@ -309,6 +311,74 @@ async def test_without_personal_a_stream_has_those_fields_as_null(harness):
     assert SECRET not in str(changes.events)
 
 
+@pytest.mark.slow
+async def test_without_personal_a_view_with_personal_keys_is_closed(postgres):
+    app = App()
+    order = app.flow("order", details=clinic.Cart)
+    order.step(name="ship")(lambda ctx: None)
+
+    class Orders(BaseModel):
+        orders: int
+
+    @app.view()
+    def by_item(orders: Annotated[int, Count(order.Details, by="item")]) -> Orders:
+        return Orders(orders=orders)
+
+    @app.view()
+    def counted(orders: Annotated[int, Count(order.Details, by="address")]) -> Orders:
+        return Orders(orders=orders)
+
+    @app.view()
+    def paired(
+        carts: Annotated[list[clinic.Cart], Many(source=order.Details, by=("item", "address"))],
+    ) -> Orders:
+        return Orders(orders=len(carts))
+
+    @app.view()
+    def copied(row: Annotated[Orders, One(counted)]) -> Orders:
+        return row
+
+    @app.view()
+    def plain(cart: Annotated[clinic.Cart, One(order.Details)]) -> clinic.Edit:
+        return clinic.Edit(address=cart.address)
+
+    @app.view()
+    def above(orders: Annotated[int, Count(plain, by="address")]) -> Orders:
+        return Orders(orders=orders)
+
+    async with testing.harness(app, server_url=postgres) as engine, engine.client() as client:
+        await order.submit({"address": SECRET})
+        await engine.run_until_idle()
+        blind = bearer((await Keys(engine.db).create(allow=["query:*"])).key)
+        for view in ("counted", "paired", "copied", "above"):
+            assert SECRET in (await client.get(f"/api/views/{view}/rows")).text
+            answer = await client.get(f"/api/views/{view}/rows", headers=blind)
+            assert answer.status_code == 403, view
+        answer = await client.get("/api/views/by_item/rows", headers=blind)
+        assert answer.json()["items"] == [{"key": "mug", "orders": 1}]
+
+
+@pytest.mark.slow
+async def test_without_personal_the_error_of_an_export_is_hidden(harness, client, monkeypatch):
+    def refuse(*_):
+        raise Invalid(f"{SECRET} has no account")
+
+    await plant(harness)
+    monkeypatch.setattr(clinic, "Entity", refuse)
+    blind = await key_with(harness, *ALL_BUT_PERSONAL)
+    for method, url in [
+        ("POST", "/api/sources/customer/backfill"),
+        ("POST", "/api/views/marked/reconcile?all=true"),
+        ("GET", "/api/sources"),
+        ("GET", "/api/views"),
+        ("GET", "/console/sources"),
+        ("GET", "/console/views/marked"),
+    ]:
+        assert SECRET in (await client.request(method, url)).text, url
+        answer = await client.request(method, url, headers=blind)
+        assert answer.status_code in (200, 409) and SECRET not in answer.text, url
+
+
 async def test_a_repeat_of_anothers_order_does_not_confirm_a_guess(harness, client):
     await clinic.order.submit({"address": SECRET}, id="theirs", idempotency_key="k")
     blind = await key_with(harness, "submit:order", "signal:*")
@@ -348,11 +418,12 @@ async def test_a_stored_key_that_may_publish_some_types_keeps_exactly_that(harne
 def test_a_pattern_does_not_stand_for_everything():
     grants = Grants(["re*:shop?", "cancel:?"])
     assert grants.allows("read", "shop1") and grants.allows("retry", "shop1")
+    assert grants.allows("get", "shop1")
     assert not grants.allows("read", "shop12") and not grants.allows("cancel", "*")
 
 
 @pytest.mark.parametrize(
-    "allow", [["read"], ["raed:*"], ["read:a,cancel:a"], ["read: a"], "read:*"]
+    "allow", [["read"], ["raed:*"], ["read:a,cancel:a"], ["read: a"], ["signal:a"], "read:*"]
 )
 async def test_a_mistyped_grant_is_refused(allow):
     with pytest.raises(Misconfigured, match="allow"):

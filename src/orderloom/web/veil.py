@@ -12,6 +12,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 from pydantic import BaseModel
 
+from orderloom.events.producers.backfills.reports import SourceStatus
 from orderloom.orders.client.census import Group, Trouble
 from orderloom.orders.client.filters import OrderFilter
 from orderloom.orders.client.listing import Summary
@@ -36,8 +37,10 @@ _BLANKS: dict[type, dict[str, Any]] = {
     # An order's `cause` is only the class of its error.
     Order: {"parent_key": None},
     Summary: {"parent_key": None},
+    # Its `cause` is in Orderloom's own words.
+    SourceStatus: {},
 }
-_ERROR_TEXTS = ("error", "cause", "message", "traceback")
+_ERROR_TEXTS = ("error", "cause", "message", "traceback", "unchecked")
 """Any other report hides the fields with these names, and those that it marks as `Personal`."""
 
 

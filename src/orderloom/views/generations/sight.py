@@ -70,12 +70,11 @@ class Sight:
             return None
         if (holders := _holders(views, shape)) and all(map(self.sees_personal, holders)):
             return None
-        grouping = [each for each in shape.parameters if each.join == "Many"]
-        if any(each.on == str(field) for each in grouping for field in each.privacy.fields):
+        view = views.get(name, generation.version)
+        if _has_personal_keys(views, shape, view):
             raise Forbidden(
                 f"The keys of {name} are personal, so it needs the grant personal:{name}"
             )
-        view = views.get(name, generation.version)
         fields = marked_fields(view.row_model) if view else ()
         if _personal_sources(shape) and not any(len(each.path) == 1 for each in fields):
             fields = _possibly_personal(shape, view)
@@ -96,6 +95,23 @@ def _holders(views: Views, shape: Shape) -> set[str]:
     keyed_by = {p.source for p in shape.parameters if p.join == "One" and p.source in of_flows}
     names = keyed_by or _personal_sources(shape)
     return {name.rpartition(".")[0] if name in of_flows else name for name in names}
+
+
+def _has_personal_keys(views: Views, shape: Shape, view: View | None) -> bool:
+    """Whether it groups by a personal field, or has the keys of a view that does."""
+    # A shape has only the marks of sources. Those of derived parts and of rows are in the code.
+    models = {each.name: each.source.model for each in view.parameters} if view else {}
+    for part in shape.parameters:
+        if part.join in ("Many", "Sum", "Count"):
+            marked = marked_fields(models[part.name]) if part.name in models else ()
+            personal = set(map(str, (*part.privacy.fields, *marked)))
+            if not personal.isdisjoint((part.on or "").split(", ")):
+                return True
+        elif part.join == "One" and part.view and part.view in views.names:
+            lower = views.newest(part.view)
+            if _has_personal_keys(views, views.shape(lower), lower):
+                return True
+    return False
 
 
 def _possibly_personal(shape: Shape, view: View | None) -> tuple[PersonalField, ...]:

@@ -2,13 +2,15 @@
 
 from typing import Annotated
 
-from fastapi import Query, Response
+from fastapi import Query, Request, Response
 
 from orderloom.db.pages import MAX_LIMIT, Page, page_of
 from orderloom.declarations import Declarations
-from orderloom.events.producers.backfills.jobs import Request
+from orderloom.errors import Conflict
+from orderloom.events.producers.backfills import jobs
 from orderloom.events.producers.backfills.reports import Backfill, SourceStatus
-from orderloom.web.access import Connected, needs
+from orderloom.events.sources.remote import ExportFailed
+from orderloom.web.access import Connected, caller_of, needs
 from orderloom.web.guard import Limit
 from orderloom.web.routers import Routers
 
@@ -26,6 +28,7 @@ def add_routes(routers: Routers, app: Declarations) -> None:
     @needs("operate", "{source}")
     async def backfill(
         source: str,
+        request: Request,
         runtime: Connected,
         response: Response,
         confirm: Annotated[bool, Query(description="Even if it deletes most of it.")] = False,
@@ -36,8 +39,13 @@ def add_routes(routers: Routers, app: Declarations) -> None:
 
         409 says that the export failed, or that it would delete most of the source.
         """
-        request = Request(source, producer=producer, confirmed=confirm)
-        if wait:
-            return await runtime.backfills.run(request)
-        response.status_code = 202
-        return await runtime.backfills.start(request)
+        asked = jobs.Request(source, producer=producer, confirmed=confirm)
+        if not wait:
+            response.status_code = 202
+            return await runtime.backfills.start(asked)
+        try:
+            return await runtime.backfills.run(asked)
+        except ExportFailed:
+            if caller_of(request).may("personal", "*"):
+                raise
+            raise Conflict(f"The export of {source} failed. Its error needs personal:*") from None
