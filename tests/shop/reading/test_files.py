@@ -243,7 +243,7 @@ def test_none_of_an_item_at_no_price_is_left_out_and_reported(read, cells):
     carts, refusals = read(f"{SHORT}\n1,A,2,1.50\n1,B,{cells}\n2,B,{cells}\n3,A,0,1.50\n")
     assert [(key, len(cart.lines), cart.total) for key, cart in carts.items()] == [("1", 1, 3)]
     assert [each[:2] for each in refusals] == ["4:", "5:"]
-    assert read.notes[-1] == "Line 3 has none of its item at no price, and was left out"
+    assert read.notes[-1] == "Line 3 was left out: its quantity and its price are 0"
 
 
 def test_headers_that_are_all_unknown_are_listed_and_an_order_is_not(read):

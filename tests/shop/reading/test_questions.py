@@ -97,9 +97,17 @@ def test_only_another_column_or_quantities_of_one_settle_a_price(read, name):
         f"{header}\n1,Tea,3,6.00\n2,Jam,4,10.00\n",
         f"{header}\n1,Tea,3,2.00\n2,Tea,4,2.00\n",
         f"{header},Order Total\n1,Tea,3,6.00,6.00\n",
+        # Each has the line's total, and an order that adds up by chance.
+        f"{header},Order Total\n1,Tea,2,6.00,12.00\n1,Jam,2,6.00,12.00\n",
+        f"{header},Order Total\n1,Tea,2,5.00,10.00\n2,Jam,3,9.00,14.00\n",
     ]:
         with pytest.raises(Invalid, match="for one item or for the whole line"):
             read(unsettled)
+
+
+def test_a_price_that_is_the_lines_total_before_tax_is_asked_about(read):
+    with pytest.raises(Invalid, match="for one item or for the whole line"):
+        read("order,item,qty,Price,Line Total\n1,Tea,3,6.00,7.20\n")
 
 
 def test_a_file_with_only_line_totals(read):

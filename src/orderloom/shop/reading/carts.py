@@ -80,7 +80,7 @@ class CartReader:
         return ImportedOrder(cart, cart.reference, rows[0].line, opaque, emails, aliases)
 
     def is_struck_out(self, row: Row) -> bool:
-        """Shops keep an item that was taken off its order as none of it, at no price."""
+        """Shops keep an item that was taken off its order with a quantity of 0 and no price."""
         figures = [row.cells.get(name, "0") for name in ("quantity", "unit_price", "line_total")]
         with suppress(ValueError):
             return "quantity" in row.cells and not any(self.numbers.read(f)[0] for f in figures)

@@ -54,7 +54,7 @@ def read_csv(file: ImportFile) -> Iterator[ImportedOrder | RefusedOrder]:
                         raise BadRow(row, f"{columns.header_of('reference')} is empty")
                 order = reader.read(rows)
                 for row in filter(reader.is_struck_out, rows):
-                    file.note(f"Line {row.line} has none of its item at no price, and was left out")
+                    file.note(f"Line {row.line} was left out: its quantity and its price are 0")
                 yield order
             except BadRow as bad:
                 which = f"order {reference[:128]}: " if reference else ""

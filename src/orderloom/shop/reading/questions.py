@@ -2,6 +2,7 @@
 
 import re
 import shlex
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from decimal import Decimal
@@ -83,6 +84,8 @@ class Questions:
         ]
         self._several: Row | None = None
         """The first row on which it matters whose price it is."""
+        self._settled = Counter[bool]()
+        """How many such rows another column settles. A few can add up by chance."""
 
     def about(self, orders: Iterable[list[Row]]) -> Iterator[str]:
         currencies: set[bool] = set()
@@ -102,7 +105,7 @@ class Questions:
             in_doubt = self._suspects or self._price_in_doubt or self._unexplained
             if True in currencies and not in_doubt:
                 break
-        if self._several and self._price_in_doubt:
+        if self._several and self._settled[True] <= self._settled[False]:
             header = self._columns.header_of("unit_price")
             doubt = f"{header} may be for one item or for the whole line"
             yield f"Line {self._several.line}: {doubt}. {how_to_settle('price', header)}"
@@ -160,11 +163,12 @@ class Questions:
             return
         self._several = self._several or row
         totals = [text for at, text in row.unread.items() if self._suspects.get(at) == "total"]
-        stated = set(map(self._number, [*totals, row.cells.get("total", "")]))
-        # A file has no two totals for one line.
-        beside_its_total = self._value(row, "line_total") not in (None, price)
-        if beside_its_total or quantity * price in stated or (cart and _sum(cart) in stated):
-            self._price_in_doubt = False
+        stated, product = set(map(self._number, totals)), quantity * price
+        sums = {*stated, self._value(row, "total")}
+        # A line's total may have a discount or tax in it.
+        total = self._value(row, "line_total")
+        fits_its_line = total is not None and abs(total - product) < abs(total - price)
+        self._settled[fits_its_line or product in stated or bool(cart and _sum(cart) in sums)] += 1
 
     def _value(self, row: Row, name: str) -> Decimal | None:
         return self._number(row.cells.get(name, ""))
