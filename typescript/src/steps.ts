@@ -60,7 +60,9 @@ export function stepHandler(options: HandlerOptions): (request: Request) => Prom
     const work = step?.[call.work];
     if (!work) return refusal(404, `There is no ${call.work} of a step named ${call.step}`);
     try {
-      return Response.json({ result: (await work.call(step, call)) ?? null });
+      const result = await work.call(step, call);
+      // What an undo returns is not used, and may be something that JSON cannot hold.
+      return Response.json({ result: call.work === "run" ? (result ?? null) : null });
     } catch (error) {
       if (error instanceof Reject) return Response.json({ reject: error.message }, { status: 422 });
       if (error instanceof RetryAfter) {

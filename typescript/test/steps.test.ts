@@ -65,6 +65,12 @@ for (const [name, [request, status]] of Object.entries(refused)) {
   });
 }
 
+test("an undo has succeeded whatever it returns", async () => {
+  const handle = stepHandler({ secret, steps: { label: { run: () => 1, undo: () => ({ rows: 1n }) } } });
+  const response = await handle(signed({ ...example, work: "undo" }));
+  assert.deepEqual([response.status, await response.json()], [200, { result: null }]);
+});
+
 test("either of two secrets is taken", async () => {
   const handle = stepHandler({ secret: [otherSecret, secret], steps: { label: { run: () => 1 } } });
   for (const by of [secret, otherSecret]) {
