@@ -20,7 +20,7 @@ from orderloom.events.envelope import Event
 from orderloom.events.log.protocol import BATCH_BYTES, Log
 from orderloom.events.producers.backfills.backfills import Backfills
 from orderloom.events.producers.backfills.jobs import Request
-from orderloom.events.producers.backfills.listings import exported, in_batches
+from orderloom.events.producers.backfills.listings import ExportRaised, exported, in_batches
 from orderloom.events.sources.epochs import is_among
 from orderloom.events.sources.exports import Export, iterate
 from orderloom.events.sources.remote import ExportFailed
@@ -135,6 +135,8 @@ class SourceCheck:
         try:
             await check
             await self._confirm()
+        except ExportRaised as failure:
+            self._found.unchecked = f"its export failed: {failure.cause}"
         except (_Unchecked, ExportFailed) as reason:
             self._found.unchecked = str(reason)
         if not self._found.unchecked:

@@ -20,6 +20,12 @@ BATCH = 2000
 Listing = AsyncGenerator[Event, None]
 
 
+class ExportRaised(ExportFailed):
+    """The function of one of this app's own exports has raised, or given a wrong entity."""
+
+    cause: str
+
+
 async def exported(export: Export, events: Listing) -> Listing:
     """An export's `events`, checked. Whatever goes wrong in users' code is `ExportFailed`."""
     source = export.source
@@ -32,7 +38,9 @@ async def exported(export: Export, events: Listing) -> Listing:
     except Exception as error:
         log.error("an export failed", source=source.name, exc_info=error)
         cause = str(error) if isinstance(error, OrderloomError) else type(error).__name__
-        raise ExportFailed(f"The export of {source.name} failed: {cause}") from None
+        failure = ExportRaised(f"The export of {source.name} failed: {cause}")
+        failure.cause = cause
+        raise failure from None
 
 
 def all_of(export: Export, db: Database) -> Listing:
