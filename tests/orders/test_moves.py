@@ -18,6 +18,10 @@ class InCents(BaseModel):
     cents: int
 
 
+class Gift(Details):
+    wrapped: bool
+
+
 def path(order):
     return [(step.name, "skipped" if step.skipped else step.status) for step in order.steps]
 
@@ -128,6 +132,46 @@ async def test_details_are_converted_also_for_undos_and_come_back_as_they_were(f
         assert details == InCents(cents=200) and key in calls[:2]
         assert await move(engine.app, 1, version=2) == (1, {})
         assert (await engine.app.get("plain")).details == {"amount": 50, "note": "keep me"}
+
+
+@pytest.mark.parametrize(
+    ("model", "convert", "moves"),
+    [
+        (InCents, lambda old: InCents(cents=old.amount * 100), False),
+        (Details, lambda old: Details(amount=old.amount * 100), False),
+        (Gift, lambda old: Gift(**old.model_dump(), wrapped=False), True),
+    ],
+)
+async def test_details_go_back_only_if_they_keep_their_meaning(
+    flow, add_step, start, model, convert, moves
+):
+    add_step("ship", signal="packed")
+    flow.next_version(details=model, convert=convert)
+    async with start() as engine:
+        await flow.submit({"amount": 500, "cents": 500, "wrapped": True}, id="o")
+        await engine.run_until_idle()
+        refusal = "Its details would mean something else in that version"
+        assert await move(engine.app, 1) == ((1, {}) if moves else (0, {refusal: 1}))
+
+
+async def test_children_that_wait_for_their_turn_follow_their_parent(
+    orderloom_app, flow, add_step, start
+):
+    offer = orderloom_app.flow("offer", details=Details)
+    add_step("answer", to=offer, signal="yes")
+    flow.children(offer, name="offers", until="complete")(
+        lambda ctx: dict.fromkeys("ab", Details())
+    )
+    add_step("screen", to=flow.next_version(), before="offers")
+    async with start() as engine:
+        app = engine.app
+        await on_version_1(engine, flow, "o")
+        assert await move(app, 2) == (1, {})
+        for answer in (app.cancel, lambda id: app.signal(id, "yes")):
+            (child,) = (await app.list_orders(parent="o", ended=False)).items
+            await answer(child.id)
+            await engine.run_until_idle()
+        assert (await app.get("o")).status == "COMPLETE"
 
 
 async def test_a_parent_keeps_its_children_and_a_poll_its_time(

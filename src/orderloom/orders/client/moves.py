@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from msgspec.json import encode
+from msgspec.json import decode, encode
 
 from orderloom.codec import roundtrip
 from orderloom.codec.storable import printable
@@ -112,7 +112,33 @@ def _converted(text: str, present: int, target: Flow[Any], versions: dict[int, F
             except Exception as error:
                 cause = type(error).__name__
                 raise Conflict(f"The convert of version {number} failed with {cause}") from None
+    fitted = _fitted(text, target)
+    if target.version < present and _is_misread(text, fitted, target, present, versions):
+        raise Conflict("Its details would mean something else in that version")
+    return fitted
+
+
+def _fitted(text: str, target: Flow[Any]) -> str:
     try:
         return checked_details(target, text.encode())[1].decode()
     except Exception:
         raise Conflict("Its details do not fit that version") from None
+
+
+def _is_misread(
+    text: str, fitted: str, older: Flow[Any], present: int, versions: dict[int, Flow[Any]]
+) -> bool:
+    """No `convert` leads back, so details may fit an older model only by chance.
+
+    A renamed field would get its default, and an amount in cents would be read as dollars.
+    """
+    later = [versions.get(number) for number in range(older.version + 1, present + 1)]
+    if all(flow and not flow.convert for flow in later):
+        return False
+    given, read = decode(text).keys(), decode(fitted).keys()
+    if given - read and read - given:
+        return True
+    if not all(later):
+        return False
+    converted = _converted(fitted, older.version, versions[present], versions)
+    return _fitted(converted, older) != fitted

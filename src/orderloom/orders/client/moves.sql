@@ -25,6 +25,12 @@ ORDER BY revision DESC LIMIT 1;
 WITH children AS (
     UPDATE orderloom.orders SET parent_step = ($7::integer[])[parent_step + 1]
     WHERE parent = $1 AND parent_step <> ($7::integer[])[parent_step + 1]
+), children_to_come AS (
+    UPDATE orderloom.pending_children
+    SET request = (request::jsonb || jsonb_build_object(
+        'parent_step', ($7::integer[])[(request ->> 'parent_step')::integer + 1]
+    ))::json
+    WHERE parent = $1
 )
 UPDATE orderloom.orders
 SET flow_version = $2, plan = $3, awaits = $4::text::jsonb,
