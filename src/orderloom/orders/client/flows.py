@@ -140,7 +140,8 @@ class FlowControl:
             if step is not None:
                 raise Invalid.of({"step": "needs a flow"})
             return
-        await self.report(name)
+        if name not in self._flows.names:
+            await self.report(name)  # Only then: it counts the backlog, which a pause cannot await.
         steps = {each.name for flow in self._flows.versions(name).values() for each in flow.steps}
         if step is not None and step not in steps:
             raise unknown_name("step", step, steps)
