@@ -123,7 +123,7 @@ async def test_orders_that_wait_for_a_removed_version_are_flagged_and_named(
     processes, deploy, first_release
 ):
     server = await processes.serve(app=deploy("second", 'define(2, New, "box")'))
-    await server.wait_for("flow sale version 1 has unfinished orders")
+    await server.wait_for("Flow sale version 1 has 1 unfinished order")
     async with server.client() as client:
 
         async def old():

@@ -3,16 +3,20 @@
 from orderloom.cluster.loops import in_background
 from orderloom.cluster.nodes import Node
 from orderloom.db.pool import Database
-from orderloom.orders.dispatch.stranded import name_missing_versions
+from orderloom.orders.client.fit import missing_versions
+from orderloom.orders.dispatch.stranded import flows_of_processors
 from orderloom.orders.execution.processor import Processor
 from orderloom.orders.schedules.scheduler import Scheduler
 from orderloom.orders.schedules.ticks import Ticks
 from orderloom.runtime import Runtime
+from orderloom.telemetry.logs import log
 
 
 async def run(runtime: Runtime, node: Node) -> None:
     app, settings = runtime.app, runtime.settings
-    await name_missing_versions(runtime.db, [flow.plan_id for flow in app.flows], app.flows.names)
+    others = await flows_of_processors(runtime.db) - set(app.flows.names)
+    for problem in await missing_versions(runtime.db, app.flows, others):
+        log.warning(problem)
     async with (
         app.dependencies() as deps,
         Database.open(runtime.db.url, settings.pool_size, hot=True) as step_db,

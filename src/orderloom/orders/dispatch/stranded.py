@@ -1,7 +1,6 @@
 """Orders whose version of their flow no running processor has."""
 
 import asyncio
-from collections.abc import Sequence
 from time import monotonic
 
 from orderloom.db.pacing import Sweep
@@ -10,24 +9,15 @@ from orderloom.db.sql import Statements
 from orderloom.orders.machine.decide import Situation, decide
 from orderloom.orders.machine.outcomes import SetAside
 from orderloom.orders.store.transitions import Store, transition_of
-from orderloom.telemetry.logs import log
 
 _AT_A_TIME = 100
 
 _sql = Statements(__file__)
 
 
-async def name_missing_versions(db: Database, plans: Sequence[str], flows: Sequence[str]) -> None:
-    """Warn of unfinished orders that a starting processor lacks the code for.
-
-    A flow that it does not have at all may be another processor's, and is then left out.
-    """
-    for row in await db.fetch(_sql.missing_versions, plans, flows):
-        log.warning(
-            f"flow {row['flow']} version {row['flow_version']} has unfinished orders, and this app "
-            "lacks it. Keep a version in the app until its orders have ended",
-            orders=row["orders"],
-        )
+async def flows_of_processors(db: Database) -> set[str]:
+    processors = await db.fetch(_sql.processors)
+    return {plan.partition("/")[0] for row in processors for plan in row["plans"]}
 
 
 class Stranded:

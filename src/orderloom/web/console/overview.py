@@ -1,7 +1,5 @@
 """The first page."""
 
-from dataclasses import dataclass
-
 from fastapi import Request, Response
 
 from orderloom.cluster.nodes import list_nodes
@@ -16,17 +14,6 @@ from orderloom.web.console.rendering import redirect, render
 from orderloom.web.console.routers import Console
 from orderloom.web.console.sections import sections_for
 from orderloom.web.console.views import relay_lag
-
-
-@dataclass(frozen=True)
-class Stage:
-    step: str
-    forward: int
-    waiting: int
-    undoing: int
-    stuck: int
-    late: int
-    paused: int
 
 
 def add_pages(console: Console) -> None:
@@ -69,25 +56,11 @@ def add_pages(console: Console) -> None:
         )
 
 
-def _pipelines(runtime: Runtime, census: Census) -> dict[str, list[Stage]]:
+def _pipelines(runtime: Runtime, census: Census) -> dict[str, list[str]]:
     """Each flow's newest steps, then any that only orders of other versions stand at."""
     flows = runtime.app.flows
     steps = {name: [rules.name for rules in flows.newest(name).plan] for name in flows.names}
     for group in census.groups:
         if group.step and group.step not in steps.setdefault(group.flow, []):
             steps[group.flow].append(group.step)
-    return {
-        flow: [
-            Stage(
-                step,
-                census.count(flow=flow, step=step, status="IN_PROGRESS"),
-                census.count("waiting", flow=flow, step=step),
-                census.count(flow=flow, step=step, status="ROLLING_BACK"),
-                census.count("stuck", flow=flow, step=step),
-                census.count("late", flow=flow, step=step),
-                census.count("paused", flow=flow, step=step),
-            )
-            for step in names
-        ]
-        for flow, names in steps.items()
-    }
+    return steps
