@@ -22,6 +22,11 @@ from tests.views.books import Books, connected, export, serving
 pytestmark = pytest.mark.slow
 
 
+async def unfilled_of(books, view):
+    live = await books.views.registry.live(view)
+    return [each for each in await books.views.holdings.unfilled() if each.generation == live.id]
+
+
 async def source(books):
     [status] = await books.runtime.backfills.statuses()
     return status
@@ -69,9 +74,12 @@ async def test_a_source_is_backfilled_when_first_declared_and_later_views_have_i
     async with serving(make_app(service), database_url) as books:
         assert await staleness(books) == "not_whole"
         assert (await source(books)).backfill.state == "running"
+        [unfilled] = await eventually(lambda: unfilled_of(books, "items"))
         release.set()
         await settled(books)
         assert await staleness(books) is None
+        # As when a projector looks before the view has read the backfill's end.
+        await books.runtime.backfills.fill("item", unfilled.created_at, unfilled.lost_at)
     service.midway = None
     async with serving(make_app(service, ["items", "again"]), database_url) as books:
         await settled(books)

@@ -220,7 +220,7 @@ class ViewClient:
         """Have the exports bring what the views lack, or doubt."""
         for each in await self.holdings.unfilled():
             if each.source in self._views.sources.names:
-                await self._backfills.fill(each.source, each.since)
+                await self._backfills.fill(each.source, each.created_at, each.lost_at)
         began = monotonic()
         await self._reconciler.settle_doubts()
         # An export that cannot be asked for some keys is read whole, so it gets rests.

@@ -27,7 +27,8 @@ class Unfilled(NamedTuple):
 
     generation: int
     source: str
-    since: datetime
+    created_at: datetime
+    lost_at: datetime
 
 
 class Holdings:
@@ -76,7 +77,7 @@ class Holdings:
 
     async def unfilled(self) -> list[Unfilled]:
         return [
-            Unfilled(row["id"], row["source"], max(row["created_at"], time_of(loss.epoch)))
+            Unfilled(row["id"], row["source"], row["created_at"], time_of(loss.epoch))
             for row in await self._db.fetch(_sql.all)
             if row["caught_up"] and not row["whole"]
             if (loss := SourceState.model_validate_json(row["state"]).losses.get(""))

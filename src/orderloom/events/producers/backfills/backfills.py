@@ -102,11 +102,17 @@ class Backfills:
             raise Conflict(f"That backfill of {source} is not asking any more. Look again.")
         self._wakeups.send(_DUE)
 
-    async def fill(self, source: str, needed_since: datetime) -> None:
-        """For a new generation that lacks a source's past, unless one is on its way already."""
+    async def fill(self, source: str, created_at: datetime, lost_at: datetime) -> None:
+        """For a generation that lacks a source's past, unless a backfill is on its way to it.
+
+        It may have yet to read the end of one that has finished since it was created.
+        """
         if self._export_unasked(self._sources.named(source)):
             latest = (await self.jobs.latest()).get(source)
-            if not latest or (latest.state != "running" and latest.started_at < needed_since):
+            if not latest or (
+                latest.finished_at
+                and (latest.finished_at < created_at or latest.started_at < lost_at)
+            ):
                 await self.start(Request(source, "new view"))
 
     async def work(self) -> None:
