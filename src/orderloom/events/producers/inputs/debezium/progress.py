@@ -41,6 +41,8 @@ class Table(BaseModel):
     snapshot_is_due: bool = False
     truncation_is_due: bool = False
     """Each waits until all partitions have been read up to the same moment."""
+    replaced_at: int = -1
+    """The time of the latest snapshot whose end has deleted the rows that it did not mention."""
 
     def time_of(self, change: Change, partition: int) -> int:
         """A change that follows a snapshot counts as no older, or its end would delete the row."""
@@ -55,6 +57,8 @@ class Table(BaseModel):
             return True
         if self.snapshot and _follows_within_a_second(change, self.snapshot):
             return False
+        if change.is_of_full_snapshot and change.time < self.replaced_at:
+            return True
         return change.time <= (self.lanes.get(partition) or Lane()).superseded
 
 
@@ -107,7 +111,10 @@ class TopicState(BaseModel):
         snapshot.time, snapshot.latest = min(snapshot.time, time), max(snapshot.latest, time)
         snapshot.complete |= row.begins_snapshot and not snapshot.ended
         if lane.snapshot < snapshot.time:
-            lane.snapshot, lane.superseded = snapshot.time, min(lane.latest, snapshot.time - 1)
+            # It also has what was lost before it, which somebody may yet send again.
+            lost = self.lost_before if self.lost_before < snapshot.time else -1
+            lane.snapshot = snapshot.time
+            lane.superseded = min(max(lane.latest, lost), snapshot.time - 1)
         if row.ends_snapshot and not snapshot.ended:
             snapshot.ended = table.snapshot_is_due = True
         return None if snapshot is known else snapshot.epoch
@@ -121,7 +128,7 @@ class TopicState(BaseModel):
             own = f"{input}#{name}" if table.routed else input
             producers, snapshot = [own] if table.routed else [own, label], table.snapshot
             if table.snapshot_is_due and snapshot and snapshot.complete:
-                whole = [input] if all_whole else [own]
+                whole, table.replaced_at = [input] if all_whole else [own], snapshot.time
                 markers += [
                     _clearing(types, producers, snapshot.time, snapshot.rank),
                     Ending(types=types, epoch=snapshot.epoch, producers=whole, mends_until=now),
