@@ -79,11 +79,8 @@ async def test_every_type_of_field_comes_back_and_filters_as_itself(database_url
     async with serving(things_app(), database_url) as books, books.client() as client:
         await books.send(event("Thing", "a/b c", 1, full), event("Thing", "z", 1, {"count": 10}))
         answer = (await client.get("/api/views/things/rows/a/b c")).json()
-        assert answer["row"] == {"key": "a/b c", **shown} and set(answer) == {
-            "row",
-            "as_of",
-            "fresh",
-        }
+        assert answer["row"] == {"key": "a/b c", **shown}
+        assert set(answer) == {"row", "as_of", "fresh", "stale_because"}
         filters = [{name: value} for name, value in shown.items() if name != "tags"]
         filters += [{"count__lte": 9}, {"at__gte": "2020-01-02"}, {"count__in": "1,3"}]
         filters += [{"order__in": ["o'; --", "a,b"]}, {"q": "creme"}, {"price": "1e4"}]
