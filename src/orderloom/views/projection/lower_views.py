@@ -15,6 +15,7 @@ from orderloom.db.pool import Connection, Database
 from orderloom.db.sql import Statements
 from orderloom.errors import Invalid
 from orderloom.events.envelope import Event
+from orderloom.events.subscriptions.leases import VACANT
 from orderloom.events.subscriptions.letters import Letter
 from orderloom.views.definition.joins import Many, names_in
 from orderloom.views.definition.view import View
@@ -33,8 +34,9 @@ Rows = Mapping[str, Struct | None]
 """By key, with None for a row that is gone."""
 
 _BATCH = 2000
-_LOOK_EVERY = 0.2
+_LOOK_EVERY = 1.0
 """Seconds. No wake-up tells of an `as_of` that has moved on without any change of a row."""
+_CATCHING_UP_PAUSE = 0.2
 
 _sql = Statements(__file__)
 
@@ -63,8 +65,8 @@ class LowerViews:
         return found
 
     async def await_news(self) -> None:
-        """Return when `take` has something to do."""
-        with self._writers.wakeups.listen(PROJECTED) as alarm:
+        """Return when `take` has something to do, as after a commit or a promotion below."""
+        with self._writers.wakeups.listen(PROJECTED, VACANT) as alarm:
             while not any(map(self._has_news, (await self.look()).values())):
                 await alarm.wait(_LOOK_EVERY)
 
@@ -97,7 +99,7 @@ class LowerViews:
                     await self.take(writer)
                     await writer.rebuild(self._view)
             elif behind and not self._view and monotonic() < deadline:
-                await asyncio.sleep(_LOOK_EVERY)
+                await asyncio.sleep(_CATCHING_UP_PAUSE)
             else:
                 return behind
 
