@@ -14,6 +14,7 @@ from pydantic import BaseModel, create_model
 from orderloom import App, Count, Misconfigured, One, Personal, Sum
 from orderloom.events import envelope
 from orderloom.events.envelope import composite_key
+from orderloom.events.sources.epochs import MARKERS
 from orderloom.events.tokens import token_for
 from orderloom.views.generations import reading
 from orderloom.views.projection.arrivals import Arrivals
@@ -137,8 +138,13 @@ async def test_they_are_rebuilt_from_snapshots_and_from_a_compacted_log(database
     async with serving(make_app("carts", "products", truth=truth), database_url) as books:
         await books.send(sale("s", ("b", "9")), *truth)
         await books.runtime.log.compact(0)
-        kept = await books.db.fetchval("SELECT count(*) FROM orderloom.log")
-        assert kept == len(truth)
+        # The sources' first backfills have put markers there too, and each event once more.
+        kept = await books.db.fetch(
+            "SELECT event_type, entity_key, entity_version FROM orderloom.log"
+        )
+        assert {tuple(each) for each in kept if each[0] not in MARKERS} == {
+            (each.type, each.key, each.version) for each in truth
+        }
         for view, source in (("carts", "cart"), ("products", "sale")):
             for files in ([], [await export(books, source, tmp_path)]):
                 difference = (await books.views.rebuilds.run(view, files)).difference
