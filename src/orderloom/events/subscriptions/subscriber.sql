@@ -1,7 +1,7 @@
 -- name: statuses
 -- A row for each partition. They all have what the first has read, less what each has queued.
 SELECT first.id AS subscription, own.generation, own.partition, own.applied, first.stopped,
-       progress.holder, reached AS as_of,
+       coalesce(own.error, first.error) AS error, progress.holder, reached AS as_of,
        extract(epoch FROM greatest(now(), reached) - reached)::float8 AS lag_seconds,
        (SELECT count(*) FROM orderloom.subscription_dead_letters
         WHERE subscription = own.id) AS dead_letters
