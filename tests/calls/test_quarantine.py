@@ -137,6 +137,8 @@ async def test_a_slow_view_runs_once_and_orders_and_http_do_not_notice(serve):
     (server.folder / "gate").touch()
     assert (await check).json()["view"] == "fragile"
     assert (await server.api.post("/api/views/fragile/reconcile?sample=0")).status_code == 422
+    backfill = await server.api.post("/api/sources/noting.Details/backfill")
+    assert backfill.json()["state"] == "done"
 
 
 async def test_a_function_that_will_not_end_costs_its_own_process(serve):

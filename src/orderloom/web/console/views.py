@@ -7,6 +7,7 @@ from contextlib import suppress
 
 from fastapi import Request, Response
 
+from orderloom.cluster.process import apart_from_orders
 from orderloom.errors import Conflict, NotFound, Unavailable
 from orderloom.events.log.protocol import Log
 from orderloom.events.producers.relays import list_relays
@@ -108,5 +109,5 @@ def add_pages(console: Console) -> None:
         request: Request, runtime: Connected, name: str, repair: bool = False, all: bool = False
     ) -> Response:
         sample = None if all else DEFAULT_SAMPLE
-        await runtime.views.reconcile(name, sample=sample, repair=repair)
+        await apart_from_orders(runtime, "views.reconcile", name, sample=sample, repair=repair)
         return redirect(request, f"/views/{name}", done="checked")

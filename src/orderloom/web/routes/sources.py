@@ -4,6 +4,7 @@ from typing import Annotated
 
 from fastapi import Query, Request, Response
 
+from orderloom.cluster.process import apart_from_orders
 from orderloom.db.pages import MAX_LIMIT, Page, page_of
 from orderloom.declarations import Declarations
 from orderloom.errors import Conflict
@@ -44,7 +45,8 @@ def add_routes(routers: Routers, app: Declarations) -> None:
             response.status_code = 202
             return await runtime.backfills.start(asked)
         try:
-            return await runtime.backfills.run(asked)
+            done: Backfill = await apart_from_orders(runtime, "backfills.run", asked)
+            return done
         except ExportFailed:
             if caller_of(request).may("personal", "*"):
                 raise
