@@ -125,7 +125,8 @@ def _row(versions: Sequence[View], schemas: _Schema) -> _Schema:
         schema["properties"] = {"key": {"type": "string"}, **schema.get("properties", {})}
         schema["required"] = list(schema["properties"])
         name = prefix + view.row_model.__name__.partition("[")[0]
-        name += "Row" * (name in schemas and "key" not in schemas[name].get("properties", {}))
+        if name in schemas and "key" not in schemas[name].get("properties", {}):
+            name += "Row"
         schemas[name] = schema
         references.append({"$ref": f"#/components/schemas/{name}"})
     return any_of(references)

@@ -45,9 +45,7 @@ async def check(call: Invocation, folder: Folder, as_json: AsJson = False) -> No
         if breaking:
             say("Undo these, or publish them under a new version of the type, with @app.upcast.")
         else:
-            say(
-                "No breaking changes."
-                + (" Record the rest with `contracts write`." * bool(changes))
-            )
+            advice = " Record the rest with `contracts write`." if changes else ""
+            say(f"No breaking changes.{advice}")
     if breaking:
         raise typer.Exit(1)

@@ -84,7 +84,7 @@ def _written(text: str) -> Written:
     for locale, (mark, separator) in _LOCALES.items():
         with suppress(ValueError, ArithmeticError):
             value = parse_decimal(re.sub("[' ]", separator, found["digits"]), locale, strict=True)
-            minus = "-" * (around in ("-", "()"))
+            minus = "-" if around in ("-", "()") else ""
             readings[mark] = _tidy(Decimal(f"{minus}{value:f}{found['power'] or ''}"))
     return Written(readings, (found["left"] or found["right"]).replace(" ", ""))
 

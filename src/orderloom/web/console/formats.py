@@ -62,7 +62,7 @@ def short_ids(ids: Iterable[str]) -> dict[str, str]:
         start = max(_common_start(group) - 6, 0)
         end = max(_common_start([id[start:][::-1] for id in group]) - 6, 0)
         for id in group:
-            middle = "…" * (start > 0) + id[start : len(id) - end] + "…" * (end > 0)
+            middle = ("…" if start else "") + id[start : len(id) - end] + ("…" if end else "")
             shown[id] = short if len(group) == 1 else middle
     return shown
 
