@@ -195,14 +195,14 @@ async def test_operators_see_each_limits_use_and_queue(processes, runtime):
         await busy.paying.submit({"who": who, "gate": "never"})
 
     async def settled():
-        payment = (await list_limits(runtime.db, {}))[1]
+        payment = (await list_limits(runtime.db, {}))[-1]
         return (payment.in_use, payment.waiting) == (2, 2) and len(
             busy.read_record(processes.folder)
         ) == 2
 
     await eventually(settled)
     async with web.client() as client:
-        erp, payment = (await client.get("/api/limits")).json()["items"]
+        _, erp, payment = (await client.get("/api/limits")).json()["items"]
         metrics = (await client.get("/metrics")).text
     assert (erp["per_second"], erp["waiting"], erp["longest_wait_seconds"]) == (5, 0, None)
     assert (payment["at_once"], payment["in_use"], payment["waiting"]) == (1, 2, 2)
@@ -211,7 +211,7 @@ async def test_operators_see_each_limits_use_and_queue(processes, runtime):
         assert f'orderloom_{line}{{limit="payment"}} 2.0' in metrics
     assert 'orderloom_backlog_orders{flow="paying"} 0.0' in metrics
     listed = json.loads((await processes.run("limits", "list", "--json")).stdout)
-    assert [each["waiting"] for each in listed["items"]] == [0, 2]
+    assert [each["waiting"] for each in listed["items"]] == [0, 0, 2]
 
 
 async def test_a_limit_that_is_taken_out_of_the_app_holds_nobody(orderloom_app, flow, calls, db):
