@@ -15,7 +15,7 @@ from orderloom.declarations import Declarations
 from orderloom.erasure.erasures import Erasures
 from orderloom.erasure.follower import FollowerSubscriber
 from orderloom.erasure.places import Places
-from orderloom.events.blanking import EventBlanker
+from orderloom.events.blanking import EventBlanker, guard_within
 from orderloom.events.envelope import Event
 from orderloom.events.log.protocol import Log
 from orderloom.events.opening import open_log
@@ -83,7 +83,10 @@ async def open_runtime(app: Declarations, settings: Settings) -> AsyncIterator[R
             return db
 
         async def blank(connection: Connection, events: Mapping[int, Event]) -> dict[int, Event]:
-            return await EventBlanker(app.sources, app.views.privacy).blank(connection, events)
+            blanker = EventBlanker(
+                app.sources, app.views.privacy, guard_within(settings.node_timeout)
+            )
+            return await blanker.blank(connection, events)
 
         migrated: list[str] = []
         if settings.database_url:

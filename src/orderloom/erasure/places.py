@@ -8,7 +8,7 @@ from pydantic import BaseModel
 from orderloom.db.pool import Connection, Database
 from orderloom.declarations import Declarations
 from orderloom.erasure.readers import Readers
-from orderloom.events.blanking import EventBlanker, FieldsByType
+from orderloom.events.blanking import EventBlanker, FieldsByType, guard_within
 from orderloom.events.envelope import Event
 from orderloom.events.log.protocol import Log
 from orderloom.events.producers import outbox
@@ -58,7 +58,8 @@ class Places:
 
     @cached_property
     def blanker(self) -> EventBlanker:
-        return EventBlanker(self._app.sources, self._app.views.privacy)
+        guard = guard_within(self._idle_timeout)
+        return EventBlanker(self._app.sources, self._app.views.privacy, guard)
 
     async def read_elsewhere(self) -> FieldsByType:
         return await self.readers.of_others() if self.readers else {}

@@ -25,7 +25,7 @@ from orderloom.privacy.personal import EVERYONE, PersonalField
 K = TypeVar("K")
 
 _PATIENCE = 3.0
-"""Seconds that an upcaster or a validator gets for one event."""
+"""The most seconds that an upcaster or a validator gets for one event."""
 
 FieldsByType = Mapping[str, Mapping[str, bool]]
 """By event type: the top-level fields that an app reads, and whether each is personal."""
@@ -48,12 +48,17 @@ class _Reading:
     """Pairs of an id as a validator has rewritten it, and an id in the data that it may be."""
 
 
+def guard_within(idle_timeout: float) -> Guard:
+    """It stops an upcaster that loops before the server ends the transaction around it."""
+    return Guard(min(_PATIENCE, idle_timeout / 2))
+
+
 class EventBlanker:
     def __init__(
-        self, sources: Sources, privacy_of: Callable[[str], Privacy], guard: Guard | None = None
+        self, sources: Sources, privacy_of: Callable[[str], Privacy], guard: Guard
     ) -> None:
         """`privacy_of` takes a source's name. `guard` runs the upcasters and validators."""
-        self._guard = guard or Guard(_PATIENCE)
+        self._guard = guard
         names = sorted({each.name for each in sources})
         rules = [(sources.named(name), privacy_of(name)) for name in names]
         # A field of one name may be personal in one event of a history and not in another.
