@@ -6,7 +6,6 @@ import subprocess
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
-from functools import partial
 
 import uvloop
 
@@ -18,13 +17,7 @@ from orderloom.cluster.loops import in_background
 def helpers(count: int, flags: dict[str, str]) -> Iterator[Callable[[int], None]]:
     """Yields the function that tells them their generation. Each ends when its input is closed."""
     with ExitStack() as stack:
-        # In a session of its own, so that Ctrl-C reaches only the command.
-        start = partial(
-            subprocess.Popen[bytes], stdin=subprocess.PIPE, bufsize=0, start_new_session=True
-        )
-        started = [
-            stack.enter_context(start([sys.executable, "-m", __name__])) for _ in range(count)
-        ]
+        started = [stack.enter_context(_start()) for _ in range(count)]
 
         def assign(generation: int) -> None:
             for each in started:
@@ -34,6 +27,12 @@ def helpers(count: int, flags: dict[str, str]) -> Iterator[Callable[[int], None]
                     each.stdin.write(f"{json.dumps([flags, generation])}\n".encode())
 
         yield assign
+
+
+def _start() -> subprocess.Popen[bytes]:
+    # In a session of its own, so that Ctrl-C reaches only the command.
+    command = [sys.executable, "-m", __name__]
+    return subprocess.Popen(command, stdin=subprocess.PIPE, bufsize=0, start_new_session=True)
 
 
 async def _help(flags: dict[str, str], generation: int) -> None:
