@@ -27,6 +27,7 @@ async def take_the_fence_out(connection):
     guarded = await connection.fetchval(
         "SELECT pg_get_functiondef($1::text::regproc)", with_installed_names("orderloom.save")
     )
-    unguarded = guarded.replace("AND o.fence = t.fence AND o.version = t.version", "")
+    guard = "AND o.fence = t.fence AND o.version + o.version_offset = t.version"
+    unguarded = guarded.replace(guard, "")
     assert unguarded != guarded
     await connection.execute(unguarded.replace("o.fence,", "t.fence,"))
