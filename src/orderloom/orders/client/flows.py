@@ -58,10 +58,11 @@ class FlowControl:
         self._wakeups = wakeups
         self._choices = GroupCommit(self._read_choices, limit=1000)
 
-    async def in_use(self, name: str) -> Flow[Any]:
-        """The version that a new order takes."""
-        has_choice = len(self._flows.versions(name)) > 1
-        return self._flows.in_use(name, await self._choices.submit(name) if has_choice else "")
+    async def in_use(self, flow: Flow[Any]) -> Flow[Any]:
+        """The version of it that a new order takes."""
+        if len(self._flows.versions(flow.name)) < 2:
+            return flow
+        return self._flows.in_use(flow.name, await self._choices.submit(flow.name))
 
     async def reports(self) -> list[FlowReport]:
         """The app's flows, and any others that have unfinished orders."""

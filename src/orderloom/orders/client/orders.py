@@ -81,7 +81,7 @@ class Orders:
         """To the version of `flow` that is in use."""
         if not self._secret and needs_secret(submission):
             self._secret = await secret_of_ids(self._db)
-        order = NewOrder(await self.flows.in_use(flow.name), submission, secret=self._secret)
+        order = NewOrder(await self.flows.in_use(flow), submission, secret=self._secret)
         accepted = order.accept(await self._submissions.submit(order))
         if accepted.created:
             metrics.submitted.labels(flow.name).inc()

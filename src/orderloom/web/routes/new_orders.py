@@ -147,9 +147,7 @@ async def _submit(request: Request, flow: Flow[Any], order_id: str | None) -> Re
     if caller.may("personal", flow.name):
         order, created = await orders.submit(flow, submission)
     else:
-        order, created = await _submit_blind(
-            orders, await orders.flows.in_use(flow.name), submission
-        )
+        order, created = await _submit_blind(orders, await orders.flows.in_use(flow), submission)
     answer = veil().over(order).model_dump_json()
     return Response(answer, 201 if created else 200, None, "application/json")
 
