@@ -29,4 +29,5 @@ class Row(BaseModel):
 
 @app.view(indexes=["tenant"])
 def all_orders(order: Annotated[Order, One()], progress: Annotated[Progress | None, One()]) -> Row:
-    return Row(tenant=order.tenant, total=order.total, status=progress and progress.status)
+    status = progress.status if progress else None
+    return Row(tenant=order.tenant, total=order.total, status=status)
