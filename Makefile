@@ -15,7 +15,7 @@ test: $(VENV)/.has-test
 	$(BIN)/pytest -q -n 4 --dist worksteal -m 'not slow' $(ARGS)
 
 test-slow: $(VENV)/.has-test
-	$(BIN)/pytest -q -n 3 --dist worksteal -m slow $(ARGS)
+	$(BIN)/pytest -q -n 3 --dist worksteal -m slow --timeout 400 $(ARGS)
 
 lint: $(VENV)/.has-test $(VENV)/.has-lint
 	$(BIN)/ruff check .

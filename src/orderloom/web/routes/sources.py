@@ -25,7 +25,11 @@ def add_routes(routers: Routers, app: Declarations) -> None:
         """Each with whether it is whole, the remedy if it is not, and its latest backfill."""
         return page_of(await runtime.backfills.statuses(), limit, cursor)
 
-    @routers.api.post("/api/sources/{source}/backfill", tags=["events"])
+    @routers.api.post(
+        "/api/sources/{source}/backfill",
+        tags=["events"],
+        responses={202: {"model": Backfill, "description": "Started, and not waited for"}},
+    )
     @needs("operate", "{source}")
     async def backfill(
         source: str,
