@@ -1,5 +1,6 @@
 """A source's snapshot over HTTP."""
 
+import asyncio
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, aclosing
 from typing import Annotated
@@ -74,5 +75,7 @@ def add_routes(routers: Routers, app: Declarations) -> None:
             yield unbroken(first)
             async for chunk in chunks:
                 yield unbroken(chunk)
+                # Nothing waits for a client that has left, so the server needs a turn to see that.
+                await asyncio.sleep(0)
 
         return Lines(body())
