@@ -359,6 +359,51 @@ async def test_without_personal_a_view_with_personal_keys_is_closed(postgres):
 
 
 @pytest.mark.slow
+async def test_without_personal_dead_letters_and_findings_show_no_personal_keys(postgres):
+    app, broken = App(), False
+    order = app.flow("order", details=clinic.Cart)
+    order.step(name="ship")(lambda ctx: None)
+
+    class Orders(BaseModel):
+        orders: int
+
+    def row_of(orders):
+        if orders > 1:
+            raise ValueError("too many")
+        return Orders(orders=orders + broken)
+
+    @app.view()
+    def by_item(orders: Annotated[int, Count(order.Details, by="item")]) -> Orders:
+        return row_of(orders)
+
+    @app.view()
+    def counted(orders: Annotated[int, Count(order.Details, by="address")]) -> Orders:
+        return row_of(orders)
+
+    async with testing.harness(app, server_url=postgres) as engine, engine.client() as client:
+        for address in (f"1 {SECRET}", f"2 {SECRET}", f"2 {SECRET}"):
+            await order.submit({"address": address})
+        await engine.run_until_idle()
+        broken = True
+        blind = await key_with(engine, *ALL_BUT_PERSONAL)
+        trusted = await key_with(engine, *ALL_BUT_PERSONAL, "personal:counted")
+        [letter] = (await client.get("/api/dead-letters?view=counted")).json()["items"]
+        for method, url in [
+            ("GET", "/api/dead-letters"),
+            ("GET", f"/api/dead-letters/{letter['id']}"),
+            ("GET", "/console/dead-letters"),
+            ("POST", "/api/views/counted/reconcile?all=true"),
+            ("GET", "/api/views"),
+            ("GET", "/console/views/counted"),
+        ]:
+            assert SECRET in (await client.request(method, url, headers=trusted)).text, url
+            answer = await client.request(method, url, headers=blind)
+            assert answer.status_code == 200 and SECRET not in answer.text, url
+        answer = await client.get("/api/dead-letters?view=by_item", headers=blind)
+        assert [each["row_key"] for each in answer.json()["items"]] == ["mug"]
+
+
+@pytest.mark.slow
 async def test_without_personal_the_error_of_an_export_is_hidden(harness, client, monkeypatch):
     def refuse(*_):
         raise Invalid(f"{SECRET} has no account")

@@ -82,7 +82,8 @@ async def admit(request: Request, caller: Caller, need: Need | None) -> None:
         raise HTTPException(403, "This route names no grant, so it is closed")
     thing = await need.check(request, caller)
     flow = thing if need.verb == "read" else None
-    _veil.set(Veil(caller, (await runtime_of(request)).app.flows, flow or "*"))
+    app = (await runtime_of(request)).app
+    _veil.set(Veil(caller, app.flows, app.views, flow or "*"))
 
 
 def caller_of(request: Request) -> Caller:

@@ -13,6 +13,7 @@ from msgspec.structs import replace
 from pydantic import BaseModel
 
 from orderloom.events.producers.backfills.reports import SourceStatus
+from orderloom.events.subscriptions.reports import DeadLetter
 from orderloom.orders.client.census import Group, Trouble
 from orderloom.orders.client.filters import OrderFilter
 from orderloom.orders.client.listing import Summary
@@ -20,6 +21,8 @@ from orderloom.orders.definition.flows import Flows
 from orderloom.orders.machine.state import Failure
 from orderloom.orders.reports import AuditEntry, Order, OrderStep, UnclaimedSignal
 from orderloom.privacy.personal import EVERYONE, Personal, PersonalField, blank, personal_fields
+from orderloom.views.definition.views import Views
+from orderloom.views.reports import Reconciliation
 from orderloom.web.callers import Caller
 
 T = TypeVar("T")
@@ -45,11 +48,13 @@ _ERROR_TEXTS = ("error", "cause", "message", "traceback", "unchecked")
 
 
 class Veil:
-    def __init__(self, caller: Caller, flows: Flows, flow: str = "*") -> None:
+    def __init__(self, caller: Caller, flows: Flows, views: Views, flow: str = "*") -> None:
         """`flow` is the one that the answer is about, for the parts of it that name none."""
         self._caller = caller
         self._flows = flows
+        self._views = views
         self._flow = flow
+        self._hidden_keys: dict[str, bool] = {}
 
     def over(self, value: T) -> T:
         """A copy, at any depth, unless the caller may see everything."""
@@ -85,7 +90,25 @@ class Veil:
             changes |= {name: each for name, each in blanks.items() if changes[name] is not None}
             if isinstance(value, Summary):
                 changes["fields"] = self._plain_fields(value)
-        return _with(value, changes)
+        return _with(value, changes | self._personal_keys(value))
+
+    def _personal_keys(self, value: object) -> dict[str, Any]:
+        """What to put in their place, in a report on a view that is grouped by a personal field."""
+        if isinstance(value, Reconciliation) and self._hides_keys(value.view):
+            blanks = {"key": HIDDEN, "row": None}
+            return {"examples": [_with(each, blanks) for each in value.examples]}
+        if isinstance(value, DeadLetter) and value.subscription_kind in ("view", "sink"):
+            # A sink's name is its view's, a dot, and its own.
+            view = value.view or value.subscription.partition(".")[0]
+            if self._hides_keys(view):
+                names = ("row_key", "entity_key", "event_id")
+                return {name: HIDDEN for name in names if getattr(value, name) is not None}
+        return {}
+
+    def _hides_keys(self, view: str) -> bool:
+        if view not in self._hidden_keys:
+            self._hidden_keys[view] = self._caller.sight.hides_keys(self._views, view)
+        return self._hidden_keys[view]
 
     def _has_place(self, item: object) -> bool:
         """A list leaves out what is of a flow that the caller cannot read."""

@@ -66,9 +66,7 @@ class Sight:
 
     def hidden(self, views: Views, generation: Generation) -> Hidden | None:
         name, shape = generation.view, generation.shape
-        if self.sees_personal(name):
-            return None
-        if (holders := _holders(views, shape)) and all(map(self.sees_personal, holders)):
+        if self._sees_whole(views, name, shape):
             return None
         view = views.get(name, generation.version)
         if _has_personal_keys(views, shape, view):
@@ -79,6 +77,25 @@ class Sight:
         if _personal_sources(shape) and not any(len(each.path) == 1 for each in fields):
             fields = _possibly_personal(shape, view)
         return Hidden(name, fields) if fields else None
+
+    def hides_keys(self, views: Views, name: str) -> bool:
+        """Whether reports on this view may name personal keys: its own, or a lower view's."""
+        if name not in views.names:
+            # Without its code, nothing says what it is grouped by.
+            return not self.sees_personal(name)
+        for view in (each for each in views if each.name == name):
+            shape = views.shape(view)
+            if _has_personal_keys(views, shape, view) and not self._sees_whole(views, name, shape):
+                return True
+            if any(self.hides_keys(views, lower) for lower in view.lower_views):
+                return True
+        return False
+
+    def _sees_whole(self, views: Views, name: str, shape: Shape) -> bool:
+        if self.sees_personal(name):
+            return True
+        holders = _holders(views, shape)
+        return bool(holders) and all(map(self.sees_personal, holders))
 
 
 EVERYTHING = Sight()
