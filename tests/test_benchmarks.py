@@ -34,6 +34,7 @@ def test_a_run_shows_a_missed_target_and_the_manual_only_the_figures():
     assert markdown([figure]).endswith("| Draining | 1,234 orders/s | 100 (peer) | 12.35× |")
 
 
+@pytest.mark.slow
 async def test_a_drain_counts_only_with_its_whole_audit_trail(database_url):
     await backlog.submit(database_url, saga, 20)
     await backlog.drain(database_url, 20, backlog.Workers())

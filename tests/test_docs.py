@@ -34,6 +34,7 @@ async def run(folder, *command):
     return done.stdout
 
 
+@pytest.mark.slow
 async def test_the_tutorial_works_as_written(processes):
     needs.program("curl")
     folder = processes.folder
@@ -86,6 +87,7 @@ async def test_the_tutorial_for_views_works_as_written(processes):
     assert "1 passed" in await run(processes.folder, sys.executable, "-m", "pytest")
 
 
+@pytest.mark.slow
 async def test_the_readmes_code_runs(tmp_path):
     (code,) = blocks("README.md", "python")
     (tmp_path / "readme.py").write_text(code)

@@ -49,6 +49,7 @@ async def test_bad_settings_and_usage_are_named(processes):
     assert_refused(await processes.run("serve", "--only", "web,worker"), "'worker'", code=2)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("flags", [("--only", "web"), ("--host", "0.0.0.0")])
 async def test_the_embedded_database_is_refused_where_it_could_vanish(processes, flags):
     assert_refused(await processes.run("serve", *flags, database_url=None), "ORDERLOOM_DATA_DIR")

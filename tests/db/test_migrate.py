@@ -13,6 +13,7 @@ from tests.support.pgbouncer import pgbouncer
 from tests.support.waiting import eventually
 
 
+@pytest.mark.slow
 async def test_processes_that_start_at_once_apply_each_migration_once(processes, new_database):
     url = await new_database(empty=True)
     runs = await asyncio.gather(
@@ -83,6 +84,7 @@ async def test_a_concurrent_index_among_other_statements_is_refused(db, tmp_path
         await migrate(db, "app", tmp_path)
 
 
+@pytest.mark.slow
 async def test_many_migrate_at_once_through_a_transaction_pooler(new_database, tmp_path):
     (tmp_path / "1_stock.sql").write_text("CREATE TABLE stock AS SELECT generate_series(1, 9) sku")
     (tmp_path / "2_index.sql").write_text(INDEX)
@@ -138,6 +140,7 @@ async def test_an_edit_of_a_released_migration_is_refused_even_on_an_empty_datab
             await migrate(db, folder=folder)
 
 
+@pytest.mark.slow
 async def test_retiring_releases_stops_them_and_drops_only_their_functions(db, processes):
     async def installed(edition):
         return await db.fetchval(
@@ -181,6 +184,7 @@ async def test_a_first_start_does_not_wait_for_a_long_report_in_the_same_databas
         await report.execute("COMMIT")
 
 
+@pytest.mark.slow
 async def test_the_database_of_a_log_is_left_to_the_command_too(
     processes, database_url, new_database
 ):

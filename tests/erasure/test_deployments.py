@@ -100,6 +100,7 @@ def has_done(deployment, count):
     return check
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "two",
     ["postgres", *(pytest.param(kind, marks=pytest.mark.slow) for kind in ("nats", "kafka"))],
@@ -133,6 +134,7 @@ async def test_a_deployment_that_was_down_applies_an_erasure_once_and_follows_th
         assert await found_in_dump(it, *HERS, "babbage@") == set()
 
 
+@pytest.mark.slow
 async def test_the_shop_finds_the_orders_of_one_whom_the_mailer_erases_and_tells_it(two):
     shop, mailer, _ = two
     async with mailer() as it, it.running(), shop.running():
@@ -146,6 +148,7 @@ async def test_the_shop_finds_the_orders_of_one_whom_the_mailer_erases_and_tells
         await eventually(has_done(shop, 1))
 
 
+@pytest.mark.slow
 async def test_a_deployment_leaves_on_the_log_what_only_others_declare(two):
     shop, mailer, _ = two
     await erase(shop, person="ada")
@@ -155,6 +158,7 @@ async def test_a_deployment_leaves_on_the_log_what_only_others_declare(two):
     assert json.loads(await shop.db.fetchval(logged))["blocked"] is False
 
 
+@pytest.mark.slow
 async def test_the_deployment_that_is_asked_leaves_what_others_need_and_nothing_else(two):
     shop, mailer, _ = two
     customer = {"name": "Lovelace", "blocked": True, "nickname": "Enchantress"}
@@ -166,6 +170,7 @@ async def test_the_deployment_that_is_asked_leaves_what_others_need_and_nothing_
     assert json.loads(await shop.db.fetchval(logged)) == {"name": None, "blocked": True}
 
 
+@pytest.mark.slow
 async def test_a_version_that_only_another_deployment_reads_stays_readable_for_it(two):
     shop, _, _ = two
     behind = App()
@@ -195,6 +200,7 @@ async def test_a_deployment_that_missed_part_of_the_log_asks_for_the_erasures_ag
         assert bounds.end[0] - bounds.start[0] < 10
 
 
+@pytest.mark.slow
 async def test_an_erasure_of_the_previous_release_is_passed_on_unless_it_is_a_name(two):
     shop, mailer, _ = two
     for person in ("ada", "Charles Babbage"):
@@ -224,6 +230,7 @@ async def test_on_a_broker_too_a_later_order_opens_the_erasure_again(two):
         await eventually(is_gone, timeout=60)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", ["postgres", "nats"])
 async def test_a_producer_with_no_view_finds_a_person_on_the_log(kind, database_url, tmp_path):
     app = App()

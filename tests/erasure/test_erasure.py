@@ -175,6 +175,7 @@ class Gift(BaseModel):
     address: Annotated[str | None, Personal(of="recipient")] = None
 
 
+@pytest.mark.slow
 async def test_an_unfinished_order_finishes_with_its_details_and_is_blanked_then(postgres):
     app, seen, hooked = App(), [], []
     gifts = app.flow("gifts", details=Gift)
@@ -221,6 +222,7 @@ async def test_an_unfinished_order_finishes_with_its_details_and_is_blanked_then
         assert (order.failure.reason, order.failure.message) == ("rejected", None)
 
 
+@pytest.mark.slow
 async def test_generations_without_code_and_rows_that_fail_to_build_are_blanked(database_url):
     def fail_on_13(invoice, customer):
         if invoice.total == 13:
@@ -246,6 +248,7 @@ async def test_generations_without_code_and_rows_that_fail_to_build_are_blanked(
         assert names == [None, None, "Babbage"]
 
 
+@pytest.mark.slow
 async def test_old_shapes_of_events_and_a_new_read_database_are_blanked_too(new_database):
     app, main = make_app(), await new_database()
     app.upcast(Customer, "CustomerChanged.v0")(
@@ -348,6 +351,7 @@ async def test_a_hook_that_fails_is_reported_and_tried_again(database_url, monke
         assert (report.state, report.error, report.actor) == ("done", None, "test")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("body", "status"),
     [

@@ -41,6 +41,7 @@ async def test_a_person_whom_an_amendment_took_out_is_erased_from_the_earlier_de
         assert await found_in_dump(books, "Marylebone", "Dorsetshire") == {"Dorsetshire"}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("whom", [{"person": "ada"}, {"order_id": "first"}])
 async def test_children_reruns_and_tracebacks_go_with_their_order(postgres, whom):
     app = App()
@@ -73,6 +74,7 @@ async def test_children_reruns_and_tracebacks_go_with_their_order(postgres, whom
         assert await books.db.fetchval(traced) == 1
 
 
+@pytest.mark.slow
 async def test_an_erasure_waits_for_a_rerun_that_holds_the_order_and_takes_it_along(postgres):
     app = App()
     flow = app.flow("order", details=Basket)

@@ -27,6 +27,7 @@ class Shipment(BaseModel):
     street: Annotated[str | None, Personal()] = None
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("buyer", "asked_for", "children_kept"),
     [

@@ -136,6 +136,7 @@ def orders(names):
     return [event(key, data=data, type="OrderPlaced.v1") for key in names]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", ["postgres", "nats", KAFKA])
 async def test_northwind_gives_the_same_rows_on_every_log(kind, database_url, tmp_path):
     events = northwind.shuffled_events()

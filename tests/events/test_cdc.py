@@ -202,6 +202,7 @@ async def test_a_reader_that_is_killed_inside_a_transaction_skips_nothing(servic
     assert (len(published), published["1"]["status"]) == (3002, "LAST")
 
 
+@pytest.mark.slow
 async def test_one_command_removes_the_slot_and_views_stop_waiting_for_it(service, processes):
     await service.reader.snapshot()
     [slot] = await list_slots(service.db)
@@ -311,6 +312,7 @@ async def test_a_virtual_column_is_refused_before_it_can_block_the_services_upda
     await service.run("UPDATE parcels SET st = 'still works'")
 
 
+@pytest.mark.slow
 async def test_a_wrong_wal_level_gets_the_statement_that_fixes_it():
     with throwaway_server(settings=("fsync=off",)) as url:
         async with app.connect(database_url=url) as runtime:

@@ -121,6 +121,7 @@ def test_a_contract_that_was_spoilt_by_hand_is_named(tmp_path, spoilt):
         check_contracts(app_with().sources, tmp_path)
 
 
+@pytest.mark.slow
 async def test_the_check_exits_with_1_on_a_breaking_change(processes, tmp_path):
     write_contracts(app_with().sources, tmp_path)
     done = await processes.run("contracts", "check", tmp_path, "--json", app=f"{__name__}:changed")

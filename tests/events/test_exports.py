@@ -41,6 +41,7 @@ async def snapshot_of(export, runtime):
     return b"".join([chunk async for chunk in write_snapshot(export, runtime.db, runtime.log)])
 
 
+@pytest.mark.slow
 async def test_the_command_and_the_route_give_a_snapshot_that_reads_back(processes, tmp_path):
     settings = {"database_url": processes.settings["database_url"], "api_key": "key"}
     async with (

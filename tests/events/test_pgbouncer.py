@@ -55,6 +55,7 @@ async def test_the_shop_works_through_pgbouncer_with_default_settings(processes,
         assert '"level": "error"' not in process.output
 
 
+@pytest.mark.slow
 async def test_change_data_capture_works_through_pgbouncer(database_url):
     async with pgbouncer(database_url) as url, test_cdc.app.connect(database_url=url) as runtime:
         service = test_cdc.Service(runtime)

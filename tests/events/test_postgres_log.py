@@ -103,6 +103,7 @@ def restored_from(dump, url):
     return App().connect(database_url=url)
 
 
+@pytest.mark.slow
 async def test_a_restored_log_stops_whoever_had_read_on_however_far_it_has_grown_since(
     local, new_database
 ):

@@ -214,6 +214,7 @@ async def test_a_number_with_an_exponent_keeps_its_digits(api):
     assert Paid.model_validate_json(stored.data).amount == Decimal("123456789012345678.9")
 
 
+@pytest.mark.slow
 async def test_a_key_posts_only_the_types_that_it_was_made_for(api, processes):
     arguments = "--role", "service", "--publish", "Payment*", "--publish", "Refunded.v1", "--json"
     made = json.loads((await processes.run("keys", "create", *arguments)).stdout)

@@ -77,6 +77,7 @@ async def test_no_row_can_stall_the_relay_and_each_bad_one_says_why(runtime):
             source.decode(each)
 
 
+@pytest.mark.slow
 async def test_later_events_pass_a_slow_transaction_which_arrives_when_it_commits(
     runtime, monkeypatch
 ):
@@ -165,6 +166,7 @@ async def test_a_view_waits_for_every_relay_that_is_known_or_expected(new_databa
             await retire_relay(orders.log, "nobody")
 
 
+@pytest.mark.slow
 async def test_a_service_that_publishes_without_ever_running_its_relay_holds_views_back(
     local, new_database
 ):
@@ -176,6 +178,7 @@ async def test_a_service_that_publishes_without_ever_running_its_relay_holds_vie
         await seen.until(lambda: seen.as_of is None)
 
 
+@pytest.mark.slow
 async def test_events_keep_flowing_after_a_dump_and_restore_into_a_new_cluster(local):
     programs = next(binaries.installed()).folder
     await local.db.execute(INSERT, keys(50, "relayed"))

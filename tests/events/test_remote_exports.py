@@ -65,6 +65,7 @@ async def answering(answer):
         yield f"http://127.0.0.1:{server.sockets[0].getsockname()[1]}"
 
 
+@pytest.mark.slow
 async def test_another_services_export_gives_all_some_keys_or_a_sample(producer, tmp_path):
     export, runtime = export_at(producer.url, export_key='{"item": "key"}'), producer.opened
 

@@ -43,6 +43,7 @@ async def test_the_card_and_the_warehouse_decide_the_outcome(world):
     assert list(world.warehouse.parcels.values()) == [paid.id]
 
 
+@pytest.mark.slow
 async def test_a_challenge_is_passed_failed_or_abandoned(world):
     passed, failed, abandoned = orders = [await buy("challenge") for _ in range(3)]
     assert [order.waiting_for for order in orders] == ["charge_event"] * 3
@@ -75,6 +76,7 @@ async def test_no_money_is_kept_after_a_timeout_whenever_the_charge_lands(world)
     assert world.gateway.money_kept == 0
 
 
+@pytest.mark.slow
 async def test_a_rate_limit_spends_no_attempts(world):
     world.warehouse.per_second = 0
     buying = asyncio.gather(*(buy("ok") for _ in range(3)))

@@ -36,6 +36,7 @@ async def webhook(shop, status="succeeded", *, body=None, signature=None):
     return (await shop.http.post("/webhooks/gateway", content=body, headers=headers)).status_code
 
 
+@pytest.mark.slow
 async def test_an_order_is_edited_split_partly_refunded_and_reviewed(shop):
     await buy(shop, MUG, TEA, SOAKED)
     assert await webhook(shop) == 202
@@ -76,6 +77,7 @@ async def test_the_webhook_comes_early_twice_and_malformed(shop):
     assert [each.action for each in await shop.engine.audit("o")].count("signalled") == 1
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("customer", "line", "news", "step"),
     [
@@ -126,6 +128,7 @@ async def test_the_carrier_is_polled_for_a_week(shop):
     assert (await app.get(parcel.id)).needs_attention
 
 
+@pytest.mark.slow
 async def test_a_pre_order_does_nothing_until_its_day(shop):
     await buy(shop, MUG, start_at=await shop.engine.now() + timedelta(days=20))
     await shop.engine.advance(timedelta(days=19))
@@ -134,6 +137,7 @@ async def test_a_pre_order_does_nothing_until_its_day(shop):
     assert (await app.get("o")).waiting_for == "paid"
 
 
+@pytest.mark.slow
 async def test_a_subscriber_gets_one_order_each_month(shop):
     standins.SUBSCRIBERS["subscriber"] = "1 Mill Lane"
     start = await shop.engine.now()

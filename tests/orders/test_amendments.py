@@ -32,6 +32,7 @@ def editable(flow, calls):
     return edit
 
 
+@pytest.mark.slow
 async def test_later_steps_the_document_and_views_get_the_new_details(
     orderloom_app, flow, editable, calls, start
 ):

@@ -46,6 +46,7 @@ async def standing(engine):
     return Counter("stuck" if order.needs_attention else order.status for order in orders)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("action", "audited", "outcome"),
     [
@@ -110,6 +111,7 @@ async def test_a_count_that_is_old_or_has_no_filter_starts_nothing(flow, broken,
         assert await standing(engine) == {"stuck": 1}
 
 
+@pytest.mark.slow
 async def test_a_locked_order_waits_its_turn_and_a_stop_leaves_it_alone(flow, broken, start):
     async with start() as engine, engine.client() as client:
         await submit(engine, flow, "printer offline", *"abc")
@@ -151,6 +153,7 @@ async def test_a_cancel_that_deadlocks_with_a_childs_end_is_tried_again(
         assert (await cancelling).done == 1
 
 
+@pytest.mark.slow
 async def test_a_retry_ends_only_the_timers_that_the_filter_names(flow, broken, add_step, start):
     add_step("ask_for_review", after=timedelta(days=14))
     async with start() as engine:
@@ -213,6 +216,7 @@ async def test_a_rerun_of_a_parent_and_its_child_runs_the_child_once(
         assert (child.flow, child.status) == ("sale", "FAILED")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("top", "reruns"), [("declined", 0), ("fine", 1)])
 async def test_a_grandchild_is_rerun_only_if_the_whole_order_stands(
     orderloom_app, flow, broken, start, top, reruns

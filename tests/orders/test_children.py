@@ -149,6 +149,7 @@ async def test_a_parent_waits_for_a_child_that_is_past_its_pivot(
     assert calls == ["charge", ["COMPLETE"], "undo charge"]
 
 
+@pytest.mark.slow
 async def test_many_children_and_grandchildren(orderloom_app, flow, start):
     part = orderloom_app.flow("part", details=flow.details_model)
 

@@ -134,6 +134,7 @@ async def crash_during_takeover(cluster, folder):
     assert heir.running
 
 
+@pytest.mark.slow
 async def test_an_answer_lost_just_after_a_commit_repeats_nothing(cluster, database_url):
     answered = set()
 

@@ -1,5 +1,7 @@
 import asyncio
 
+import pytest
+
 from orderloom.cluster.nodes import Node
 from orderloom.orders.client.submission import Submission
 from orderloom.orders.dispatch.upkeep import _sql
@@ -34,6 +36,7 @@ async def test_a_long_step_is_not_taken_for_a_stall(flow, start):
     assert (order.status, order.steps[0].attempts) == ("COMPLETE", 1)
 
 
+@pytest.mark.slow
 async def test_no_hot_statement_scans_the_orders(orderloom_app, flow, add_step, db):
     add_step("a")
     add_step("b")

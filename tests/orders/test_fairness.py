@@ -143,6 +143,7 @@ async def test_orders_given_in_advance_are_recalled_from_a_node_that_turns_slow(
     assert "".join(row["id"] for row in queue) == "cdefgh"
 
 
+@pytest.mark.slow
 async def test_an_order_whose_transaction_commits_late_is_not_overlooked(flow, add_step, start):
     add_step("a")
     async with start() as engine:

@@ -92,6 +92,7 @@ async def test_waiting_adds_at_most_three_audit_entries(orderloom_app, flow, add
             assert len(await engine.audit(order.id)) <= baseline + 3
 
 
+@pytest.mark.slow
 async def test_orders_pass_by_priority_then_arrival_as_the_clock_moves(
     orderloom_app, flow, calls, start
 ):

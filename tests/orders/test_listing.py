@@ -62,6 +62,7 @@ def matches(order, wanted):
     )
 
 
+@pytest.mark.slow
 async def test_any_filter_pages_through_exactly_its_orders_newest_first(db):
     dice = random.Random(1)
     orders = [made_up_order(number, dice) for number in range(200)]
@@ -137,6 +138,7 @@ async def test_a_page_of_large_orders_ends_early_and_goes_on(database_url, monke
     assert second.next_cursor is None
 
 
+@pytest.mark.slow
 async def test_errors_are_found_and_grouped_by_their_wording(flow, start):
     @flow.step(retry=RetryPolicy(attempts=1), on_exhausted="hold")
     async def label(ctx):

@@ -36,6 +36,7 @@ async def lateness(app, order_id):
     return order.late
 
 
+@pytest.mark.slow
 async def test_an_order_is_late_at_a_step_until_it_goes_on(orderloom_app, flow, add_step, start):
     add_step("confirm", signal="paid")
     add_step("pack", signal="packed", late_after=4 * HOUR)
@@ -55,6 +56,7 @@ async def test_an_order_is_late_at_a_step_until_it_goes_on(orderloom_app, flow, 
         assert not await lateness(engine.app, "o")
 
 
+@pytest.mark.slow
 async def test_a_flows_lateness_counts_from_submission(orderloom_app, add_step, start):
     add_step("unused")
     flow = orderloom_app.flow("slow", details=Details, late_after=HOUR)
@@ -126,6 +128,7 @@ async def test_a_poll_is_told_once_and_can_give_up(orderloom_app, flow, add_step
     assert abs(reached[0] - order.created_at - HOUR) < timedelta(minutes=1)
 
 
+@pytest.mark.slow
 async def test_the_funnel_equals_a_count_from_the_audit_trails(flow, add_step, start):
     add_step("screen", when=lambda ctx: ctx.details.amount % 3 == 0)
     with flow.parallel():

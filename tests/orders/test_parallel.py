@@ -46,6 +46,7 @@ async def test_steps_run_at_once_each_with_its_own_retries_and_result(flow, star
     assert [step.group for step in order.steps] == [0, 0, 0, 0, None]
 
 
+@pytest.mark.slow
 async def test_no_undo_starts_until_every_sibling_has_stopped(flow, add_step, calls, start):
     go_on = asyncio.Event()
     add_step("before")

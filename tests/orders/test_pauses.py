@@ -9,6 +9,7 @@ from tests.orders.conftest import Details
 from tests.support.waiting import eventually
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("transactional", [False, True])
 async def test_a_pause_outlasts_the_retries_and_other_steps_go_on(
     flow, add_step, calls, start, transactional
@@ -58,6 +59,7 @@ async def test_an_order_on_a_node_starts_no_step_that_was_paused_meanwhile(
     assert calls == ["first"]
 
 
+@pytest.mark.slow
 async def test_a_cancel_is_accepted_and_the_undo_waits(flow, add_step, calls, start):
     add_step("charge")
     add_step("ship", signal="packed")
@@ -86,6 +88,7 @@ async def test_siblings_of_a_paused_step_run(orderloom_app, flow, add_step, call
         assert (sorted(calls), (await engine.app.get("o")).paused) == (["limited", "plain"], True)
 
 
+@pytest.mark.slow
 async def test_pausing_everything_stops_schedules_and_reactions_too(
     orderloom_app, flow, add_step, calls, start
 ):
@@ -146,6 +149,7 @@ async def test_under_traffic_nothing_starts_a_second_after_the_pause(flow, add_s
     assert len(starts) == len(calls)
 
 
+@pytest.mark.slow
 async def test_a_pause_holds_within_a_shared_transaction(flow, add_step, calls, start):
     with flow.one_transaction():
         add_step("reserve", transactional=True)

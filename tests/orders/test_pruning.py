@@ -252,6 +252,7 @@ async def test_what_an_unfinished_order_started_is_kept_and_so_are_other_flows(q
     assert [row["id"] for row in await db.fetch("SELECT id FROM orderloom.orders")] == ["for ever"]
 
 
+@pytest.mark.slow
 async def test_the_command_counts_and_then_deletes(processes):
     async def prune(*flags):
         return (await processes.run("prune", *flags, app=f"{kept.__name__}:for_a_second")).stdout
@@ -268,6 +269,7 @@ async def test_the_command_counts_and_then_deletes(processes):
     assert json.loads(await prune("--json")) == {"matched": 1, "done": 1, "flows": {"sale": 1}}
 
 
+@pytest.mark.slow
 async def test_a_check_does_not_miss_an_order_that_is_pruned_meanwhile(flow, start, monkeypatch):
     confirm = SourceCheck._confirm
 

@@ -9,6 +9,7 @@ import pytest
 from tests.support import scripted
 
 
+@pytest.mark.slow
 async def test_fifty_submissions_with_one_key_make_one_order_that_runs_once(cluster):
     first, second = await asyncio.gather(cluster.processes.serve(), cluster.processes.serve("web"))
     async with first.client() as one, second.client() as other:
@@ -33,6 +34,7 @@ async def test_fifty_submissions_with_one_key_make_one_order_that_runs_once(clus
     assert await cluster.effects(order_id, "began") == ["run a", "run b", "run c", "run d"]
 
 
+@pytest.mark.slow
 async def test_a_cancel_waits_for_the_running_step_and_never_interrupts_an_undo(cluster):
     web = await cluster.processes.serve()
     await cluster.submit("step", {"run b": "wait gate"})
@@ -51,6 +53,7 @@ async def test_a_cancel_waits_for_the_running_step_and_never_interrupts_an_undo(
     assert await cluster.effects("undo", "began") == ["run a", "run b", "undo b", "undo a"]
 
 
+@pytest.mark.slow
 async def test_a_cancel_that_races_the_last_step_is_accepted_only_if_the_order_fails(cluster):
     web = await cluster.processes.serve()
     dice = random.Random(1)

@@ -82,6 +82,7 @@ def test_a_wrong_schedule_is_refused_when_it_is_defined(orderloom_app, flow, opt
         orderloom_app.schedule(flow, **{"cron": "* * * * *", "name": "s"} | options)(lambda t: {})
 
 
+@pytest.mark.slow
 async def test_advancing_the_clock_fires_each_tick_at_its_time(orderloom_app, flow, start):
     late = []
 
@@ -193,6 +194,7 @@ async def test_a_function_that_misbehaves_fails_only_its_tick(
         assert (await runtime.schedules.give_up("daily", actor="test")).failed_ticks == 0
 
 
+@pytest.mark.slow
 async def test_ticks_in_a_pause_make_no_orders(daily, notes, start):
     daily()(lambda tick: {"k": {}})
     async with start() as engine, engine.client() as client:
@@ -210,6 +212,7 @@ async def test_ticks_in_a_pause_make_no_orders(daily, notes, start):
         assert (await client.post("/api/schedules/weekly/pause")).status_code == 404
 
 
+@pytest.mark.slow
 async def test_the_console_shows_limits_and_steers_schedules(orderloom_app, daily, notes, start):
     orderloom_app.limit("<erp>", per_second=0.1, at_once=3)
     daily()(lambda tick: 1 / 0)

@@ -85,6 +85,7 @@ async def test_one_that_comes_early_or_twice_is_kept_and_used_once(flow, paid, c
     assert calls == [Paid(amount=1)]
 
 
+@pytest.mark.slow
 async def test_one_that_nobody_claims_is_kept_for_seven_days(flow, paid, start):
     async with start() as engine:
         await paid.send(Paid(amount=1), key="pay-late")
@@ -109,6 +110,7 @@ async def test_a_key_counts_from_when_it_is_known_however_long_its_step_is_away(
         assert (await engine.app.get("o")).status == "COMPLETE"
 
 
+@pytest.mark.slow
 async def test_senders_that_race_the_key_are_never_missed(flow, paid, calls, start):
     async def race(number):
         await flow.submit({}, id=f"o{number}")
@@ -147,6 +149,7 @@ async def test_a_signal_or_a_cancel_joins_the_callers_transaction(flow, paid, ca
     assert calls == [Paid(amount=3)]
 
 
+@pytest.mark.slow
 async def test_a_signal_that_no_step_can_use_is_refused(flow, add_step, start):
     add_step("first", signal="go")
     add_step("second", signal="paid", signal_timeout=60)
@@ -214,6 +217,7 @@ async def test_a_key_that_an_amendment_has_replaced_no_longer_reaches_the_order(
         assert [(await paid.send(0, key=key)).id for key in (2, 1)] == ["2", "1"]
 
 
+@pytest.mark.slow
 async def test_orders_that_share_a_key_get_a_signal_each(flow, start):
     paid = flow.signal("paid", int, key=lambda ctx: "shared")
 
@@ -282,6 +286,7 @@ def by_cart(orderloom_app):
     return flow, paid
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("earlier", ["timed out", "past the step", "complete"])
 async def test_an_early_one_is_kept_though_another_order_has_had_its_key(by_cart, start, earlier):
     flow, paid = by_cart
@@ -298,6 +303,7 @@ async def test_an_early_one_is_kept_though_another_order_has_had_its_key(by_cart
         assert (await engine.app.get("new")).waiting_for == "packed"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("gone", ["erased", "pruned"])
 async def test_a_repeat_is_known_after_its_order_is_gone(by_cart, start, gone):
     flow, paid = by_cart

@@ -188,6 +188,7 @@ async def hang_up(ctx):
     await ctx.db.execute("SELECT pg_terminate_backend(pg_backend_pid())")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("slip", "text"), [(collide, "again"), (hang_up, "connection")])
 async def test_a_transaction_that_the_database_always_undoes_is_bounded_and_visible(
     flow, calls, start, monkeypatch, slip, text

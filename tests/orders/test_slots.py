@@ -2,6 +2,8 @@
 
 import asyncio
 
+import pytest
+
 from orderloom.orders.dispatch.allocation import Lookahead
 from tests.support.waiting import eventually
 
@@ -18,6 +20,7 @@ def give_orders_in_advance(monkeypatch, extra):
     return favoured
 
 
+@pytest.mark.slow
 async def test_no_more_steps_run_at_once_than_there_are_slots(flow, start, monkeypatch):
     give_orders_in_advance(monkeypatch, 40)
     running, most = set(), 0
@@ -41,6 +44,7 @@ async def test_no_more_steps_run_at_once_than_there_are_slots(flow, start, monke
     }
 
 
+@pytest.mark.slow
 async def test_an_order_that_finds_no_slot_again_leaves_without_spending_an_attempt(
     flow, start, monkeypatch
 ):

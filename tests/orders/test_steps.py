@@ -176,6 +176,7 @@ async def test_a_timeout_cancels_the_step_and_undoes_it(flow, calls, start):
     assert (order.status, order.failure.reason, calls) == ("FAILED", "timeout", ["stopped", "undo"])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("plain", [True, False], ids=["plain def", "to_thread"])
 async def test_a_thread_past_its_timeout_keeps_its_order_but_not_its_slot(
     flow, calls, start, plain

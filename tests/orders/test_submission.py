@@ -119,6 +119,7 @@ class Awkward(BaseModel):
     pence: list[Annotated[int, AfterValidator(lambda pounds: pounds * 100)]] = []
 
 
+@pytest.mark.slow
 async def test_details_read_back_as_given_or_are_refused(postgres):
     app, seen = App(), []
     flow = app.flow("awkward", details=Awkward)

@@ -98,6 +98,7 @@ async def test_a_step_that_goes_wrong_leaves_nothing(flow, with_ledger, mistake)
         assert await ledger(engine) == []
 
 
+@pytest.mark.slow
 async def test_an_idle_transaction_is_ended_before_the_node_would_time_out(flow, with_ledger):
     @flow.step(transactional=True, retry=ONCE)
     async def book(ctx):

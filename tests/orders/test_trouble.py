@@ -36,6 +36,7 @@ async def test_a_step_that_never_works_fails_in_the_end(flow, add_step, calls, s
         assert ((await engine.app.get("o")).status, calls) == ("FAILED", ["undo charge"])
 
 
+@pytest.mark.slow
 async def test_attempts_without_end_leave_a_bounded_trail(flow, add_step, start):
     add_step("charge")
     async with start() as engine:

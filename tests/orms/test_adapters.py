@@ -35,6 +35,7 @@ async def outcome(engine, flow, **details):
     return order.status, await ledger(engine.db, order.id), order
 
 
+@pytest.mark.slow
 async def test_a_write_commits_with_its_step_and_is_undone_only_if_it_did(running):
     async with running(orms.app) as engine:
         for flow in FLOWS:
@@ -46,6 +47,7 @@ async def test_a_write_commits_with_its_step_and_is_undone_only_if_it_did(runnin
             assert undone[:2] == ("FAILED", ["booked", "unbooked"])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("trouble", [COLLIDE, HANG_UP])
 async def test_what_the_database_undoes_spends_no_attempt(running, trouble):
     once = f"DO $o$ BEGIN IF nextval('tries') = 1 THEN EXECUTE $q${trouble}$q$; END IF; END $o$"

@@ -43,6 +43,7 @@ async def test_each_call_blocks_and_follows_the_apps_connection(postgres):
             assert await asyncio.to_thread(use_it) == ["COMPLETE", "FAILED"]
 
 
+@pytest.mark.slow
 def test_it_works_in_the_forked_workers_of_a_web_server(database_url):
     script = """
 import os

@@ -113,6 +113,7 @@ async def test_the_steps_commit_once_and_each_keeps_its_status_audit_and_result(
     ]
 
 
+@pytest.mark.slow
 @each_adapter
 async def test_a_step_that_fails_takes_back_only_its_own_writes(adapter, postgres):
     shop = Shop(adapter, postgres)

@@ -128,6 +128,7 @@ async def test_each_harness_gives_djangos_pool_its_own_database(postgres, set_op
             assert await engine.db.fetchval("SELECT count(*) FROM ledger") == 1
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "options",
     [

@@ -47,6 +47,7 @@ async def test_only_the_attempt_that_returns_writes_and_submits(postgres):
         assert [order.status for order in (await app.list_orders()).items] == ["COMPLETE"] * 3
 
 
+@pytest.mark.slow
 async def test_a_hook_that_fails_after_the_commit_makes_no_dead_letter(postgres):
     (app, _, Person), refused = make_app(), {"retried"}
 

@@ -21,6 +21,7 @@ async def causes(engine):
     return {letter.entity_key: letter.cause for letter in page.items}
 
 
+@pytest.mark.slow
 async def test_a_failing_key_holds_up_only_its_own_later_events(postgres):
     (app, _, Person), seen, broken = make_app(), [], {"mended", "discarded"}
 
@@ -78,6 +79,7 @@ async def test_a_slow_key_holds_back_its_as_of_and_no_other_key(postgres):
     assert seen == ["quick 1", "slow 1", "slow 2"]
 
 
+@pytest.mark.slow
 async def test_retries_and_postponements_follow_the_harness_clock(postgres):
     (app, _, Person), attempts = make_app(), []
 
@@ -108,6 +110,7 @@ async def test_an_event_that_cannot_be_judged_is_a_dead_letter_at_once(postgres)
     assert "name" in found["misshapen"] and found["empty"] == "Its `when` raised ZeroDivisionError"
 
 
+@pytest.mark.slow
 async def test_a_transaction_that_does_not_end_well_leaves_nothing(postgres):
     app, _, Person = make_app()
 
@@ -131,6 +134,7 @@ async def test_a_transaction_that_does_not_end_well_leaves_nothing(postgres):
         assert not await engine.db.fetch("TABLE effects")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("trouble", "cause"),
     [
@@ -173,6 +177,7 @@ async def test_a_rejection_inside_a_task_group_is_a_rejection(postgres):
         assert await causes(engine) == {"a": "Reject: no mailbox"}
 
 
+@pytest.mark.slow
 async def test_a_key_waits_for_its_call_from_before_the_lease_was_lost(postgres):
     (app, _, Person), seen, answered = make_app(), [], threading.Event()
 

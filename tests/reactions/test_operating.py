@@ -20,6 +20,7 @@ EVERYTHING = """SELECT concat(
 )"""
 
 
+@pytest.mark.slow
 async def test_an_erasure_reaches_dead_letters_and_events_that_wait(postgres):
     (app, sale, Person), names = make_app(), []
 
@@ -61,6 +62,7 @@ async def test_an_erasure_reaches_dead_letters_and_events_that_wait(postgres):
         assert names == [None, None]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("erased", "other"), [("c-1", "c-12"), ("王芳", "李娜"), ("7", "p7")])
 async def test_an_erasure_leaves_the_causes_of_other_peoples_letters(postgres, erased, other):
     app, _, Person = make_app()
@@ -82,6 +84,7 @@ async def test_an_erasure_leaves_the_causes_of_other_peoples_letters(postgres, e
         assert "Grace has no mailbox" in await engine.db.fetchval(EVERYTHING)
 
 
+@pytest.mark.slow
 async def test_the_api_the_metrics_and_the_console_show_it(postgres):
     app, _, Person = make_app()
 
@@ -108,6 +111,7 @@ async def test_the_api_the_metrics_and_the_console_show_it(postgres):
             assert (await client.post(f"/api/reactions/greet/{action}")).status_code == 409
 
 
+@pytest.mark.slow
 async def test_one_whose_log_was_replaced_stops_until_it_is_resumed(database_url):
     (app, _, Person), seen = make_app(), []
     app.on(Person, name="note")(lambda ctx: seen.append(ctx.key))
@@ -127,6 +131,7 @@ async def test_one_whose_log_was_replaced_stops_until_it_is_resumed(database_url
             assert not await stopped()
 
 
+@pytest.mark.slow
 async def test_the_consoles_buttons_resume_and_drop(postgres):
     app, _, Person = make_app()
     app.on(Person, name="note")(lambda ctx: None)

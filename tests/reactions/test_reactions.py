@@ -22,6 +22,7 @@ def person(key, version=1, id=None, time=None):
     return Event("Person.v1", key, version, "{}", time, "people", id or f"{key}-{version}")
 
 
+@pytest.mark.slow
 async def test_it_runs_for_each_ended_order_and_shares_the_steps_dependencies(postgres):
     entered, seen = [], {}
 
@@ -72,6 +73,7 @@ async def test_on_a_broker_it_skips_history_and_keeps_each_keys_order(kind, data
     assert by_key == [(key, version) for key in "abcde" for version in (1, 2, 3, 4)]
 
 
+@pytest.mark.slow
 async def test_the_harness_waits_for_the_orders_that_reactions_move(postgres):
     app, sale, _ = make_app()
     refund = app.flow("refund", details=Sale)
@@ -170,6 +172,7 @@ async def test_it_starts_where_the_first_node_of_any_role_started(
     assert seen == ["after", "backdated"]
 
 
+@pytest.mark.slow
 async def test_compaction_leaves_what_it_has_not_read_and_a_rebuild_repeats_nothing(database_url):
     (app, _, Person), seen = make_app(), []
     app.on(Person, name="note")(lambda ctx: seen.append(ctx.version))

@@ -1,5 +1,7 @@
 import json
 
+import pytest
+
 from orderloom import ImportFile
 from orderloom.importing.submitting import Import
 from orderloom.shop import app, checkout, customers
@@ -14,6 +16,7 @@ order,sku,qty,unit price,customer id,shipping name,shipping street,shipping city
 """
 
 
+@pytest.mark.slow
 async def test_an_erased_customer_leaves_the_tables_and_no_import_brings_them_back(
     shop, api, tmp_path
 ):
@@ -78,6 +81,7 @@ async def recorded(shop):
     return str([list(map(dict, rows)) for rows in tables]).lower()
 
 
+@pytest.mark.slow
 async def test_a_customer_known_only_by_email_is_erased_by_it(shop, api, tmp_path):
     leaving, _ = await imported(shop, tmp_path, BY_EMAIL)
     assert await erased(api, " leaving@EXAMPLE.com ") == leaving["customer_id"]
@@ -91,6 +95,7 @@ async def test_a_customer_known_only_by_email_is_erased_by_it(shop, api, tmp_pat
     assert len(rows) == 3 and "Secret" not in str(rows) and "Kept Name" in str(rows)
 
 
+@pytest.mark.slow
 async def test_an_address_finds_the_id_that_an_imported_file_had_beside_it(shop, api, tmp_path):
     rows = BY_EMAIL.splitlines()
     with_ids = zip(rows, ("customer id", "17", "18"), strict=True)
@@ -105,6 +110,7 @@ async def test_an_address_finds_the_id_that_an_imported_file_had_beside_it(shop,
     assert (await shop.db.fetchrow(links))[0] == ["18"]
 
 
+@pytest.mark.slow
 async def test_an_address_erases_the_account_and_the_imported_guest(shop, api, tmp_path):
     await imported(shop, tmp_path, BY_EMAIL)
     on_file = {"name": "Secret", "address": "Secret", "email": "LEAVING@example.com"}
@@ -125,6 +131,7 @@ async def test_what_fits_two_people_or_is_no_bare_address_erases_nobody(shop, ap
     assert await recorded(shop) == "[[], []]"
 
 
+@pytest.mark.slow
 async def test_an_address_that_is_an_id_is_erased_in_each_spelling(shop, api):
     ship_to = {"name": "Secret", "country": "ZZ"}
     for spelling in ("Id@example.com", "id@Example.com"):
@@ -134,6 +141,7 @@ async def test_an_address_that_is_an_id_is_erased_in_each_spelling(shop, api):
     assert "Secret" not in (await api.get("/api/orders")).text
 
 
+@pytest.mark.slow
 async def test_no_later_import_brings_back_one_who_was_on_file(shop, api, tmp_path):
     on_file = {"name": "Secret", "address": "Secret", "email": "leaving@example.com"}
     await api.put("/api/customers/17", json=on_file)
@@ -143,6 +151,7 @@ async def test_no_later_import_brings_back_one_who_was_on_file(shop, api, tmp_pa
     assert "Secret" not in rows and "Kept Name" in rows
 
 
+@pytest.mark.slow
 async def test_an_id_that_looks_like_a_name_is_erased_as_the_id(shop, api, tmp_path):
     await imported(shop, tmp_path, "order,sku,qty,price,customer\n1,A,1,2,Acme Ltd\n")
     await api.put("/api/customers/Acme Ltd", json={"name": "Secret", "address": "Secret"})
@@ -150,6 +159,7 @@ async def test_an_id_that_looks_like_a_name_is_erased_as_the_id(shop, api, tmp_p
     assert await shop.db.fetchval("SELECT name FROM shop.customers") is None
 
 
+@pytest.mark.slow
 async def test_without_a_finder_an_address_is_an_id_and_its_opaque_id_too(
     shop, api, tmp_path, monkeypatch
 ):
@@ -161,6 +171,7 @@ async def test_without_a_finder_an_address_is_an_id_and_its_opaque_id_too(
     assert leaving["customer_id"] in await recorded(shop)
 
 
+@pytest.mark.slow
 async def test_the_command_is_not_done_until_each_id_of_the_address_is(processes, database_url):
     async with app.connect(database_url=database_url):
         await checkout.submit(cart(customer_id="eve@example.com"), id="unfinished")

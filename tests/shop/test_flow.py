@@ -36,6 +36,7 @@ async def test_an_order_takes_stock_and_money_and_ships(shop, api):
     assert await shop.db.fetchval("SELECT address FROM shop.shipments") == "1 Test Road, Leeds"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("flaw", "step", "message"),
     [
@@ -62,6 +63,7 @@ async def test_a_failed_order_leaves_nothing_behind(shop, api, flaw, step, messa
     assert undone == STEPS[STEPS.index(step) :: -1]
 
 
+@pytest.mark.slow
 async def test_a_race_for_the_last_items_sells_exactly_those(processes):
     web, _ = await asyncio.gather(
         processes.serve("web,dispatcher,processor"), processes.serve("processor")
@@ -83,6 +85,7 @@ async def test_a_race_for_the_last_items_sells_exactly_those(processes):
         assert not await db.fetch("SELECT FROM orderloom.audit WHERE entries::text ~ 'postponed'")
 
 
+@pytest.mark.slow
 async def test_undos_in_a_race_give_back_only_their_own(shop, api):
     skus, random = ["A", "B", "C"], Random(2)
     for sku in skus:

@@ -6,6 +6,7 @@ from orderloom.shop import checkout
 from tests.shop.carts import cart, line
 
 
+@pytest.mark.slow
 async def test_customers_and_stock_are_written_and_read(shop, api):
     saved = await api.put("/api/customers/eu%2F7", json={"name": "Zoë", "address": "1 Road"})
     stocked = await api.put("/api/stock/MUG%2FBLUE", json={"available": 3})

@@ -52,6 +52,7 @@ async def test_sales_by_product_of_a_real_day_equal_a_sum_over_the_file(shop):
     assert day["revenue"] == sum(row["revenue"] for row in rows) == Decimal("58960.79")
 
 
+@pytest.mark.slow
 async def test_only_completed_orders_are_sales_and_currencies_stay_apart(shop):
     lines = [{"sku": "mug", "quantity": 2, "unit_price": "1.25"}]
     for more in ({}, {}, {"currency": "USD"}, {"payment_method": "test_decline"}):
@@ -64,6 +65,7 @@ async def test_only_completed_orders_are_sales_and_currencies_stay_apart(shop):
         assert revenue == {f"{first}/GBP": 5, f"{first}/USD": Decimal("2.50")}
 
 
+@pytest.mark.slow
 async def test_a_best_seller_has_the_name_that_most_of_it_was_sold_by(shop):
     for name, quantity in (("Mug", 1), ("Blue mug", 2), (None, 9)):
         lines = [{"sku": "mug", "name": name, "quantity": quantity, "unit_price": "1"}]

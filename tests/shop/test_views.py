@@ -52,6 +52,7 @@ async def read_after(api, write, path, **query):
     return await eventually(fresh)
 
 
+@pytest.mark.slow
 async def test_each_outcome_shows_as_complete(shop, api):
     declined = await checkout.submit(cart(payment_method="test_decline"))
     unserved = await checkout.submit(cart(ship_to={"name": "Guest", "country": "ZZ"}))
@@ -95,6 +96,7 @@ def test_a_row_that_still_lacks_an_event_is_not_complete(status, failed_at, paym
     assert not row.complete
 
 
+@pytest.mark.slow
 async def test_search_finds_an_order_by_reference_customer_or_product(shop, api):
     await api.put("/api/customers/c-7", json={"name": "Zoë Müller", "address": "Weg 1"})
     wanted = await checkout.submit(
@@ -108,6 +110,7 @@ async def test_search_finds_an_order_by_reference_customer_or_product(shop, api)
         assert [row["key"] for row in found] == [wanted.id], words
 
 
+@pytest.mark.slow
 async def test_the_exports_agree_with_the_events(shop, api):
     await api.put("/api/customers/c", json={"name": "Zoë", "address": "Weg 1"})
     await api.put("/api/stock/MUG", json={"available": 5})

@@ -1,3 +1,5 @@
+import pytest
+
 from orderloom.views.generations import feed as feeds
 from orderloom.views.generations.feed import Feed
 from tests.sinks.app import make_app, note
@@ -22,6 +24,7 @@ async def test_a_feed_that_nobody_wants_notes_nothing_and_says_so(database_url, 
         assert not (await feed.head()).continues(start)
 
 
+@pytest.mark.slow
 async def test_a_batch_or_a_page_of_large_rows_is_cut_short(database_url):
     async with serving(make_app(search=[]), database_url) as books:
         feed = Feed(books.db, await books.views.registry.live("notes"))

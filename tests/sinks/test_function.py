@@ -51,6 +51,7 @@ class Warehouse:
         return {key: row for key, row in self.rows.items() if row}
 
 
+@pytest.mark.slow
 async def test_a_new_sink_is_given_every_row_and_then_each_change(database_url):
     async with serving(make_app(), database_url) as books:
         await books.send(*(note(f"n{n}", price="1.50") for n in range(1200)))
@@ -85,6 +86,7 @@ async def test_promotion_and_rollback_reach_a_function_with_rising_versions(data
         assert warehouse.held == await books.rows("notes") and "d" in warehouse.held
 
 
+@pytest.mark.slow
 async def test_an_outage_makes_no_dead_letter_and_holds_up_nothing_else(database_url):
     warehouse, others, hanging = Warehouse(make_app()), {}, asyncio.Event()
 
@@ -166,6 +168,7 @@ async def test_an_older_dead_letter_holds_up_an_erasure_if_the_function_ever_too
         assert await lacking() == []
 
 
+@pytest.mark.slow
 async def test_a_command_feeds_a_sink_itself_and_a_removed_one_is_waited_for(database_url):
     warehouse = Warehouse(make_app())
     async with serving(warehouse.app, database_url) as books:
@@ -186,6 +189,7 @@ async def test_a_command_feeds_a_sink_itself_and_a_removed_one_is_waited_for(dat
         assert await books.views.sinks.statuses() == []
 
 
+@pytest.mark.slow
 async def test_the_harness_runs_functions_and_leaves_servers_alone(
     postgres, redis_server, cache, recwarn
 ):

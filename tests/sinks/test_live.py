@@ -27,6 +27,7 @@ async def client(books):
         yield client
 
 
+@pytest.mark.slow
 async def test_one_reader_cannot_take_everybodys_streams(books, client):
     token_of = books.runtime.app.reader_token
 
@@ -61,6 +62,7 @@ async def test_one_reader_cannot_take_everybodys_downloads(books, client, monkey
     assert statuses == [200, 200, 503, 200]
 
 
+@pytest.mark.slow
 async def test_each_owner_hears_of_its_own_rows_and_of_those_that_leave_it(books, client):
     await books.send(note("before", "old"))
     ada, bob = [await books.runtime.app.reader_token(owner) for owner in ("ada", "bob")]
@@ -83,6 +85,7 @@ async def test_each_owner_hears_of_its_own_rows_and_of_those_that_leave_it(books
     }
 
 
+@pytest.mark.slow
 async def test_a_client_that_reconnects_misses_no_change(books, client):
     ada = await books.runtime.app.reader_token("ada")
     await books.send(note("a"), note("b"), note("kept"), note("bobs", "", "bob"))
@@ -99,6 +102,7 @@ async def test_a_client_that_reconnects_misses_no_change(books, client):
     assert wrong.status_code == 422
 
 
+@pytest.mark.slow
 async def test_after_a_promotion_every_row_comes_anew(database_url):
     async with serving(make_app(), database_url) as books:
         await books.send(note("a", "mug"), note("d", "draft"))
@@ -139,6 +143,7 @@ async def test_a_stream_says_when_its_view_is_behind(database_url):
         await eventually(lambda: not changes.of_kind("freshness")[-1]["fresh"])
 
 
+@pytest.mark.slow
 async def test_streams_share_one_feed(books, client, monkeypatch):
     tokens = [await books.runtime.app.reader_token(f"c{n}") for n in range(60)]
     reads, read = [], channel.Feed.changes

@@ -72,6 +72,7 @@ async def test_a_prefix_that_holds_somebody_elses_keys_is_not_taken_over(
         await becomes_equal(books, cache)
 
 
+@pytest.mark.slow
 async def test_a_key_has_the_very_text_of_the_api(books, cache):
     prices = ["10000", "1E+4", "0.00000001", "0.00000000", "-1.50", "1" * 40, None]
     times = ["0001-01-01T00:00:00Z", "2026-01-05T09:30:00.12+02:00", "9999-12-31T23:59:59Z", None]
@@ -180,6 +181,7 @@ async def test_another_deployments_rows_are_not_written_over(database_url, redis
             await becomes_equal(books, cache)
 
 
+@pytest.mark.slow
 async def test_the_login_and_tls_come_from_settings(
     database_url, tmp_path, certificate, capfd, caplog
 ):

@@ -60,6 +60,7 @@ def parcels(url, **options):
     return app, flow
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("names", "failure"),
     [
@@ -86,6 +87,7 @@ async def test_the_example_exchanges(postgres, service, names, failure):
     assert order.steps[1].result == (None if failure else "L-1")
 
 
+@pytest.mark.slow
 async def test_any_other_answer_is_a_failed_attempt(postgres, service):
     odd = {
         "HTTP 307": {"status": 307, "headers": {"Location": service.url}},

@@ -50,6 +50,7 @@ async def _paid(books, view="values"):
     return {key: row["paid"] for key, row in (await books.rows(view)).items()}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", [1, pytest.param(2, marks=pytest.mark.slow)])
 async def test_any_order_and_repetition_equals_a_plain_recomputation(database_url, seed):
     chance = random.Random(seed)
@@ -194,6 +195,7 @@ async def _is(books, view, paid):
     return await _paid(books, view) == paid
 
 
+@pytest.mark.slow
 async def test_a_read_token_passes_through_the_chain(database_url, monkeypatch):
     def refuse_seven(row):
         assert row.paid != 7
@@ -261,6 +263,7 @@ async def test_an_erasure_reaches_the_top_with_no_projector(database_url, code):
         }
 
 
+@pytest.mark.slow
 async def test_a_failed_row_above_is_a_dead_letter_without_personal_values(database_url):
     failing = True
 
@@ -281,6 +284,7 @@ async def test_a_failed_row_above_is_a_dead_letter_without_personal_values(datab
         assert copied["all"]["paid"] == 5
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("sample", [None, 10])
 async def test_reconciliation_compares_the_copies_with_the_rows_below(database_url, sample):
     async with serving(make_app(), database_url) as books:
@@ -296,6 +300,7 @@ async def test_reconciliation_compares_the_copies_with_the_rows_below(database_u
         assert await _paid(books, "totals") == {"all": 3}
 
 
+@pytest.mark.slow
 async def test_a_gap_in_the_feed_is_made_good(database_url):
     async with serving(make_app(), database_url) as books:
         await books.send(order("o"), payment("p", "o", 5), payment("q", "o", 1))
@@ -327,6 +332,7 @@ async def test_a_view_that_is_read_cannot_be_dropped(database_url):
             await books.views.drop("values", live.id)
 
 
+@pytest.mark.slow
 async def test_an_app_of_views_alone_shows_what_feeds_what_and_nothing_of_orders(database_url):
     app = make_app()
     app.sink("totals", name="copy")(print)

@@ -97,6 +97,7 @@ async def test_a_count_takes_the_filters_and_names_groups_as_rows_name_values(bo
             assert {"as_of", "fresh"} <= answer.keys()
 
 
+@pytest.mark.slow
 async def test_csv_has_every_match_and_no_formula(books):
     texts = ["=1+1", "+1", "-1", "@SUM(A1)", "\t=1", " =1", "\r=1", "＝1", 'a;=1,"b"\nc']
     await books.send(

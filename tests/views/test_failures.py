@@ -92,6 +92,7 @@ async def outage(server_url, database_url):
         await server.execute(f"ALTER DATABASE {name} ALLOW_CONNECTIONS true")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("down", ["read_database_url", "broker_url"])
 async def test_an_outage_makes_no_dead_letters(postgres, new_database, monkeypatch, down):
     monkeypatch.setattr(projector, "BATCH", 20)

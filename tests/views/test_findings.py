@@ -22,6 +22,7 @@ from tests.views.books import (
 )
 
 
+@pytest.mark.slow
 async def test_a_finding_stands_until_its_own_key_is_seen_right(database_url):
     producer = Producer()
     async with serving(make_app(truth=producer.truth), database_url) as books:
@@ -102,6 +103,7 @@ async def test_a_row_that_cannot_be_built_or_found_is_drift(database_url):
         assert await wrong() == [] and (await b.status()).drift == 0
 
 
+@pytest.mark.slow
 async def test_checking_no_source_is_no_success(database_url, processes):
     done = await processes.run("views", "reconcile", "balances", app=APP)
     assert done.returncode == 1 and "No source could be checked" in done.stdout
@@ -110,6 +112,7 @@ async def test_checking_no_source_is_no_success(database_url, processes):
         assert (await books.status()).drift is None
 
 
+@pytest.mark.slow
 async def test_another_services_export_is_used_and_its_absence_is_said(new_database):
     class Name(BaseModel):
         name: str

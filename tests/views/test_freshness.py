@@ -23,6 +23,7 @@ def impatient(monkeypatch):
     monkeypatch.setattr(reading, "TOKEN_PATIENCE", 0.1)
 
 
+@pytest.mark.slow
 async def test_a_query_with_a_token_sees_the_write(database_url, patient):
     app = make_app()
     async with serving(app, database_url) as books, books.client() as client:
@@ -102,6 +103,7 @@ async def test_the_lag_grows_while_the_relay_is_stopped(database_url):
         assert status.generations[0].behind == 0 and not status.fresh
 
 
+@pytest.mark.slow
 async def test_queued_rows_hold_as_of_back(database_url):
     async with connected(make_app(), database_url) as books:
         runtime = books.runtime

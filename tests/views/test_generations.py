@@ -39,6 +39,7 @@ async def states(books):
     return [(each.version, each.state) for each in (await books.status()).generations]
 
 
+@pytest.mark.slow
 async def test_a_rebuild_from_the_log_gives_identical_rows(database_url):
     async with serving(northwind.make_app(), database_url) as books:
         await books.send(*northwind.shuffled_events(seed=2))
@@ -62,6 +63,7 @@ async def test_a_rebuild_says_how_its_rows_differ(database_url):
         assert await states(books) == [(1, "live"), (2, "next")]
 
 
+@pytest.mark.slow
 async def test_a_rebuild_resumes_where_it_was_stopped(database_url, monkeypatch):
     async with serving(make_app(), database_url) as books:
         await books.send(*(invoice(f"i{n}") for n in range(100)))
@@ -128,6 +130,7 @@ async def test_a_rebuild_of_heavy_entities_stays_within_300_mb(database_url, pro
         assert total == 20 * 30_000
 
 
+@pytest.mark.slow
 async def test_switching_under_writes_and_reads_never_fails_a_read_or_goes_back(database_url):
     async with serving(make_app(), database_url) as books:
         await books.send(invoice("i1", total=0))

@@ -50,6 +50,7 @@ async def test_a_moved_part_rebuilds_both_rows_and_a_deletion_outlasts_late_even
         assert list(await books.rows()) == ["i2"]
 
 
+@pytest.mark.slow
 async def test_northwind_shuffled_and_repeated_equals_a_join_of_the_files(database_url):
     async with serving(northwind.make_app(), database_url) as books:
         await books.send(*northwind.shuffled_events())
@@ -78,6 +79,7 @@ _events = st.one_of(
 )
 
 
+@pytest.mark.slow
 async def test_any_order_and_repetition_gives_the_same_rows(database_url):
     loop = asyncio.get_running_loop()
     async with connected(make_app(), database_url) as books:
@@ -250,6 +252,7 @@ async def test_renaming_a_customer_of_20000_invoices_holds_up_no_other_row(datab
         assert list(map(tuple, names)) == [("Countess", 20_000), (None, 1)]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(3))
 async def test_each_row_finds_its_lookups_wherever_a_chunk_ends(database_url, monkeypatch, seed):
     monkeypatch.setattr(builder, "_CHUNK_BYTES", 1000)
@@ -294,6 +297,7 @@ async def test_small_chunks_do_not_load_all_the_rows_again(database_url, monkeyp
     assert len(offered) > 30 and sum(offered) <= 3 * 100
 
 
+@pytest.mark.slow
 async def test_rows_are_built_in_chunks_of_bounded_size(database_url, monkeypatch):
     monkeypatch.setattr(builder, "_CHUNK_BYTES", 3000)
     monkeypatch.setattr(writer, "QUEUE_STEP", 7)

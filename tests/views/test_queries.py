@@ -59,6 +59,7 @@ def things_app():
     return app
 
 
+@pytest.mark.slow
 async def test_every_type_of_field_comes_back_and_filters_as_itself(database_url):
     full = {
         "order": "o'; --",
@@ -115,6 +116,7 @@ async def test_the_ends_of_time_filter_and_page_and_what_lies_beyond_spoils_no_p
                     cursor = page.next_cursor
 
 
+@pytest.mark.slow
 async def test_a_bad_query_is_refused_by_name(database_url):
     refused = {
         "nope=1": "nope",
@@ -155,6 +157,7 @@ async def test_a_bad_query_is_refused_by_name(database_url):
             await books.views.rows("things", order=None)
 
 
+@pytest.mark.slow
 async def test_search_ignores_case_accents_and_syntax(books):
     await books.send(
         customer("ada", "Zoë Müller-Straße"),
@@ -185,6 +188,7 @@ async def test_search_ignores_case_accents_and_syntax(books):
     assert [list(await books.rows(q=q)) for q in ("zoe", "ada mug", "blue")] == [[], ["i1"], []]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("sort", ["due", "-due", "customer_id,-due", "-note,due", "-key"])
 async def test_paging_misses_and_repeats_no_unchanged_row(books, sort):
     chance = random.Random(sort)
@@ -224,6 +228,7 @@ async def test_a_cursor_belongs_to_its_sort(books):
         await books.views.rows("balances", sort="-due", cursor=page.next_cursor)
 
 
+@pytest.mark.slow
 async def test_a_page_reads_only_its_own_rows_however_deep_it_is(books):
     await books.send(
         *(
@@ -256,6 +261,7 @@ async def test_a_page_reads_only_its_own_rows_however_deep_it_is(books):
             assert rows_read(json.loads(plan)[0]["Plan"]) < 200, asked
 
 
+@pytest.mark.slow
 async def test_the_description_has_each_views_row_and_filters(database_url):
     async with serving(make_app(versions=(1, 2)), database_url) as books, books.client() as client:
         description = (await client.get("/openapi.json")).json()

@@ -32,6 +32,7 @@ async def books(database_url):
         yield books
 
 
+@pytest.mark.slow
 async def test_a_token_reaches_its_owners_rows_and_no_others(books):
     service = (await Keys(books.runtime.db, None).create("service")).key
     async with books.client() as client:
@@ -76,6 +77,7 @@ async def test_a_token_reaches_its_owners_rows_and_no_others(books):
         assert (await client.post("/api/reader-tokens", json={"owner": "bob"})).status_code == 401
 
 
+@pytest.mark.slow
 async def test_a_token_expires_and_belongs_to_its_deployment(books, new_database):
     app = books.runtime.app
     async with connected(make_app(), await new_database()) as other:
@@ -95,6 +97,7 @@ async def test_a_token_expires_and_belongs_to_its_deployment(books, new_database
         await app.reader_token(None)
 
 
+@pytest.mark.slow
 async def test_only_the_named_origins_may_call_and_only_the_query_routes(books):
     async with books.client() as client:
 

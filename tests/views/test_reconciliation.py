@@ -36,6 +36,7 @@ def _watermarks_come_quickly(monkeypatch):
     monkeypatch.setattr("orderloom.events.producers.relay._IDLE_WATERMARKS", 0.05)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("sample", [None, 100])
 async def test_every_kind_of_drift_is_found_and_repaired(database_url, producer, sample):
     async with serving(make_app(truth=producer.truth), database_url) as books:
@@ -85,6 +86,7 @@ async def test_every_kind_of_drift_is_found_and_repaired(database_url, producer,
         }
 
 
+@pytest.mark.slow
 async def test_under_write_load_there_is_no_false_alarm(database_url, producer):
     chance, versions = random.Random(1), itertools.count(1)
 
@@ -195,6 +197,7 @@ async def fail_to_export():
     yield
 
 
+@pytest.mark.slow
 async def test_the_command_does_not_pass_when_an_export_fails(processes):
     done = await processes.run("views", "reconcile", "balances", app=f"{__name__}:failing")
     assert done.returncode == 1 and "its export failed" in done.stdout

@@ -44,6 +44,7 @@ async def assert_right(books):
     assert {row["customer_name"] for row in rows.values()} == {"Countess"}
 
 
+@pytest.mark.slow
 async def test_repairs_outlive_one_rebuild_after_another(books, producer):
     await repair(books, producer)
     for _ in range(2):
@@ -52,6 +53,7 @@ async def test_repairs_outlive_one_rebuild_after_another(books, producer):
         await assert_right(books)
 
 
+@pytest.mark.slow
 async def test_what_snapshots_brought_outlives_rebuilds_from_the_log(books, producer, tmp_path):
     producer.change(invoice("ahead", 2, total=3))
     files = [await export(books, name, tmp_path) for name in ("invoice", "payment", "customer")]
@@ -61,6 +63,7 @@ async def test_what_snapshots_brought_outlives_rebuilds_from_the_log(books, prod
         await assert_right(books)
 
 
+@pytest.mark.slow
 async def test_a_rollback_keeps_the_repairs_made_since_the_promotion(books, producer):
     await books.views.rebuilds.run("balances")
     await books.views.promote("balances")
@@ -69,6 +72,7 @@ async def test_a_rollback_keeps_the_repairs_made_since_the_promotion(books, prod
     await assert_right(books)
 
 
+@pytest.mark.slow
 async def test_a_repair_does_not_delete_most_of_a_source(books, producer):
     await books.send(*(payment(f"p{n}", "paid") for n in range(20)))
     report = await books.views.reconcile("balances", sample=None, repair=True)

@@ -83,6 +83,7 @@ async def test_two_writers_of_a_searched_view_that_has_a_feed_do_not_deadlock(bo
     assert sorted(key for (key,) in terms) == ["a", "b", "c"]
 
 
+@pytest.mark.slow
 async def test_words_that_differ_stay_different_and_pieces_match_only_together(books):
     texts = [
         *("バッグ", "パック", "ハック", "東京", "京東", "ข้าว", "ข่าว", "мой", "мои"),
@@ -121,6 +122,7 @@ async def test_pages_are_full_however_many_near_misses_lie_between(books):
     assert page.searched_in == "postgresql"
 
 
+@pytest.mark.slow
 async def test_a_prefix_finds_each_row_once_and_the_closest_word_first(books):
     chance, words = random.Random(1), ["la", "lamp", "lant", "lantern", "lanterns", "red", "reed"]
     texts = {f"n{n:04}": chance.sample(words, 3) for n in range(1200)}

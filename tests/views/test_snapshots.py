@@ -66,6 +66,7 @@ async def test_the_shop_is_rebuilt_from_snapshots_with_the_older_log_gone(
         assert await books.rows("order_history") == live
 
 
+@pytest.mark.slow
 async def test_a_snapshot_that_overlaps_the_tail_and_lacks_the_deleted_leaves_no_ghost(
     database_url, tmp_path
 ):
@@ -125,6 +126,7 @@ async def test_a_bad_snapshot_is_refused_and_leaves_nothing(database_url, new_da
         assert len((await books.status()).generations) == 1 and len(await books.rows()) == 4
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("damage", ["lost", "replaced"])
 async def test_a_broken_log_stops_the_view_until_a_snapshot_mends_it(
     database_url, tmp_path, damage
@@ -157,6 +159,7 @@ async def test_a_broken_log_stops_the_view_until_a_snapshot_mends_it(
                 await books.views.rollback("balances")
 
 
+@pytest.mark.slow
 async def test_a_view_stays_stopped_when_a_shortened_log_grows_again(database_url, tmp_path):
     producer = Producer()
     app = make_app(truth=producer.truth)
@@ -182,6 +185,7 @@ async def test_a_view_stays_stopped_when_a_shortened_log_grows_again(database_ur
             assert previous.stopped and previous.rows == 3 and len(await books.rows()) == 8
 
 
+@pytest.mark.slow
 async def test_unversioned_events_in_both_snapshot_and_tail_count_once(database_url, tmp_path):
     app, named = App(), {}
     app.source("sale", types=["Sold"], versioned=False)(Invoice)

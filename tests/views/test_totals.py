@@ -93,6 +93,7 @@ def written(rows):
     }
 
 
+@pytest.mark.slow
 async def test_any_order_and_repetition_equals_a_plain_recomputation(database_url):
     loop = asyncio.get_running_loop()
     async with connected(make_app(), database_url) as books:
@@ -127,6 +128,7 @@ async def test_any_order_and_repetition_equals_a_plain_recomputation(database_ur
         assert await books.letters() == []
 
 
+@pytest.mark.slow
 async def test_they_are_rebuilt_from_snapshots_and_from_a_compacted_log(database_url, tmp_path):
     truth = [
         happened("c", 1, "LineAdded", name="x"),
@@ -183,6 +185,7 @@ async def test_their_drift_is_found_and_repaired(database_url, sample):
         }
 
 
+@pytest.mark.slow
 async def test_an_erasure_reaches_what_was_derived_and_leaves_the_totals(database_url):
     async with serving(make_app(), database_url) as books:
         await books.send(
@@ -226,6 +229,7 @@ async def test_an_erasure_needs_no_code_and_the_totals_come_back_with_it(databas
         assert (await books.rows("lines"))["s/0"] == {"key": "s/0", "buyer": None, "amount": 2}
 
 
+@pytest.mark.slow
 async def test_a_read_token_waits_for_them_and_a_failed_derivation_is_retried(
     database_url, monkeypatch
 ):

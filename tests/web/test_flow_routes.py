@@ -29,6 +29,7 @@ def body_of(document, path, method="post"):
     return document["paths"][path][method]["requestBody"]["content"]["application/json"]["schema"]
 
 
+@pytest.mark.slow
 def test_each_flow_and_signal_has_its_own_types_though_their_classes_share_names():
     document = bakery.app.asgi().openapi()
     details = [["flavour", "reference", "candles"], ["grams"]]
@@ -42,6 +43,7 @@ def test_each_flow_and_signal_has_its_own_types_though_their_classes_share_names
     assert f"{BREADS}/signals/paid" not in document["paths"]
 
 
+@pytest.mark.slow
 def test_an_answer_may_hold_the_details_of_any_version():
     app = App()
     for version, field in enumerate(("old", "new"), 1):
@@ -52,6 +54,7 @@ def test_an_answer_may_hold_the_details_of_any_version():
     assert [fields_of(document, each) for each in details] == [["new"], ["old"]]
 
 
+@pytest.mark.slow
 def test_operation_ids_are_plain_and_stay_unique():
     def ids_of(app):
         paths = app.asgi().openapi()["paths"].values()
@@ -96,6 +99,7 @@ async def test_a_signal_must_fit_its_model_and_still_be_of_use(client, harness):
     assert (await client.post(f"{BREADS}/orders/1/signals/picked up")).status_code == 202
 
 
+@pytest.mark.slow
 async def test_a_signal_for_a_key_is_kept_and_listed_until_an_order_has_the_key(client, harness):
     async def send(key, body, path=f"{CAKES}/signals/paid"):
         return await client.post(path, params={"key": key}, json=body)
@@ -121,6 +125,7 @@ async def test_a_signal_for_a_key_is_kept_and_listed_until_an_order_has_the_key(
     assert (delivered.status_code, delivered.json()["id"]) == (202, "2")
 
 
+@pytest.mark.slow
 async def test_a_page_of_large_unclaimed_signals_ends_early(client):
     for key in range(12):
         body = {"cents": 1, "note": "x" * 500_000}
@@ -150,6 +155,7 @@ async def test_an_order_takes_a_start_and_a_priority(client, harness):
         assert_problem(await client.post(f"{CAKES}/orders?{wrong}", json=CAKE), 422, cause)
 
 
+@pytest.mark.slow
 async def test_after_version_answers_at_the_next_change(client, harness):
     async def after(version, wait):
         query = {"after_version": version, "wait": wait}

@@ -106,6 +106,7 @@ def test_every_route_names_a_grant_or_is_known_to_be_public():
     assert len(guarded()) > 80
 
 
+@pytest.mark.slow
 async def test_a_route_that_names_no_grant_is_closed_even_to_an_operator(harness, monkeypatch):
     def add_routes(routers, app):
         routers.api.get("/api/forgotten")(lambda: "open")
@@ -424,6 +425,7 @@ async def test_without_personal_the_error_of_an_export_is_hidden(harness, client
         assert answer.status_code in (200, 409) and SECRET not in answer.text, url
 
 
+@pytest.mark.slow
 async def test_a_repeat_of_anothers_order_does_not_confirm_a_guess(harness, client):
     await clinic.order.submit({"address": SECRET}, id="theirs", idempotency_key="k")
     blind = await key_with(harness, "submit:order", "signal:*")

@@ -49,6 +49,7 @@ def samples(response):
     }
 
 
+@pytest.mark.slow
 async def test_a_scrape_tells_the_state_of_orders_nodes_and_views(runtime, faults):
     before = samples(await fetch(runtime))
     assert (before["orders checkout FAILED"], before["nodes processor"]) == (0, 0)
@@ -104,6 +105,7 @@ async def test_a_scrape_tells_the_state_of_orders_nodes_and_views(runtime, fault
     assert lint.returncode == 0, lint.stderr
 
 
+@pytest.mark.slow
 async def test_the_outboxs_age_is_not_fooled_by_a_backdated_event(runtime):
     await runtime.db.execute(ADD_EVENT, timedelta(days=1))
     assert samples(await fetch(runtime))["outbox_age_seconds"] >= 86400
@@ -113,6 +115,7 @@ async def test_the_outboxs_age_is_not_fooled_by_a_backdated_event(runtime):
     assert now["outbox_events"] == 1 and 0 < now["outbox_age_seconds"] < 3600
 
 
+@pytest.mark.slow
 async def test_what_cannot_be_read_is_left_out_and_flagged(runtime, monkeypatch):
     async def unavailable(*_):
         raise Unavailable("down")
@@ -127,6 +130,7 @@ async def test_what_cannot_be_read_is_left_out_and_flagged(runtime, monkeypatch)
     assert "orders_needing_attention checkout" not in now
 
 
+@pytest.mark.slow
 async def test_a_viewer_may_scrape_and_a_service_may_not(runtime):
     keys = Keys(runtime.db, None)
     viewer, service = await keys.create("viewer"), await keys.create("service")

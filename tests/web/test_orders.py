@@ -56,6 +56,7 @@ async def test_an_order_is_stored_scheduled_and_can_be_waited_for(client):
     assert_problem(await client.get("/api/orders/unknown?wait=30"), 404, "no order")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("order_id", ["gid://shop/Order/1", "a/audit", "100%2F ü?#", "x" * 128])
 async def test_put_is_idempotent_under_any_id(client, order_id):
     path = "/api/orders/" + "".join(f"%{byte:02X}" for byte in order_id.encode())
@@ -143,6 +144,7 @@ async def all_pages(client, path, **query):
         query["cursor"] = page["next_cursor"]
 
 
+@pytest.mark.slow
 async def test_lists_page_newest_first(client, harness):
     for number in range(7):
         await client.put(f"/api/orders/{number}", json={"item": "wait" if number % 2 else "tea"})
@@ -157,6 +159,7 @@ async def test_lists_page_newest_first(client, harness):
     assert audit[0]["actor"] == "operator (key ORDERLOOM_API_KEY)"
 
 
+@pytest.mark.slow
 async def test_each_role_may_do_its_own_things(client, harness):
     await client.put("/api/orders/o", json={"item": "tea"})
     keys = Keys(harness.db, None)
@@ -190,6 +193,7 @@ async def test_each_role_may_do_its_own_things(client, harness):
     assert not any(key in stored or key.encode().hex() in stored for key in made.values())
 
 
+@pytest.mark.slow
 async def test_the_api_can_be_mounted_in_another_application(orderloom_app, database_url):
     orderloom_app.settings.update(database_url=database_url, api_key="k")
     host = FastAPI()

@@ -128,6 +128,7 @@ def event(type, number=0):
     return {**attributes, "type": type, "entityversion": 999, "data": {"text": "x" * 100}}
 
 
+@pytest.mark.slow
 async def test_a_public_route_needs_no_key_and_keeps_the_limits(serve):
     async with serve() as api:
         api.headers.clear()
@@ -142,6 +143,7 @@ async def test_a_request_that_loses_a_deadlock_is_told_to_try_again(serve):
     assert (answer.status_code, answer.headers["Retry-After"]) == (503, "1")
 
 
+@pytest.mark.slow
 async def test_clients_that_stall_are_dropped_and_slow_answers_are_not(serve, monkeypatch):
     monkeypatch.setattr("orderloom.web.clients.TICK", 0.03)
     head = b"POST /hooks/paid HTTP/1.1\r\nContent-Length: 900\r\n\r\n"
@@ -156,6 +158,7 @@ async def test_clients_that_stall_are_dropped_and_slow_answers_are_not(serve, mo
         deaf.close()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("sent", "cause"),
     [
@@ -174,6 +177,7 @@ async def test_a_request_that_cannot_be_read_gets_a_problem_document(serve, sent
     assert cause in json.loads(body)["detail"]
 
 
+@pytest.mark.slow
 async def test_a_full_server_drops_the_idle_and_then_says_that_it_is_busy(serve, monkeypatch):
     monkeypatch.setattr("orderloom.web.server.most_connections", lambda: 10)
 

@@ -84,6 +84,7 @@ async def assert_equal_to_the_tables(runtime):
     assert await dead_letters(runtime) == []
 
 
+@pytest.mark.slow
 async def test_the_rows_end_as_the_tables_did_even_if_the_connector_repeats_itself(
     theirs, database_url
 ):

@@ -32,6 +32,7 @@ async def signed_in(client):
     return (await client.get("/console/nodes")).status_code == 200
 
 
+@pytest.mark.slow
 async def test_no_page_and_no_action_is_open_to_a_stranger(idle_stall):
     stranger = await idle_stall.client(None)
     pages, actions = (set(routes(method)) - set(PUBLIC) for method in ("GET", "POST"))
@@ -43,6 +44,7 @@ async def test_no_page_and_no_action_is_open_to_a_stranger(idle_stall):
         assert (await stranger.post(path)).status_code == 401
 
 
+@pytest.mark.slow
 async def test_every_action_wants_an_operator_and_the_sessions_own_form(idle_stall):
     viewer = await idle_stall.client((await idle_stall.keys.create("viewer")).key)
     operator = await idle_stall.client()
@@ -87,6 +89,7 @@ async def test_signing_in_returns_to_the_page_of_a_form_or_of_a_period(idle_stal
     assert 'href="/console/orders/a%2Fb">Go back' in missing.text
 
 
+@pytest.mark.slow
 async def test_a_wrong_key_a_services_key_and_a_foreign_form_do_not_sign_in(idle_stall):
     client, service = await idle_stall.client(None), await idle_stall.keys.create("service")
     for key, headers, status in [
@@ -110,6 +113,7 @@ async def test_a_key_in_the_header_counts_as_it_does_in_the_api(idle_stall, role
     assert answer.headers["cache-control"] == "no-store"
 
 
+@pytest.mark.slow
 async def test_a_session_works_on_every_web_process_until_its_key_is_revoked(idle_stall, processes):
     key = await idle_stall.keys.create("operator")
     here = await idle_stall.client(key.key)
@@ -126,6 +130,7 @@ async def test_a_session_works_on_every_web_process_until_its_key_is_revoked(idl
         await eventually(shut_out)
 
 
+@pytest.mark.slow
 async def test_a_session_ends_by_signing_out_by_age_and_with_a_new_configured_key(idle_stall):
     leaving, staying = await idle_stall.client(), await idle_stall.client()
     copied = dict(leaving.cookies)

@@ -64,6 +64,7 @@ async def shows(page, selector, text):
     await eventually(arrived)
 
 
+@pytest.mark.slow
 async def test_sign_in_watch_an_order_roll_back_and_resolve_it(stall, page):
     await button(page, "Sign out").click()
     await expect(page.get_by_label("API key")).to_be_focused()
@@ -97,6 +98,7 @@ async def test_sign_in_watch_an_order_roll_back_and_resolve_it(stall, page):
     await expect(page.locator("#audit")).to_contain_text("put back by hand")
 
 
+@pytest.mark.slow
 async def test_retry_a_dead_letter_then_rebuild_promote_and_roll_back(stall, page):
     await stall.dead_letter("a")
     await shows(page, "#attention", "1 dead letter")
@@ -130,6 +132,7 @@ async def test_retry_a_dead_letter_then_rebuild_promote_and_roll_back(stall, pag
     assert await states() == ["live"]
 
 
+@pytest.mark.slow
 async def test_updates_leave_focus_and_typing_alone(stall, page):
     search = page.get_by_label("Find an order")
     await search.press_sequentially("half a wo")
@@ -209,6 +212,7 @@ async def test_markup_shows_as_text_and_every_page_fits_a_phone(stall, page):
         assert await page.evaluate("document.documentElement.scrollWidth") <= 360, path
 
 
+@pytest.mark.slow
 async def test_a_refused_action_stays_on_its_page_and_no_notice_lingers(stall, page):
     await stall.stuck_order("stuck")
     await page.goto("/console/orders/stuck")
@@ -276,6 +280,7 @@ async def test_support_finds_the_newest_order_and_tells_namesakes_apart(stall, p
     await expect(page.locator("#row")).to_contain_text("c2")
 
 
+@pytest.mark.slow
 async def test_limits_and_schedules_fit_a_phone_and_a_schedule_can_be_paused(stall, page):
     stall.app.limit(MARKUP, per_second=5, at_once=2)
     monthly = stall.app.schedule(stall.app.flows.newest(), cron="0 6 1 * *", name="monthly")

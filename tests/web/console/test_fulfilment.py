@@ -67,6 +67,7 @@ async def test_a_page_shows_the_group_the_wait_the_amendment_and_the_children(en
         assert 'href="/console/orders/o"' in (await browser.get(f"/console/orders/{child.id}")).text
 
 
+@pytest.mark.slow
 async def test_a_signal_form_names_the_wait_that_it_meant(engine, browser):
     await order.submit(CART, id="o")
     await engine.run_until_idle()
@@ -79,6 +80,7 @@ async def test_a_signal_form_names_the_wait_that_it_meant(engine, browser):
     assert (await browser.post("/console/orders/o/signal", data=form)).status_code == 303
 
 
+@pytest.mark.slow
 async def test_a_traceback_can_be_read_until_its_order_is_erased(engine, browser, tmp_path):
     async def is_suspect(customer_id):
         raise ConnectionError("nobody at 1 Mill Lane")

@@ -33,6 +33,7 @@ def actions(page):
     return {each.rpartition("/")[2] for each in re.findall('"post" action="(.*?)"', page.text)}
 
 
+@pytest.mark.slow
 async def test_a_stale_retry_does_not_end_a_later_timer(harness, client, failing):
     failing.add("j")
     await submit(harness, "job", "j")
@@ -74,6 +75,7 @@ async def test_no_row_of_trouble_hides_or_misstates_an_error(harness, client, fa
     assert "Those of 1 order are rarer" in text_of(page)
 
 
+@pytest.mark.slow
 async def test_a_parents_page_tells_its_parcels_apart_and_offers_only_what_works(harness, client):
     app = harness.runtime.app
     await submit(harness, "split", "s")
@@ -96,6 +98,7 @@ async def test_a_parents_page_tells_its_parcels_apart_and_offers_only_what_works
     assert (await client.post(f"/console/orders/{ids['south']}/rerun")).status_code == 409
 
 
+@pytest.mark.slow
 async def test_a_signal_has_its_fields_and_its_normal_course_reads_as_normal(harness, client):
     await submit(harness, "move", "m")
     await harness.run_until_idle()
@@ -113,6 +116,7 @@ async def test_a_signal_has_its_fields_and_its_normal_course_reads_as_normal(har
     assert "dropped" not in trail and "bad-text" not in trail
 
 
+@pytest.mark.slow
 async def test_a_mistyped_filter_keeps_the_page_and_what_was_typed(client):
     page = await client.get("/console/orders?since=yesterday&step=call", headers=HTML)
     assert page.status_code == 422 and "since: must be written as in" in page.text

@@ -2,6 +2,7 @@ import html
 import re
 from urllib.parse import quote
 
+import pytest
 from fastapi import FastAPI
 
 from orderloom import RetryPolicy
@@ -40,6 +41,7 @@ async def test_an_empty_system_says_what_to_do_next(idle_stall):
     assert "No dead letters" in text_of(await client.get("/console/dead-letters"))
 
 
+@pytest.mark.slow
 async def test_an_order_that_no_node_can_take_says_so(idle_stall):
     await idle_stall.app.flows.newest().submit({}, id="a")
     page = text_of(await (await idle_stall.client()).get("/console/orders/a"))
@@ -47,6 +49,7 @@ async def test_an_order_that_no_node_can_take_says_so(idle_stall):
     assert "Ready for a node" in page and "Next try" not in page
 
 
+@pytest.mark.slow
 async def test_bad_addresses_get_a_page_that_names_the_cause(idle_stall):
     client = await idle_stall.client()
     for path, status, cause in [
@@ -68,6 +71,7 @@ async def test_bad_addresses_get_a_page_that_names_the_cause(idle_stall):
         assert cause in text_of(answer)
 
 
+@pytest.mark.slow
 async def test_an_outage_is_a_page_that_retries_by_itself(idle_stall, monkeypatch):
     client = await idle_stall.client()
 
@@ -85,6 +89,7 @@ async def test_an_outage_is_a_page_that_retries_by_itself(idle_stall, monkeypatc
     assert answer.status_code == 503 and 'data-refresh="3"' in answer.text
 
 
+@pytest.mark.slow
 async def test_the_overview_counts_orders_by_status_and_step(stall):
     for number in range(3):
         await stall.order(f"done-{number}")
@@ -109,6 +114,7 @@ async def test_the_overview_counts_orders_by_status_and_step(stall):
         assert re.search("Completed, per [^,]* 4 in all .* 1 in all, 20.0% of", page)
 
 
+@pytest.mark.slow
 async def test_orders_are_filtered_searched_and_paged(stall, monkeypatch):
     await stall.customer("c1", "Zoë Ångström")
     await stall.order("web-1", product="red lantern", customer_id="c1")
@@ -139,6 +145,7 @@ async def test_orders_are_filtered_searched_and_paged(stall, monkeypatch):
     assert (listed(first)[-1], listed(await client.get(older))) == ("web-2", ["web-1"])
 
 
+@pytest.mark.slow
 async def test_rows_are_filtered_searched_and_sorted_by_the_fitting_index(stall):
     for id, customer, lines in [("a", "c1", 2), ("b", "c1", 3), ("c", "c1", 1), ("d", "c2", 9)]:
         await stall.order(
@@ -158,6 +165,7 @@ async def test_rows_are_filtered_searched_and_sorted_by_the_fitting_index(stall)
     assert "/console/orders/a" in addresses(await client.get("/console/views/history/row?key=a"))
 
 
+@pytest.mark.slow
 async def test_any_id_works_and_every_link_stays_under_the_prefix(stall):
     outer = FastAPI()
     outer.mount("/back office", stall.app.asgi())
@@ -188,6 +196,7 @@ async def test_any_id_works_and_every_link_stays_under_the_prefix(stall):
     assert (await unmounted.get("/console/orders/" + quote("a\nb"))).status_code == 200
 
 
+@pytest.mark.slow
 async def test_a_viewer_is_offered_nothing_but_signing_out(stall):
     await stall.order("waiting", waits=True)
     await stall.stuck_order("stuck")
@@ -209,6 +218,7 @@ async def test_a_viewer_is_offered_nothing_but_signing_out(stall):
         assert "data-opens" not in page.text
 
 
+@pytest.mark.slow
 async def test_retry_is_audited_and_a_resolve_for_another_step_is_refused(stall):
     await stall.stuck_order("stuck")
     client = await stall.client((await stall.keys.create("operator", "night shift")).key)
@@ -227,6 +237,7 @@ async def test_retry_is_audited_and_a_resolve_for_another_step_is_refused(stall)
     )
 
 
+@pytest.mark.slow
 async def test_an_error_is_on_top_while_it_is_retried_and_only_once_when_it_holds(idle_stall):
     async def print_label(ctx):
         raise ConnectionError("the printer is offline")
@@ -247,6 +258,7 @@ async def test_an_error_is_on_top_while_it_is_retried_and_only_once_when_it_hold
         assert await eventually(lambda: alerts("held")) == ["attention"]
 
 
+@pytest.mark.slow
 async def test_a_long_trail_shows_its_two_ends_and_links_to_the_rest(stall):
     await stall.stuck_order("stuck")
     client = await stall.client()
@@ -271,6 +283,7 @@ async def test_a_long_trail_shows_its_two_ends_and_links_to_the_rest(stall):
     assert "#300 " in text_of(await client.get("/console/orders/stuck/audit"))
 
 
+@pytest.mark.slow
 async def test_drift_is_found_and_repaired_and_a_dead_letter_discarded(stall):
     await stall.order("a")
     await stall.projected()
@@ -291,6 +304,7 @@ async def test_drift_is_found_and_repaired_and_a_dead_letter_discarded(stall):
     assert "No dead letters" in await post(f"/dead-letters/{letter.id}/discard")
 
 
+@pytest.mark.slow
 async def test_a_page_of_dead_letters_is_retried_at_once(stall):
     for id in "ab":
         await stall.dead_letter(id)
@@ -304,6 +318,7 @@ async def test_a_page_of_dead_letters_is_retried_at_once(stall):
     assert listed(await client.get("/console/views/history/rows")) == ["a", "b"]
 
 
+@pytest.mark.slow
 async def test_an_erasure_wants_the_id_twice_and_shows_its_progress(stall):
     await stall.customer("c1", "Zebediah")
     await stall.order("a", customer_id="c1")
@@ -323,6 +338,7 @@ async def test_an_erasure_wants_the_id_twice_and_shows_its_progress(stall):
     assert "Zebediah" not in (await client.get("/console/views/history/rows")).text
 
 
+@pytest.mark.slow
 async def test_a_failed_order_is_rerun_from_its_page(stall):
     await stall.order("a", rejection="no")
     client = await stall.client()
@@ -332,6 +348,7 @@ async def test_a_failed_order_is_rerun_from_its_page(stall):
     assert new.url.path in addresses(old) and "/console/orders/a/rerun" not in old.text
 
 
+@pytest.mark.slow
 async def test_a_bulk_action_is_counted_confirmed_and_listed(stall):
     for id in "ab":
         await stall.stuck_order(id)
@@ -355,6 +372,7 @@ async def test_a_bulk_action_is_counted_confirmed_and_listed(stall):
     await eventually(listed_as_finished)
 
 
+@pytest.mark.slow
 async def test_a_late_view_blames_the_relay_only_if_that_is_late(idle_stall):
     async with running_node(idle_stall.runtime, drain=False):
         await idle_stall.order("a")

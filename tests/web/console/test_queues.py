@@ -1,5 +1,6 @@
 """What the console says of work that waits, or that was tried again."""
 
+import pytest
 from pydantic import BaseModel
 
 from orderloom import App, Reject
@@ -27,6 +28,7 @@ async def test_a_limit_says_how_long_its_queue_will_take(postgres):
         assert (await eventually(queued)).clears_in_seconds == 3000
 
 
+@pytest.mark.slow
 async def test_a_reaction_counts_a_retried_event_and_not_a_discarded_one(postgres):
     (app, _, Person), broken = make_app(), True
 

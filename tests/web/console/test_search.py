@@ -40,6 +40,7 @@ async def test_a_search_is_newest_first_and_filtered_before_it_is_paged(
     assert await every_page("q=lantern&status=FAILED") == ["web-11", "web-30"]
 
 
+@pytest.mark.slow
 async def test_a_result_shows_what_matched_and_whose_it_is(stall):
     for id in ("c1", "c2", "c3"):
         await stall.customer(id, "Ann Léa")
@@ -54,6 +55,7 @@ async def test_a_result_shows_what_matched_and_whose_it_is(stall):
     assert "product plate" in by_product and "mug" not in by_product
 
 
+@pytest.mark.slow
 async def test_a_result_links_to_no_view_of_another_flow(stall):
     await stall.order("sold")
     await stall.projected()
