@@ -64,8 +64,9 @@ async def _run(lab: Lab, size: int, *, rebuild: bool) -> Run:
         async with serving(APP, url, "relay,projector") as server:
             began = time.perf_counter()
             async with in_background(publish_and_watch()):
+                # The live entity is all that the source has so far, and the export lacks it.
                 async with started(
-                    *_ORDERLOOM, "backfill", "item", app=APP, database_url=url
+                    *_ORDERLOOM, "backfill", "item", "--confirm", app=APP, database_url=url
                 ) as command:
                     await command.finish()
                 await server.until(runtime.views.caught_up)
