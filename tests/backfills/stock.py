@@ -1,5 +1,6 @@
 """A small app for the tests: the stock of other services, whose tables its export reads."""
 
+import asyncio
 import itertools
 import json
 import os
@@ -36,6 +37,8 @@ class Service:
         self.table = {}
         self.midway = None
         """Awaited when an export has given half of its snapshot."""
+        self.answering = asyncio.Event()
+        self.answering.set()
 
     def put(self, key, n, **more):
         version = self.table.get(key, (0, None))[0] + 1
@@ -55,6 +58,7 @@ class Service:
         return {key: data["n"] for key, (_, data) in self.table.items() if data}
 
     async def export(self, keys=None):
+        await self.answering.wait()
         rows = [(key, *row) for key, row in self.table.items() if row[1]]
         for place, row in enumerate(rows):
             if place == len(rows) // 2 and keys is None and self.midway:

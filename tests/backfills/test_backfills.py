@@ -144,6 +144,33 @@ async def test_the_export_settles_an_event_that_is_from_before_a_backfill(databa
         await eventually(is_right)
 
 
+async def test_a_view_does_not_claim_the_time_of_an_event_that_is_in_doubt(database_url, service):
+    """An entity that a restore has lost is made again, and looks like a repeat of the lost one."""
+    app = make_app(service)
+    async with serving(app, database_url) as books:
+        await settled(books)
+        await books.send(*(service.put(key, 1) for key in ("a", "b", "lost")))
+        del service.table["lost"]
+        await app.backfill(Item)
+        await books.settle()
+        service.answering.clear()
+        await books.send(service.put("lost", 2))
+        written = await books.db.now()
+
+        async def has_read_on():
+            live = await books.views.registry.live("items")
+            return (await books.views.positions.of(live)).as_of > written
+
+        async def has_passed():
+            return (await books.views.rows("items")).as_of > written
+
+        await eventually(has_read_on)
+        assert not await has_passed() and (await books.status("items")).as_of < written
+        service.answering.set()
+        await eventually(has_passed)
+        assert await numbers(books) == service.numbers
+
+
 async def test_a_backfill_that_fails_or_would_delete_most_deletes_nothing(database_url, service):
     app = make_app(service)
     async with serving(app, database_url) as books, books.client() as api:

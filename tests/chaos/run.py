@@ -199,7 +199,8 @@ class _Chaos:
             await eventually(
                 lambda: persist(partial(hazards.are_dealt_with, self.runtime)), seconds
             )
-            await eventually(lambda: persist(self.is_projected), seconds, every=0.2)
+            is_projected = partial(self.is_projected, await persist(self.db.now))
+            await eventually(lambda: persist(is_projected), seconds, every=0.2)
             if self.redis:
                 await eventually(lambda: persist(self.is_copied), seconds, every=1)
 
@@ -310,12 +311,11 @@ class _Chaos:
         ticks = await persist(lambda: read_ticks(self.db))
         return ticks and ticks[-1] >= self.report.traded_until
 
-    async def is_projected(self):
+    async def is_projected(self, ended):
         relayed = await self.db.fetchval("SELECT NOT EXISTS (SELECT FROM orderloom.outbox)")
         views = await self.runtime.views.statuses()
-        return (
-            relayed and all(view.fresh for view in views) and await self.runtime.views.caught_up()
-        )
+        claimed = all(view.fresh and view.as_of >= ended for view in views)
+        return relayed and claimed and await self.runtime.views.caught_up()
 
     async def is_copied(self):
         return not await find_sink_violations(self.db, self.redis)

@@ -65,10 +65,13 @@ CREATE TABLE orderloom.view_suspects (
     noted_at   timestamptz NOT NULL DEFAULT clock_timestamp(),
     -- When it is to be checked and repaired unasked. NULL leaves it to the view's next check.
     due_at     timestamptz,
+    -- With `due_at`: the view's `as_of` when the doubt arose. It stays there until that is settled.
+    since      timestamptz,
     taken_until timestamptz NOT NULL DEFAULT now(),
     PRIMARY KEY (generation, source, key)
 );
 CREATE INDEX ON orderloom.view_suspects (due_at) WHERE due_at IS NOT NULL;
+CREATE INDEX ON orderloom.view_suspects (generation, since) WHERE since IS NOT NULL;
 
 -- Differs after anything that may have been a restore: a start of the server, a promotion of a
 -- replica, or a copy of the table. A sink is filled again if it was filled in another.

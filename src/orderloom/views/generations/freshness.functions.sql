@@ -1,17 +1,22 @@
 -- `stale_because` is a reason that holds whatever the lag is.
 CREATE VIEW orderloom.view_freshness AS
-SELECT id AS generation, state, coalesce(stopped, below.cause) AS stopped, as_of, below.mixed_at,
+SELECT id AS generation, state, coalesce(stopped, below.cause) AS stopped, sure.as_of, below.mixed_at,
        CASE WHEN stopped IS NOT NULL THEN 'stopped'
             WHEN EXISTS (SELECT FROM orderloom.view_sources WHERE generation = own.id AND NOT whole)
             THEN 'not_whole'
             WHEN below.stale_because IS NOT NULL THEN below.stale_because
-            WHEN as_of <= below.mixed_at THEN 'lag'
+            WHEN sure.as_of <= below.mixed_at THEN 'lag'
        END AS stale_because
 FROM orderloom.subscription_progress JOIN orderloom.view_generations AS own ON id = subscription,
 LATERAL (
     SELECT max(mixed_at) AS mixed_at, max(stale_because) AS stale_because, min(cause) AS cause
     FROM orderloom.view_reads WHERE generation = own.id
-) AS below;
+) AS below,
+LATERAL (
+    -- An entity that is in doubt may be wrong until its export has been asked.
+    SELECT CASE WHEN as_of IS NOT NULL THEN nullif(least(as_of, min(since)), '-infinity') END
+    FROM orderloom.view_suspects WHERE generation = own.id AND since IS NOT NULL
+) AS sure (as_of);
 
 -- For those who read views in SQL. It has one name in every release, so that its grants stay.
 CREATE OR REPLACE VIEW orderloom_views._status AS

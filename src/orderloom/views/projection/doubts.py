@@ -13,10 +13,16 @@ _AT_ONCE = 10_000
 _sql = Statements(__file__)
 
 
-async def note(connection: Connection, generation: Generation, arrivals: Arrivals) -> None:
-    """Store what the arrivals have shown of entities, apart from their states."""
+async def note(
+    connection: Connection, generation: Generation, arrivals: Arrivals, as_of: datetime | None
+) -> None:
+    """Store what the arrivals have shown of entities, apart from their states.
+
+    `as_of` is the view's, from before the arrivals. A doubt keeps it there.
+    """
     if arrivals.suspects:
-        await connection.execute(_sql.note, generation.id, *zip(*arrivals.suspects, strict=True))
+        columns = zip(*arrivals.suspects, strict=True)
+        await connection.execute(_sql.note, generation.id, *columns, as_of)
     for source, count in arrivals.regressions.items():
         await connection.execute(_sql.count_regressions, generation.id, source, count)
     if arrivals.relabelled:

@@ -1,10 +1,12 @@
 -- name: note
-INSERT INTO orderloom.view_suspects AS known (generation, source, key, due_at)
-SELECT $1, source, key, CASE WHEN bool_or(urgent) THEN now() END
+INSERT INTO orderloom.view_suspects AS known (generation, source, key, due_at, since)
+SELECT $1, source, key, CASE WHEN bool_or(urgent) THEN now() END,
+       CASE WHEN bool_or(urgent) THEN coalesce($5::timestamptz, '-infinity') END
 FROM unnest($2::text[], $3::text[], $4::boolean[]) AS suspect (source, key, urgent)
 GROUP BY source, key
 ON CONFLICT (generation, source, key) DO UPDATE
-SET noted_at = excluded.noted_at, due_at = least(known.due_at, excluded.due_at);
+SET noted_at = excluded.noted_at, due_at = least(known.due_at, excluded.due_at),
+    since = least(known.since, excluded.since);
 
 -- name: count_regressions
 UPDATE orderloom.view_sources SET regressions = regressions + $3 WHERE generation = $1 AND source = $2;
@@ -17,9 +19,15 @@ SELECT ARRAY(
 );
 
 -- name: clear
-DELETE FROM orderloom.view_suspects
-WHERE generation = $1 AND source = $2 AND noted_at < $3
-  AND ($4::text[] IS NULL OR key IN (SELECT unnest($4)));
+-- One that has come into doubt again meanwhile stays, but holds the view back only from the check.
+WITH checked AS (
+    SELECT ctid FROM orderloom.view_suspects
+    WHERE generation = $1 AND source = $2 AND ($4::text[] IS NULL OR key IN (SELECT unnest($4)))
+), again AS (
+    UPDATE orderloom.view_suspects SET since = $3
+    WHERE ctid IN (TABLE checked) AND noted_at >= $3 AND since < $3
+)
+DELETE FROM orderloom.view_suspects WHERE ctid IN (TABLE checked) AND noted_at < $3;
 
 -- name: any_open
 SELECT EXISTS (SELECT FROM orderloom.view_suspects WHERE due_at <= now());
@@ -43,8 +51,10 @@ SELECT generation, source, array_agg(key) FROM claimed GROUP BY generation, sour
 -- name: put_off
 -- Those that are left could not be checked, or have come into doubt again meanwhile.
 UPDATE orderloom.view_suspects
-SET taken_until = now(), due_at = CASE WHEN noted_at < $4 THEN now() + interval '1 minute' ELSE due_at END
-WHERE generation = $1 AND source = $2 AND key IN (SELECT unnest($3::text[]));
+SET taken_until = now(),
+    due_at = CASE WHEN noted_at < $4 THEN now() + least(now() - noted_at, '1 minute') ELSE due_at END
+WHERE generation = $1 AND source = $2 AND key IN (SELECT unnest($3::text[]))
+  AND due_at IS NOT NULL;
 
 -- name: relabel
 UPDATE {parts} AS part

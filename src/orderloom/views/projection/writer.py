@@ -76,7 +76,7 @@ class Writer:
                 if (part.rank, part.digest) <= (rival.rank, rival.digest):
                     continue
             best[part.parameter, part.key] = part
-        await doubts.note(self.connection, self.generation, arrivals)
+        await doubts.note(self.connection, self.generation, arrivals, self.locked.as_of)
         await self.store(best.values(), heads)
         await self.rebuild(arrivals.view)
         await self._save(arrivals.letters)

@@ -83,6 +83,8 @@ class Reconciler:
         if export := self._writers.views.sources.export_of(view.sources[source], self._settings):
             findings = Findings(self._db, report, repair=True)
             await SourceCheck(self._means, generation, view, export, findings).settle(keys)
+            if cause := report.sources[0].unchecked:
+                log.warning("a view has doubts that it cannot settle", view=view.name, cause=cause)
         await doubts.put_off(self._db, generation.id, source, keys, now)
 
     async def reconcile_if_due(self, generation: Generation, view: View, interval: float) -> None:

@@ -132,6 +132,7 @@ class SourceCheck:
 
     async def _carry_out(self, check: Awaitable[None], keys: list[str] | None) -> None:
         self._epoch = await self._means.backfills.herald.new_epoch()
+        name, began = self._source.name, self._report.at
         try:
             await check
             await self._confirm()
@@ -139,10 +140,10 @@ class SourceCheck:
             self._found.unchecked = f"its export failed: {failure.cause}"
         except (_Unchecked, ExportFailed) as reason:
             self._found.unchecked = str(reason)
-        if not self._found.unchecked:
-            name, began = self._source.name, self._report.at
-            await self._findings.clear(name, keys)
+        else:
             await doubts.clear(self._writers.db, self._generation.id, name, began, keys)
+        if not self._found.unchecked:
+            await self._findings.clear(name, keys)
 
     async def _distrust_the_rest(self) -> None:
         backfills, types = self._means.backfills, self._source.families
