@@ -1,6 +1,7 @@
 """Real brokers on loopback: NATS servers, and the settings for a log on each kind."""
 
 import asyncio
+import os
 import signal
 import subprocess
 from contextlib import asynccontextmanager
@@ -13,16 +14,18 @@ from tests.support.ports import free_ports
 from tests.support.waiting import eventually
 
 KAFKA = pytest.param("kafka", marks=pytest.mark.slow)
+NEW_NATS = os.environ.get("ORDERLOOM_TEST_NEW_NATS", "/opt/orderloom-nats/nats-server")
+"""Version 2.11 or later."""
 
 
 class NatsServer:
-    def __init__(self, folder, port, *flags, config=""):
+    def __init__(self, folder, port, *flags, config="", name="nats-server"):
         folder.mkdir(parents=True)
         (folder / "nats.conf").write_text(config)
         self.port = port
         self.url = f"nats://127.0.0.1:{port}"
         self.log = folder / "log"
-        self._command = [program("nats-server"), "-c", folder / "nats.conf", "-js", "-sd", folder]
+        self._command = [program(name), "-c", folder / "nats.conf", "-js", "-sd", folder]
         self._command += ["-a", "127.0.0.1", "-p", str(port), *flags]
         self._process = None
 
@@ -41,8 +44,8 @@ class NatsServer:
 
 
 @asynccontextmanager
-async def nats_server(folder, *flags, config=""):
-    server = NatsServer(folder / "nats", *free_ports(1), *flags, config=config)
+async def nats_server(folder, *flags, **options):
+    server = NatsServer(folder / "nats", *free_ports(1), *flags, **options)
     try:
         await server.start()
         yield server

@@ -3,13 +3,16 @@
 import json
 from typing import Annotated
 
+import nats
 import pytest
 from pydantic import BaseModel
 
 from orderloom import App, Entity, Event, Key, Many, Misconfigured, One, Personal, Unavailable
 from tests.backfills.stock import staleness
+from tests.events.inputs.conftest import ForeignNats
 from tests.events.inputs.helpers import caught_up, change, dead_letters, statuses
 from tests.sinks.app import erase, until_done
+from tests.support.brokers import NEW_NATS, nats_server
 from tests.support.waiting import eventually
 from tests.views.books import serving
 
@@ -127,6 +130,32 @@ async def test_one_backfill_mends_the_purge_of_a_subject_under_a_wildcard(their_
         await send(their_nats, "d", topic="shop.east")
         assert (await numbers(books)).keys() == set("abcd")
         await becomes(books, None)
+
+
+@pytest.mark.parametrize("topic", ["shop.east", "shop.*"])
+async def test_a_message_that_expires_unread_by_its_own_ttl_is_a_loss(
+    topic, database_url, tmp_path
+):
+    async with (
+        nats_server(tmp_path, name=NEW_NATS) as server,
+        await nats.connect(server.url) as client,
+    ):
+        theirs, app = ForeignNats(server, client), make_app(server.url, topic=topic)
+        await theirs.js.add_stream(name="theirs", subjects=["shop.>"], allow_msg_ttl=True)
+        await send(theirs, "a", topic="shop.east")
+        async with serving(app, database_url) as books:
+            await numbers(books)
+            await becomes(books, None)
+        body = json.dumps({"id": "b", "seq": 1, "n": 1})
+        await theirs.send("shop.east", body, headers={"Nats-TTL": "1s"})
+        await send(theirs, "c", topic="shop.east")
+
+        async def has_expired():
+            return (await theirs.js.stream_info("theirs")).state.messages == 2
+
+        await eventually(has_expired)
+        async with serving(app, database_url) as books:
+            await becomes(books, "not_whole")
 
 
 async def test_a_burst_on_a_stream_that_keeps_one_message_a_subject_is_no_loss(
