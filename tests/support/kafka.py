@@ -146,6 +146,8 @@ class KafkaCluster:
 
     async def delete(self, *names):
         if names:
+            # A broker that restarts would give their settings to later topics of the same names.
+            await done(self.admin.alter_configs([ConfigResource("topic", each) for each in names]))
             await done(self.admin.delete_topics(list(names)))
             await eventually(lambda: self.topics().keys().isdisjoint(names))
         # It remembers the topics' ids and its sequence numbers in them.
