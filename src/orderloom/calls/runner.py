@@ -84,8 +84,10 @@ class Runner:
             log.warning("a call cannot be stopped, and is given up", call=" ".join(call.kind))
             if call.django:
                 call.stopped.add_done_callback(call.django.make_up_for_connections())
-        assert call.outcome
-        return call.outcome
+        # An error's traceback refers to its call, and a cycle would wait for the collector.
+        outcome, call.outcome = call.outcome, None
+        assert outcome
+        return outcome
 
     # Time
 
@@ -138,6 +140,7 @@ class Runner:
         except BaseException as error:
             outcome = self._outcome_of(error, call)
             call.outcome = call.outcome or outcome
+            del outcome  # The traceback keeps this frame.
             mend_djangos_async_connections()
             await _outlast_its_tasks(call)
             self._finish_after_its_threads(call)

@@ -3,6 +3,7 @@
 import asyncio
 import math
 from collections import defaultdict, deque
+from time import monotonic
 
 from msgspec import Struct
 
@@ -31,7 +32,7 @@ class Shares:
         self._kept = kept
         self._loop = asyncio.get_running_loop()
         self._held: defaultdict[str, int] = defaultdict(int)
-        self._waiting: dict[str, deque[_Wish]] = {}
+        self._waiting: defaultdict[str, deque[_Wish]] = defaultdict(deque)
         self._next_look: asyncio.Handle | None = None
 
     async def take(self, member: str, count: int = 1, patience: float = math.inf) -> bool:
@@ -39,9 +40,10 @@ class Shares:
         if not self._waiting and self._try_to_take(member, count):
             return True
         granted: asyncio.Future[bool] = self._loop.create_future()
-        wish = _Wish(count, self._loop.time() + patience, granted)
-        self._waiting.setdefault(member, deque()).append(wish)
-        self._serve()
+        wish = _Wish(count, monotonic() + patience, granted)
+        self._waiting[member].append(wish)
+        if self._free:
+            self._serve()
         self._next_look = self._next_look or self._loop.call_later(_LOOK_EVERY, self._send_away)
         try:
             return await granted
@@ -69,21 +71,25 @@ class Shares:
 
     def _serve(self) -> None:
         """Nobody goes ahead of the member whose turn it is, or one that needs all would starve."""
-        while self._waiting and self._free:
-            member = min(self._waiting, key=self._held.__getitem__)
-            wish = self._waiting[member][0]
-            if not wish.granted.done():
-                if not self._try_to_take(member, wish.count):
+        waiting = self._waiting
+        while waiting and self._free:
+            member, *others = waiting
+            if others:
+                member = min(waiting, key=self._held.__getitem__)
+            line = waiting[member]
+            if not (granted := line[0].granted).done():
+                if not self._try_to_take(member, line[0].count):
                     return
-                wish.granted.set_result(True)
-            line = self._waiting.pop(member)
+                granted.set_result(True)
             line.popleft()
-            if line:
-                self._waiting[member] = line
+            if others or not line:
+                del waiting[member]
+                if line:
+                    waiting[member] = line
 
     def _send_away(self) -> None:
         """One look at all who wait, now and then, costs far less than a timer for each."""
-        now = self._loop.time()
+        now = monotonic()
         for member, line in list(self._waiting.items()):
             for wish in line:
                 if wish.until < now and not wish.granted.done():

@@ -66,9 +66,9 @@ class Rooms:
 class Lookahead:
     """Orders beyond a node's capacity, so that its slots do not stand empty between rounds.
 
-    A node gets what it would finish in `QUICK_STAY`, and a slow node gets none. That room is
-    `earned` by the flows and tenants whose orders were quick, and is no part of the sharing.
-    Otherwise a slow flow would get half of it, which is enough to fill every real slot.
+    A quick node gets what it would finish in twice `QUICK_STAY`, so that it has some to run while
+    others commit. That room is `earned` by the flows and tenants whose orders were quick, and is no
+    part of the sharing. Otherwise a slow flow would get half of it, and fill every real slot.
     """
 
     def __init__(self, now: float) -> None:
@@ -89,7 +89,7 @@ class Lookahead:
             by_node[node_id] += count
         pace = {node.id: by_node[node.id] * QUICK_STAY / elapsed for node in nodes}
         self.extra = {
-            node.id: min(int(pace[node.id]), 8 * node.capacity)
+            node.id: min(int(2 * pace[node.id]), 8 * node.capacity)
             for node in nodes
             if pace[node.id] > node.capacity
         }

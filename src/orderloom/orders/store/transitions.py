@@ -127,7 +127,7 @@ def transition_of(order: Assignment, decision: Decision, now: float | None = Non
         decision.late_at,
         decision.poll,
     )
-    return Transition._make(values)
+    return tuple.__new__(Transition, values)
 
 
 def _effects_of(decision: Decision) -> str:
