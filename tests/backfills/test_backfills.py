@@ -64,6 +64,27 @@ async def test_a_producer_that_went_back_is_counted_checked_and_mended_for_good(
         assert await staleness(books) is None and (await source(books)).whole
 
 
+@pytest.mark.parametrize("restored", [True, False])
+async def test_a_lower_version_with_a_later_time_is_checked_before_the_view_goes_on(
+    database_url, service, restored
+):
+    async with serving(make_app(service), database_url) as books:
+        await settled(books)
+        first, backup = service.put("a", 1), dict(service.table)
+        await books.send(first, service.put("a", 2))
+        if restored:
+            service.table = backup
+        await books.send(replace(first, time=datetime.now(UTC)))
+        sent = await books.db.now()
+
+        async def answer_since():
+            page = await books.views.rows("items")
+            return page.as_of and page.as_of > sent and page
+
+        page = await eventually(answer_since)
+        assert page.stale_because == ("not_whole" if restored else None)
+
+
 async def test_a_source_is_backfilled_when_first_declared_and_later_views_have_it(
     database_url, service
 ):

@@ -8,6 +8,7 @@ import pytest
 from orderloom import Conflict, Entity, Event
 from orderloom.cluster.loops import in_background, keep_running
 from orderloom.events.log.stream import Message
+from orderloom.events.producers.backfills.jobs import Request
 from tests.backfills.stock import Item, make_app, numbers, settled, staleness
 from tests.events.inputs.helpers import caught_up, change
 from tests.support.waiting import eventually
@@ -160,3 +161,29 @@ async def test_a_rewind_does_not_undo_a_backfill(database_url, their_nats):
 
         await eventually(is_fresh)
         assert await numbers(books) == table
+
+
+async def test_a_rewind_after_a_files_backfill_leaves_the_source_not_whole(
+    database_url, their_nats, service, tmp_path
+):
+    async with connected(make_app(service), database_url) as books:
+        service.put("a", 2)
+        file = await export(books, "item", tmp_path)
+    app = make_app(views=["items"])
+
+    @app.input("stock", url=their_nats.url, topics=["payments"], types=["Stocked.v1"], direct=True)
+    def read(message):
+        return Event(type="Stocked.v1", key=message.value, version=1, data={"n": 1})
+
+    async with serving(app, database_url) as books:
+        await their_nats.send("payments", "a")
+        await caught_up(books.runtime)
+        await books.runtime.backfills.run(Request("item", file=file, confirmed=True))
+        await app.rewind_input("stock")
+
+        async def says_why():
+            [status] = await books.runtime.backfills.statuses()
+            return "may have undone" in (status.cause or "")
+
+        await eventually(says_why)
+        assert await staleness(books) == "not_whole"

@@ -68,7 +68,7 @@ async def test_a_rebuild_resumes_where_it_was_stopped(database_url, monkeypatch)
     async with serving(make_app(), database_url) as books:
         await books.send(*(invoice(f"i{n}") for n in range(100)))
     monkeypatch.setattr(projector, "BATCH", 10)
-    monkeypatch.setattr(projector, "BULK_BATCH", 10)
+    monkeypatch.setattr(projector, "_LARGEST_BATCH", 10)
     built = []
 
     def crash_once(*_):

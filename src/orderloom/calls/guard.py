@@ -78,8 +78,10 @@ class Guard:
         token = watched.set(watch)
         try:
             with interrupter.armed():
-                while len(results) < len(items) and monotonic() - began < _TURN:
-                    results.append(self._call(function, items[len(results)], watch))
+                for place in range(len(results), len(items)):
+                    results.append(self._call(function, items[place], watch))
+                    if monotonic() - began > _TURN:
+                        break
         finally:
             watched.reset(token)
         if watch.blocked and (took := monotonic() - began) > _LONGEST_PAUSE:

@@ -89,8 +89,8 @@ def command(function: Callable[..., Coroutine[Any, Any, None]]) -> Callable[...,
 
 
 async def run_command(flags: dict[str, str], work: Callable[[], Awaitable[None]]) -> None:
-    # Batches make many short-lived objects, which the default would collect in mid-batch.
-    gc.set_threshold(20_000)
+    # Batches keep many objects alive and make no cycles, so a collection would only cost time.
+    gc.set_threshold(100_000)
     configure_logs(Settings.load(**flags))
     try:
         await work()

@@ -1,6 +1,5 @@
 """`orderloom views`."""
 
-import gc
 import os
 from pathlib import Path
 from typing import Annotated
@@ -96,8 +95,6 @@ async def rebuild(
         raise typer.BadParameter("files go after --snapshot")
     tasks: dict[str, TaskID] = {}
     async with call.connect() as runtime:
-        # Two batches are alive at once and make no cycles, so a collection would only cost time.
-        gc.set_threshold(200_000)
         partitions = runtime.app.views.newest(name).partitions
         if processes and processes > partitions:
             raise typer.BadParameter(f"give the view partitions={processes} for so many processes")

@@ -63,10 +63,12 @@ CREATE TABLE orderloom.view_suspects (
     source     text        NOT NULL,
     key        text        NOT NULL,
     noted_at   timestamptz NOT NULL DEFAULT clock_timestamp(),
-    -- When it is to be checked and repaired unasked. NULL leaves it to the view's next check.
+    -- When it is to be checked unasked. NULL leaves it to the view's next check.
     due_at     timestamptz,
     -- With `due_at`: the view's `as_of` when the doubt arose. It stays there until that is settled.
     since      timestamptz,
+    -- Whether that check repairs it. If not, it only finds out whether its producer has gone back.
+    repair     boolean     NOT NULL,
     taken_until timestamptz NOT NULL DEFAULT now(),
     PRIMARY KEY (generation, source, key)
 );

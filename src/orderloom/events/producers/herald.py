@@ -30,16 +30,25 @@ class Herald:
     async def label(self) -> str:
         return BACKFILLER + await self.producer.id()
 
-    async def lose(self, types: Collection[str], producer: str, cause: str) -> None:
-        """Say that the sources of these types are no longer whole. `cause` follows "because"."""
-        epoch = await self.new_epoch()
+    async def lose(
+        self, types: Collection[str], producer: str, cause: str, epoch: int | None = None
+    ) -> None:
+        """Say that the sources of these types are no longer whole. `cause` follows "because".
+
+        Any backfill that begins after `epoch`, which is now by default, mends that.
+        """
+        epoch = epoch or await self.new_epoch()
         await self.tell(Loss(types=sorted(types), epoch=epoch, producer=producer, cause=cause))
         log.warning("a source is not whole", types=sorted(types), cause=cause)
 
     async def ask_for_backfills(self, types: Collection[str], cause: str) -> None:
-        """Those of these types' sources that have an export are not whole until it is published."""
+        """End the wholeness of these types' sources that have an export, or have had a file."""
+        states = await self.states()
         for source in self._sources:
-            if source.families & set(types) and self._sources.has_export(source.name):
+            ended = states.get(source.name, SourceState()).epochs
+            was_backfilled = any(producer.startswith(BACKFILLER) for producer in ended)
+            is_mendable = was_backfilled or self._sources.has_export(source.name)
+            if is_mendable and source.families & set(types):
                 await self.lose(source.families, "", cause)
 
     async def tell(self, *markers: Marker) -> None:

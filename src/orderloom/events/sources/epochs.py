@@ -7,6 +7,7 @@ is the `source` of its events. `NAME#PART` is a part of the producer `NAME`, suc
 from collections.abc import Collection
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta
+from functools import lru_cache
 from typing import ClassVar
 from uuid import uuid4
 
@@ -25,6 +26,7 @@ def epoch_at(time: datetime) -> int:
     return (time - EPOCH) // _MICROSECOND
 
 
+@lru_cache(maxsize=256)
 def time_of(epoch: int) -> datetime:
     return EPOCH + epoch * _MICROSECOND
 

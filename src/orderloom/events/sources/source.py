@@ -39,7 +39,10 @@ def _split(event_type: str) -> tuple[str, int]:
 
 def _validate(model: type[BaseModel], text: bytes) -> BaseModel:
     # Fields that a producer adds must not break a consumer, whatever its model says of extras.
-    return model.model_validate_json(text, extra="ignore", by_name=True)
+    state: BaseModel = model.__pydantic_validator__.validate_json(
+        text, extra="ignore", by_name=True
+    )
+    return state
 
 
 class Upcaster:

@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence, Set
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from decimal import Decimal
+from functools import cached_property
 from graphlib import CycleError, TopologicalSorter
 from types import NoneType
 from typing import Any, get_args, get_origin, get_type_hints
@@ -47,6 +48,10 @@ class Parameter:
     key_kinds: Kinds = ()
     """Of the keys that it is joined by: the row's, or those that a Lookup looks for."""
 
+    @cached_property
+    def is_total(self) -> bool:
+        return isinstance(self.join, (Sum, Count))
+
     @property
     def lower_view(self) -> str | None:
         """The view whose rows are its parts."""
@@ -65,7 +70,7 @@ def parameters_of(
             "it needs a One or a Many, a History or a total, which give its rows their keys"
         )
     row_kinds = next((each.key_kinds for each in found if each.key_kinds), ())
-    by_name = {each.name: each for each in found if not isinstance(each.join, (Sum, Count))}
+    by_name = {each.name: each for each in found if not each.is_total}
     sorter, checked = TopologicalSorter[str]({each.name: () for each in found}), {}
     for each in found:
         kinds = row_kinds

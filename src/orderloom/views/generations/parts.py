@@ -2,10 +2,10 @@
 
 import re
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
 from datetime import datetime
-from typing import Any, NamedTuple
+from typing import Any
 
+from msgspec import Struct
 from pydantic import BaseModel
 from pydantic_core import from_json, to_json
 
@@ -37,7 +37,8 @@ _TOMBSTONE = 2**63 - 1
 _LONGEST_KEY_BYTES = 4 * MAX_KEY_LENGTH
 
 
-class Head(NamedTuple):
+# Structs, because each event makes several, and they are made several times faster.
+class Head(Struct, gc=False):
     """What is stored of an entity, without its data."""
 
     version: int
@@ -50,7 +51,7 @@ class Head(NamedTuple):
     producer: str | None
 
 
-class Lineage(NamedTuple):
+class Lineage(Struct, frozen=True, gc=False):
     """Where a part has come from. `Precedence` explains the fields."""
 
     epoch: int | None = None
@@ -62,8 +63,7 @@ class Lineage(NamedTuple):
 _AS_IT_WAS = Lineage()
 
 
-@dataclass(slots=True)
-class Part:
+class Part(Struct):
     parameter: int
     """The number of the view's parameter that takes it."""
     key: str
@@ -76,7 +76,8 @@ class Part:
     """`data` as its model, where that is at hand."""
     event: Event | None = None
     lineage: Lineage = _AS_IT_WAS
-    digest: int = field(init=False)
+    digest: int = 0
+    """Of `data`. It is worked out, and never given."""
 
     def __post_init__(self) -> None:
         self.digest = _TOMBSTONE if self.data is None else digest_of(self.data)
@@ -151,7 +152,7 @@ def state_in(source: Source, data: str) -> BaseModel:
     """A part's data as its model. An event of a history starts by saying which that is."""
     if isinstance(source, ViewSource):
         return source.read(data)
-    if tag := _EVENT_TYPE.match(data):
+    if data.startswith('{"$type"') and (tag := _EVENT_TYPE.match(data)):
         return read_state(source.reader_of(from_json(tag[1])).model, "{" + data[tag.end() :])
     return read_state(source.model, data)
 

@@ -3,8 +3,10 @@
 from collections import Counter
 from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from msgspec import Struct
+from msgspec.structs import replace
 from pydantic import BaseModel
 
 from orderloom.calls.guard import Guard, Overrun
@@ -36,6 +38,14 @@ class _Arrival(Struct):
     """None unless it has been tried, which only an entity's highest versions are."""
 
 
+class Suspect(NamedTuple):
+    source: str
+    key: str
+    urgent: bool
+    """Whether it cannot wait for the view's next check."""
+    repair: bool
+
+
 @dataclass
 class Arrivals:
     view: View
@@ -43,8 +53,7 @@ class Arrivals:
     counts: Counts = field(default_factory=Counts)
     letters: list[Letter] = field(default_factory=list)
     by_part: dict[PartId, list[_Arrival]] = field(default_factory=dict)
-    suspects: list[tuple[str, str, bool]] = field(default_factory=list)
-    """A source, a part's key, and whether it cannot wait for the view's next check."""
+    suspects: list[Suspect] = field(default_factory=list)
     regressions: Counter[str] = field(default_factory=Counter)
     relabelled: list[tuple[int, str, int | None, str | None]] = field(default_factory=list)
     """Parts that keep their state, and get another epoch or producer."""
@@ -89,6 +98,7 @@ class Arrivals:
     async def weigh(self, heads: dict[PartId, Head], guard: Guard, alive: _Alive) -> None:
         """Drop those that do not count, and mark the `heads` that a new epoch overrules."""
         can_ask = {name: self.sources.has_export(name) for name in self.view.sources}
+        has_dropped = False
         for part_id, arrivals in self.by_part.items():
             name, head = arrivals[0].parameter.source.name, heads.get(part_id)
             entity = self._weighed[part_id] = Precedence.of(head, can_ask[name])
@@ -99,17 +109,20 @@ class Arrivals:
                     if entity.restarts > restarts:
                         counting.clear()
                     counting.append(each)
-            arrivals[:] = counting
+            if len(counting) < len(arrivals):
+                arrivals[:], has_dropped = counting, True
             self.counts.gaps += entity.gaps
             if entity.regressions:
                 self.regressions[name] += entity.regressions
             if entity.can_ask and (entity.in_doubt or entity.regressions):
-                self.suspects.append((name, part_id[1], entity.in_doubt))
+                urgent = entity.in_doubt or entity.seems_restored
+                self.suspects.append(Suspect(name, part_id[1], urgent, entity.in_doubt))
             if head and entity.restarts:
-                heads[part_id] = head._replace(version=NO_VERSION, rank=-1)
+                heads[part_id] = replace(head, version=NO_VERSION, rank=-1)
             elif head and head.producer != entity.producer and entity.version == head.version:
                 self.relabelled.append((*part_id, None, entity.producer))
-        await self._make_parts(guard, alive)
+        if has_dropped:
+            await self._make_parts(guard, alive)
 
     def candidates(self, heads: Mapping[PartId, Head]) -> Iterator[Part]:
         """Per entity, what came of its highest version, unless a higher one is stored."""
@@ -133,13 +146,9 @@ class Arrivals:
         )
         for (parameter, event, opened), state in zip(taken, states, strict=True):
             source = parameter.source
-            if isinstance(state, (Overrun, Invalid)):
+            if isinstance(state, Exception):
                 self._spare(parameter, event)
-            if isinstance(state, Overrun):
-                cause = f"An upcaster or a validator of {source.name} {state}"
-                self.letters.append(Letter(cause, event, source.name))
-            elif isinstance(state, Invalid):
-                self.letters.append(Letter(str(state), event, source.name, attempts=ATTEMPTS))
+                self.letters.append(_unread(source.name, event, state))
             else:
                 version = (event.version or 0) if source.versioned else 0
                 part_id = parameter.number, part_key(source, event)
@@ -158,6 +167,8 @@ class Arrivals:
                 work=f"storing for {self.view.name}",
                 subject=lambda each: each.event,
             )
+            if not any(errors):
+                return
             for arrival, error in zip(due, errors, strict=True):
                 if error:
                     name = arrival.parameter.source.name
@@ -178,6 +189,12 @@ class Arrivals:
         if event.epoch is not None:
             key = part_key(parameter.source, event)
             self.relabelled.append((parameter.number, key, event.epoch, None))
+
+
+def _unread(source: str, event: Event, error: Exception) -> Letter:
+    if isinstance(error, Overrun):
+        return Letter(f"An upcaster or a validator of {source} {error}", event, source)
+    return Letter(str(error), event, source, attempts=ATTEMPTS)
 
 
 def _highest_untried(arrivals: list[_Arrival]) -> list[_Arrival]:

@@ -13,7 +13,7 @@ from orderloom.codec.keys import key_text
 from orderloom.db.pool import Connection
 from orderloom.db.sql import Statements
 from orderloom.events.log.protocol import BATCH_BYTES
-from orderloom.views.definition.joins import Count, History, Lookup, Sum
+from orderloom.views.definition.joins import History, Lookup, Sum
 from orderloom.views.definition.keys import pieces_of
 from orderloom.views.definition.parameters import Parameter
 from orderloom.views.definition.serializing import row_serializer
@@ -176,12 +176,12 @@ class Builder:
                 states = self._of(parameter, stored)
                 several = states if parameter.container is dict else list(states.values())
                 arguments[parameter.name] = several
-            elif isinstance(parameter.join, (Sum, Count)):
+            elif parameter.is_total:
                 arguments[parameter.name] = _total(parameter, stored, row_key)
             elif parts := stored.get(parameter.number):
                 # There are several only if the producer has one key in two spellings.
-                key, data = min(parts.items())
-                arguments[parameter.name] = self._state(parameter, key, data)
+                key = min(parts)
+                arguments[parameter.name] = self._state(parameter, key, parts[key])
             elif parameter.required:
                 return None
             else:

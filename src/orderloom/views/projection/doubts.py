@@ -2,6 +2,7 @@
 
 from collections.abc import Collection
 from datetime import datetime
+from typing import NamedTuple
 
 from orderloom.db.pool import Connection, Database
 from orderloom.db.sql import Statements
@@ -11,6 +12,13 @@ from orderloom.views.projection.arrivals import Arrivals
 _AT_ONCE = 10_000
 
 _sql = Statements(__file__)
+
+
+class Claim(NamedTuple):
+    generation: int
+    source: str
+    keys: list[str]
+    repair: bool
 
 
 async def note(
@@ -41,10 +49,10 @@ async def clear(
     await db.execute(_sql.clear, generation, source, before, keys)
 
 
-async def claim(db: Database, generations: Collection[int]) -> tuple[int, str, list[str]] | None:
-    """Some keys of one generation and source, that cannot wait for the view's next check."""
+async def claim(db: Database, generations: Collection[int]) -> Claim | None:
+    """Some that cannot wait for the view's next check."""
     row = await db.fetchrow(_sql.claim, list(generations), _AT_ONCE)
-    return (row[0], row[1], row[2]) if row else None
+    return Claim(*row) if row else None
 
 
 async def put_off(

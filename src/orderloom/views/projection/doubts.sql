@@ -1,12 +1,12 @@
 -- name: note
-INSERT INTO orderloom.view_suspects AS known (generation, source, key, due_at, since)
+INSERT INTO orderloom.view_suspects AS known (generation, source, key, due_at, since, repair)
 SELECT $1, source, key, CASE WHEN bool_or(urgent) THEN now() END,
-       CASE WHEN bool_or(urgent) THEN coalesce($5::timestamptz, '-infinity') END
-FROM unnest($2::text[], $3::text[], $4::boolean[]) AS suspect (source, key, urgent)
+       CASE WHEN bool_or(urgent) THEN coalesce($6::timestamptz, '-infinity') END, bool_or(repair)
+FROM unnest($2::text[], $3::text[], $4::boolean[], $5::boolean[]) AS suspect (source, key, urgent, repair)
 GROUP BY source, key
 ON CONFLICT (generation, source, key) DO UPDATE
 SET noted_at = excluded.noted_at, due_at = least(known.due_at, excluded.due_at),
-    since = least(known.since, excluded.since);
+    since = least(known.since, excluded.since), repair = known.repair OR excluded.repair;
 
 -- name: count_regressions
 UPDATE orderloom.view_sources SET regressions = regressions + $3 WHERE generation = $1 AND source = $2;
@@ -35,18 +35,19 @@ SELECT EXISTS (SELECT FROM orderloom.view_suspects WHERE due_at <= now());
 -- name: claim
 -- Whoever takes them has a minute to settle them.
 WITH due AS (
-    SELECT generation, source FROM orderloom.view_suspects
+    SELECT generation, source, repair FROM orderloom.view_suspects
     WHERE due_at <= now() AND taken_until <= now() AND generation = ANY ($1::integer[])
     ORDER BY due_at LIMIT 1
 ), claimed AS (
     UPDATE orderloom.view_suspects SET taken_until = now() + interval '1 minute'
     WHERE ctid = ANY (ARRAY(
-        SELECT suspect.ctid FROM orderloom.view_suspects AS suspect JOIN due USING (generation, source)
+        SELECT suspect.ctid FROM orderloom.view_suspects AS suspect
+        JOIN due USING (generation, source, repair)
         WHERE due_at <= now() AND taken_until <= now() LIMIT $2 FOR UPDATE OF suspect SKIP LOCKED
     ))
-    RETURNING generation, source, key
+    RETURNING generation, source, key, repair
 )
-SELECT generation, source, array_agg(key) FROM claimed GROUP BY generation, source;
+SELECT generation, source, array_agg(key), repair FROM claimed GROUP BY generation, source, repair;
 
 -- name: put_off
 -- Those that are left could not be checked, or have come into doubt again meanwhile.

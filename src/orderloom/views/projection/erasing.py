@@ -7,6 +7,7 @@ from functools import partial
 from typing import Any
 
 from asyncpg import UndefinedTableError
+from msgspec import structs
 
 from orderloom.db.pages import key_pages
 from orderloom.db.sql import Statements
@@ -134,5 +135,5 @@ async def _blank_parts(
     ]
     heads = await writer.heads([(number, part.key) for part in theirs])
     await blank_parts(writer.connection, parameters, theirs)
-    unlike = {part_id: head._replace(digest=0) for part_id, head in heads.items()}
+    unlike = {part_id: structs.replace(head, digest=0) for part_id, head in heads.items()}
     await writer.store(theirs, unlike, erasing=True)

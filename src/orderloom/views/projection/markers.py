@@ -68,17 +68,20 @@ class Markers:
     async def take(self, batch: Batch, term: Term) -> Intake:
         """It writes nothing, so it can run while the batch before is being stored."""
         intake = Intake(Arrivals(self._view, self._writers.views.sources))
-        for record in batch.records:
-            partition, position, event = record
-            self._offsets[partition] = position + 1
+        records, start = batch.records, 0
+        for place, (partition, _, event) in enumerate(records):
             if not (isinstance(event, Event) and event.type in MARKERS):
-                intake.arrivals.take_records([record], self._states)
-            elif marker := marker_in(event):
+                continue
+            intake.arrivals.take_records(records[start:place], self._states)
+            self._offsets |= {part: at + 1 for part, at, _ in records[start : place + 1]}
+            start = place + 1
+            if marker := marker_in(event):
                 for name, source in self._view.sources.items():
                     if not source.families.isdisjoint(marker.types):
                         self._states[name].read(marker, partition)
                         intake.states[source] = self._states[name]
                 self._advance(intake, self._offsets)
+        intake.arrivals.take_records(records[start:], self._states)
         self._offsets = dict(batch.offsets)
         self._advance(intake, batch.offsets)
         intake.states = {source: its.model_copy(deep=True) for source, its in intake.states.items()}

@@ -5,17 +5,18 @@ time says that it is from before. Such an early event is in doubt: it may be a c
 producer has since forgotten, or one that committed late or is dated back. Only the export can tell.
 """
 
-from dataclasses import dataclass
+from datetime import datetime
+
+from msgspec import Struct
 
 from orderloom.events.envelope import VERSIONS, Event
-from orderloom.events.sources.epochs import BACKFILLER, epoch_at
+from orderloom.events.sources.epochs import BACKFILLER, time_of
 from orderloom.views.generations.parts import Head
 
 NO_VERSION = VERSIONS[0]
 
 
-@dataclass(slots=True)
-class Precedence:
+class Precedence(Struct, gc=False):
     """One entity, as its events are weighed in the order of the log."""
 
     can_ask: bool
@@ -24,25 +25,28 @@ class Precedence:
     epoch: int = 0
     voided: int | None = None
     """The highest version that a backfill has taken back."""
-    time: int = 0
-    """Of the event that has `version`, like an epoch."""
+    time: datetime = time_of(0)
+    """Of the event that has `version`."""
     producer: str | None = None
     restarts: int = 0
     """How often an event has overruled all before it, whatever their versions."""
     gaps: int = 0
     regressions: int = 0
+    seems_restored: bool = False
+    """A lower version has come with a later time."""
     in_doubt: bool = False
 
     @classmethod
     def of(cls, head: Head | None, can_ask: bool) -> "Precedence":
         if head is None:
             return cls(can_ask)
-        time = epoch_at(head.time) if head.time else 0
+        time = head.time or time_of(0)
         return cls(can_ask, head.version, head.epoch, head.voided, time, head.producer)
 
     def weigh(self, event: Event, version: int, opened: int) -> bool:
         """False if it does not count. `opened` is the epoch whose beginning it follows."""
-        time = epoch_at(event.time) if event.time else max(opened, self.epoch)
+        began = time_of(max(opened, self.epoch))
+        time = event.time or began
         is_higher = self.version is None or version > self.version
         if self.producer is None or self.producer.startswith(BACKFILLER):
             self.producer = event.source
@@ -51,11 +55,14 @@ class Precedence:
             if event.epoch < self.epoch:
                 return False
             # A repair has no beginning, so a change made while it was on its way stands before it.
-            epoch, overrules = event.epoch, event.epoch <= opened or self.time < event.epoch
-        elif self._is_taken_back(version, time):
+            epoch, overrules = (
+                event.epoch,
+                event.epoch <= opened or self.time < time_of(event.epoch),
+            )
+        elif self.voided is not None and self._is_taken_back(version, time):
             self.in_doubt |= version != self.version
             return False
-        elif time < max(opened, self.epoch):
+        elif time < began:
             self.in_doubt |= is_higher or (opened > self.epoch and version != self.version)
             epoch, overrules = opened, is_higher or (is_repeated and version == self.version)
         else:
@@ -66,16 +73,18 @@ class Precedence:
             self._restart(epoch, version)
         elif event.epoch is None and self.version is not None:
             self.gaps += version > self.version + 1 > NO_VERSION + 1
-            self.regressions += version < self.version and time >= self.time
+            if version < self.version and time >= self.time:
+                self.regressions += 1
+                self.seems_restored |= time > self.time
         self._take(event, version, time)
         return True
 
-    def _is_taken_back(self, version: int, time: int) -> bool:
-        if self.voided is None or self.version is None:
+    def _is_taken_back(self, version: int, time: datetime) -> bool:
+        if self.version is None:
             return False
         # A repeat that lost its time on the way shows only by its version.
-        is_a_leap_back = self.can_ask and version == self.voided > self.version + 1
-        return time < self.epoch or is_a_leap_back
+        is_a_leap_back = self.can_ask and self.voided == version > self.version + 1
+        return time < time_of(self.epoch) or is_a_leap_back
 
     def _restart(self, epoch: int, version: int) -> None:
         if version == NO_VERSION or (self.version is not None and version < self.version):
@@ -85,7 +94,7 @@ class Precedence:
         self.epoch, self.version = epoch, None
         self.restarts += 1
 
-    def _take(self, event: Event, version: int, time: int) -> None:
+    def _take(self, event: Event, version: int, time: datetime) -> None:
         if self.version is None or version >= self.version:
             self.version, self.time = version, time
             if not event.source.startswith(BACKFILLER):

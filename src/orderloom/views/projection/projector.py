@@ -24,8 +24,9 @@ from orderloom.views.projection.writer import Writer
 from orderloom.views.projection.writers import Writers
 
 BATCH = 2000
-BULK_BATCH = 8000
-_LONGEST_BULK_COMMIT = 1.0
+_LARGEST_BATCH = 8000
+"""Under a backlog. Each row is built once for all of its events that are in a batch."""
+_LONGEST_COMMIT = 1.0
 """Seconds. An erasure or a repair waits for the batch that is being written."""
 _GATHERING = 0.015
 """The least seconds between the starts of small batches, so that a trickle shares its commits."""
@@ -49,16 +50,12 @@ class Projector:
         generation: Generation,
         view: View,
         holder: str,
-        *,
-        bulk: bool = False,
     ) -> None:
-        """`bulk` takes larger batches, which would hold up whatever else the process did."""
         self._writers = writers
         self._log = log
         self._generation = generation
         self._view = view
         self._holder = holder
-        self._bulk = bulk
         self._first = Partition(writers, generation, view) if generation.partitions > 1 else None
         self._lower = LowerViews(registry, writers, generation, view) if view.lower_views else None
         self._log_as_of: datetime | None = None
@@ -111,9 +108,8 @@ class Projector:
                     # This process decodes the next batch while the database stores this one.
                     ahead = asyncio.create_task(self._take_in(reader, term, limit, 0))
                 await self._commit(batch, intake, term)
-                per_event = (monotonic() - began) / max(len(batch.records), 1)
-                quick = per_event * BULK_BATCH < _LONGEST_BULK_COMMIT
-                limit = BULK_BATCH if self._bulk and quick else BATCH
+                fitting = int(len(batch.records) * _LONGEST_COMMIT / (monotonic() - began))
+                limit = min(max(fitting, BATCH), _LARGEST_BATCH)
                 if not ahead and not term.queued and (batch.records or wait == 0):
                     await asyncio.sleep(_GATHERING - (monotonic() - began))
         finally:

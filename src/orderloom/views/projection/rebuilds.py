@@ -105,14 +105,7 @@ class Rebuilds:
             self._writers.for_projecting(self._pool_size) as own,
             in_background(
                 Projector(
-                    self._registry,
-                    own,
-                    self._holdings,
-                    self._log,
-                    generation,
-                    view,
-                    holder,
-                    bulk=True,
+                    self._registry, own, self._holdings, self._log, generation, view, holder
                 ).run()
             ),
         ):

@@ -5,6 +5,7 @@ from contextlib import asynccontextmanager
 from typing import NamedTuple
 
 import asyncpg
+from msgspec.structs import astuple, replace
 from pydantic import BaseModel
 
 from orderloom.calls.guard import Guard, Overrun
@@ -70,12 +71,13 @@ class Writer:
         await blank_parts(self.connection, self.generation.shape.parameters, candidates)
         best: dict[PartId, Part] = {}
         for part in candidates:
-            rival = best.get((part.parameter, part.key)) or heads.get((part.parameter, part.key))
+            part_id = part.parameter, part.key
+            rival = best.get(part_id) or heads.get(part_id)
             if rival and rival.version == part.version:
                 arrivals.counts.conflicts += rival.rank >= 0 and rival.digest != part.digest
                 if (part.rank, part.digest) <= (rival.rank, rival.digest):
                     continue
-            best[part.parameter, part.key] = part
+            best[part_id] = part
         await doubts.note(self.connection, self.generation, arrivals, self.locked.as_of)
         await self.store(best.values(), heads)
         await self.rebuild(arrivals.view)
@@ -85,7 +87,7 @@ class Writer:
         if not ids:
             return {}
         rows = await self.fetch(_sql.heads, *zip(*ids, strict=True))
-        return {(number, key): Head(*head) for number, key, *head in rows}
+        return {row[:2]: Head(*row[2:]) for row in rows}
 
     async def store(
         self, parts: Collection[Part], heads: Mapping[PartId, Head], *, erasing: bool = False
@@ -132,7 +134,7 @@ class Writer:
         """
         unlike = await self.unlike(copies)
         parts = [part for part, _ in unlike]
-        heads = {(p.parameter, p.key): head._replace(digest=0) for p, head in unlike if head}
+        heads = {(p.parameter, p.key): replace(head, digest=0) for p, head in unlike if head}
         await self.store(parts, heads, erasing=erasing)
         if gone := [(part.parameter, part.key) for part in parts if part.data is None]:
             await self.fetch(_sql.remove, *zip(*gone, strict=True))
@@ -234,21 +236,7 @@ class Writer:
 
     async def _put(self, parts: Collection[Part]) -> None:
         if parts:
-            rows = (
-                (
-                    p.parameter,
-                    p.key,
-                    p.version,
-                    p.rank,
-                    p.digest,
-                    p.subject,
-                    p.row_key,
-                    p.data,
-                    *p.lineage,
-                )
-                for p in parts
-            )
-            await self.fetch(_sql.store, *zip(*rows, strict=True))
+            await self.fetch(_sql.store, list(map(_as_stored, parts)))
 
     async def note_rows(self, changed: Iterable[tuple[Part, str | None]], erasing: bool) -> None:
         """Each changed part comes with the `row_key` that it had before."""
@@ -351,3 +339,9 @@ class Writer:
 
 def _columns(rows: Sequence[tuple[object, ...]], width: int) -> Iterable[Sequence[object]]:
     return zip(*rows, strict=True) if rows else [()] * width
+
+
+def _as_stored(part: Part) -> tuple[object, ...]:
+    """As the SQL type `part`."""
+    head = part.parameter, part.key, part.version, part.rank, part.digest
+    return *head, part.subject, part.row_key, part.data, *astuple(part.lineage)

@@ -11,10 +11,7 @@ FROM unnest($1::smallint[], $2::text[]) AS wanted (slot, key), LATERAL (
 -- A part without an epoch, such as one that an erasure has blanked, keeps its lineage.
 INSERT INTO {parts} AS part
     (slot, key, version, rank, digest, subject, row_key, data, epoch, voided, time, producer)
-SELECT * FROM unnest(
-    $1::smallint[], $2::text[], $3::bigint[], $4::integer[], $5::bigint[], $6::text[], $7::text[],
-    $8::text[], $9::bigint[], $10::bigint[], $11::timestamptz[], $12::text[]
-)
+SELECT * FROM unnest($1::orderloom.part[])
 ON CONFLICT (key, slot) DO UPDATE
 SET version = excluded.version, rank = excluded.rank, digest = excluded.digest,
     subject = excluded.subject, row_key = excluded.row_key, data = excluded.data, written_at = now(),

@@ -71,17 +71,17 @@ class Reconciler:
         return report
 
     async def settle_doubts(self) -> None:
-        """Check and repair some of the entities whose events have left a doubt."""
+        """Check some of the entities whose events have left a doubt."""
         if not await doubts.any_open(self._db):
             return
         generations = {e.id: e for e in await self._registry.all() if self._registry.code_of(e)}
         if not (claimed := await doubts.claim(self._db, generations)):
             return
-        generation, source, keys = generations[claimed[0]], *claimed[1:]
+        generation, source, keys = generations[claimed.generation], claimed.source, claimed.keys
         view, now = self._registry.require_code(generation), await self._db.now()
         report = Reconciliation(view=view.name, generation=generation.id, at=now, sample=len(keys))
         if export := self._writers.views.sources.export_of(view.sources[source], self._settings):
-            findings = Findings(self._db, report, repair=True)
+            findings = Findings(self._db, report, claimed.repair)
             await SourceCheck(self._means, generation, view, export, findings).settle(keys)
             if cause := report.sources[0].unchecked:
                 log.warning("a view has doubts that it cannot settle", view=view.name, cause=cause)

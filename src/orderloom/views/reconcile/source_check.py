@@ -118,42 +118,52 @@ class SourceCheck:
             await self._carry_out(self._check_all(), None)
         else:
             await self._carry_out(self._check(size, known + doubted), known + doubted)
-        if self._distrusted:
-            await self._distrust_the_rest()
+        if self._distrusted and self._findings.repair:
+            # One that fails leaves the source not whole, and `sources list` says why.
+            with suppress(OrderloomError):
+                await self._means.backfills.run(Request(name))
+                await self._await_log()
 
     async def settle(self, keys: list[str]) -> None:
-        """Check only the parts that have these keys."""
+        """Check only the parts that have these keys.
+
+        A repair is for what a backfill has left in doubt, which says nothing of other entities.
+        """
+        repair = self._findings.repair
 
         async def check() -> None:
+            latest = (await self._means.backfills.jobs.latest()).get(self._source.name)
+            if not repair and latest and latest.state == "running":
+                raise _Unchecked("its backfill has not ended")
             await self._compare(self._exported(keys))
             await self._suspect_extra(keys)
 
-        await self._carry_out(check(), keys)
+        await self._carry_out(check(), keys, may_distrust=not repair)
 
-    async def _carry_out(self, check: Awaitable[None], keys: list[str] | None) -> None:
-        self._epoch = await self._means.backfills.herald.new_epoch()
-        name, began = self._source.name, self._report.at
+    async def _carry_out(
+        self, check: Awaitable[None], keys: list[str] | None, *, may_distrust: bool = True
+    ) -> None:
+        herald, name = self._means.backfills.herald, self._source.name
+        self._epoch = await herald.new_epoch()
         try:
             await check
             await self._confirm()
         except ExportRaised as failure:
-            self._found.unchecked = f"its export failed: {failure.cause}"
+            unfinished = f"its export failed: {failure.cause}"
         except (_Unchecked, ExportFailed) as reason:
-            self._found.unchecked = str(reason)
+            unfinished = str(reason)
         else:
-            await doubts.clear(self._writers.db, self._generation.id, name, began, keys)
+            unfinished = ""
+        if may_distrust and self._distrusted:
+            for producer, cause in self._distrusted.items():
+                await herald.lose(self._source.families, producer, cause, self._epoch)
+            await self._await_log()
+        if unfinished:
+            self._found.unchecked = unfinished
+        else:
+            await doubts.clear(self._writers.db, self._generation.id, name, self._report.at, keys)
         if not self._found.unchecked:
             await self._findings.clear(name, keys)
-
-    async def _distrust_the_rest(self) -> None:
-        backfills, types = self._means.backfills, self._source.families
-        for producer, cause in self._distrusted.items():
-            await backfills.herald.lose(types, producer, cause)
-        if self._findings.repair:
-            # One that fails leaves the source not whole, and `sources list` says why.
-            with suppress(OrderloomError):
-                await backfills.run(Request(self._source.name))
-                await self._await_log()
 
     async def _check_all(self) -> None:
         await self._compare(self._export.events(self._main_db))
