@@ -4,11 +4,9 @@ SELECT sum(orders) >= $1 FROM orderloom.endings;
 -- name: seconds_from_first_dispatch
 -- By the database's own record, so that neither starting a process nor polling it counts.
 SELECT extract(epoch FROM max(updated_at) - (
-    SELECT min(at) FROM orderloom.audit
-    WHERE order_number >= (SELECT min(number) FROM orderloom.orders WHERE flow NOT LIKE 'patient%')
-      AND node IS NOT NULL
+    SELECT min(at) FROM orderloom.audit WHERE node IS NOT NULL
 ))::float8
-FROM orderloom.orders WHERE flow NOT LIKE 'patient%';
+FROM orderloom.orders;
 
 -- name: outcomes
 SELECT (details ->> 'number')::integer % 10 = 0, status, completed, undone, count(*)
@@ -29,6 +27,3 @@ SELECT (SELECT count(*) FROM orderloom.outbox), (SELECT sum(version + 1) FROM or
 
 -- name: have_begun_to_wait
 SELECT NOT EXISTS (SELECT FROM orderloom.orders WHERE status = 'SCHEDULED');
-
--- name: waiting
-SELECT count(*) FROM orderloom.orders WHERE waiting_for = 'paid' AND processing_node IS NULL;

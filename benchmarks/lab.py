@@ -34,19 +34,21 @@ class Lab:
         result: T = self._shared[make, arguments]
         return result
 
-    async def alternate(self, trials: Mapping[K, Callable[[], Awaitable[T]]]) -> dict[K, list[T]]:
-        """Repeat the trials in turn, each round the other way, so that drift hits all alike."""
+    async def alternate(
+        self, trials: Mapping[K, Callable[[], Awaitable[T]]], *, close: bool = False
+    ) -> dict[K, list[T]]:
+        """Repeat the trials in turn, each round the other way, so that drift hits all alike.
+
+        Those that are `close` differ by less than the machine drifts, and get twice the rounds.
+        """
         results: dict[K, list[T]] = {name: [] for name in trials}
         turns = list(trials)
-        for _ in range(self.repeats):
+        for _ in range(2 * self.repeats if close else self.repeats):
             for name in turns:
                 results[name].append(result := await trials[name]())
                 note(f"{name}: {result:,.6g}" if isinstance(result, float) else f"{name}: {result}")
             turns.reverse()
         return results
-
-    async def repeat(self, name: object, trial: Callable[[], Awaitable[T]]) -> list[T]:
-        return (await self.alternate({name: trial}))[name]
 
     async def medians(self, trials: Mapping[K, Callable[[], Awaitable[float]]]) -> dict[K, float]:
         results = await self.alternate(trials)

@@ -3,16 +3,15 @@
 import asyncio
 import os
 import re
-import shutil
 import sys
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager, suppress
 from pathlib import Path
-from tempfile import NamedTemporaryFile, TemporaryDirectory
+from tempfile import NamedTemporaryFile
 
 import psutil
 
-from benchmarks.figures import Unmeasurable, WrongResult
+from benchmarks.figures import WrongResult
 
 API_KEY = "key-of-the-benchmarks"
 
@@ -105,16 +104,3 @@ async def serving(
     async with started(*command, app=app, database_url=url, api_key=API_KEY, **settings) as process:
         await process.until_printed("is running")
         yield process
-
-
-@asynccontextmanager
-async def nats_server() -> AsyncIterator[str]:
-    """The URL of a new server with JetStream."""
-    program = shutil.which("nats-server") or shutil.which("nats-server", path="/usr/sbin")
-    if not program:
-        raise Unmeasurable("it needs the program nats-server")
-    with TemporaryDirectory() as folder:
-        async with started(program, "-js", "-sd", folder, "-a", "127.0.0.1", "-p", -1) as server:
-            await server.until_printed("Server is ready")
-            (address,) = re.findall(r"client connections on (\S+)", server.output)
-            yield f"nats://{address}"

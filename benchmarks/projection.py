@@ -1,21 +1,18 @@
-"""The projector: against the release and the usual recipe, in a rebuild, and reading from NATS."""
+"""Projecting small events, in order and shuffled, beside the previous release."""
 
-import json
 import sys
-import time
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 from statistics import median
 
-from benchmarks import history, recipe, release
-from benchmarks.figures import Baseline, Figure, Target, expect
+from benchmarks import history, release
+from benchmarks.figures import Baseline, Figure, Target
 from benchmarks.lab import Lab, connected
-from benchmarks.processes import Process, nats_server, serving, started
+from benchmarks.processes import Process, serving, started
 
 APP = "benchmarks.apps.history:app"
 ORDERS = 10_000
-REBUILT_ORDERS = 125_000
 
 _RATE = "events/s"
 _MEMORY = Target("under", 300)
@@ -33,58 +30,17 @@ class Projection:
 async def projector(lab: Lab) -> list[Figure]:
     orders = lab.size(ORDERS)
     figures, peaks = [], []
-    for name, shuffled, least in (("in order", False, 8), ("shuffled", True, 3)):
+    for name, shuffled in (("in order", False), ("shuffled", True)):
         ours, theirs = (partial(each, lab, shuffled) for each in (_from_the_log, _in_the_release))
-        runs, before = (await lab.alternate({name: ours, release.NAME: theirs})).values()
+        runs, before = (
+            await lab.alternate({name: ours, release.NAME: theirs}, close=True)
+        ).values()
         work = f"Projecting {history.count_events(orders):,} events {name}"
-        rate, target = _median_rate(runs), Target("at least", least)
+        rate = _median_rate(runs)
         baseline = Baseline(release.NAME, _median_rate(before))
         figures.append(Figure(work, rate, _RATE, baseline, Target("at least", 1)))
-        for form, fused in (("the usual recipe", False), ("the recipe as one statement", True)):
-            async with lab.database(await lab.once(history.logged, orders, shuffled)) as url:
-                baseline = Baseline(form, await recipe.project(url, orders, fused=fused))
-            figures.append(Figure(work, rate, _RATE, baseline, target))
         peaks += [run.peak_mb for run in runs]
     return [*figures, Figure("A projector's memory", max(peaks), "MB", target=_MEMORY)]
-
-
-async def rebuild(lab: Lab) -> list[Figure]:
-    orders = lab.size(REBUILT_ORDERS)
-
-    async def rebuilt() -> Projection:
-        async with lab.database(await lab.once(history.logged, orders, False)) as url:
-            command = (sys.executable, "-m", "orderloom", "views", "rebuild", "history")
-            async with started(*command, app=APP, database_url=url) as process:
-                seconds = await _seconds_to_catch_up(url, process)
-                await process.finish()
-            return await _checked(url, orders, seconds, process)
-
-    usual = "the projector, in order"
-    runs = await lab.alternate({"rebuild": rebuilt, usual: partial(_from_the_log, lab, False)})
-    work = f"Rebuilding from {history.count_events(orders):,} events"
-    baseline = Baseline(usual, _median_rate(runs[usual]))
-    peak_mb = max(run.peak_mb for run in runs["rebuild"])
-    return [
-        Figure(work, _median_rate(runs["rebuild"]), _RATE, baseline, Target("at least", 1)),
-        Figure("A rebuild's memory", peak_mb, "MB", target=_MEMORY),
-    ]
-
-
-async def nats(lab: Lab) -> list[Figure]:
-    orders = lab.size(ORDERS)
-    async with nats_server() as broker, lab.database() as empty:
-        await history.append(empty, orders, broker_url=broker)
-
-        async def project_from_nats() -> float:
-            async with lab.database(empty) as url:
-                return (await project(url, orders, broker_url=broker)).rate
-
-        bare = "a bare fetch loop"
-        rates = await lab.medians(
-            {"projector": project_from_nats, bare: partial(_fetch, broker, orders)}
-        )
-    baseline, target = Baseline(bare, rates[bare]), Target("at least", 0.5)
-    return [Figure("Projecting from NATS JetStream", rates["projector"], _RATE, baseline, target)]
 
 
 async def project(url: str, orders: int, app: str = APP, **settings: str) -> Projection:
@@ -126,26 +82,6 @@ async def _from_the_log(lab: Lab, shuffled: bool) -> Projection:
     orders = lab.size(ORDERS)
     async with lab.database(await lab.once(history.logged, orders, shuffled)) as url:
         return await project(url, orders)
-
-
-async def _fetch(broker: str, orders: int) -> float:
-    """Events a second for a loop that only parses each message's JSON, and acknowledges none."""
-    from nats import connect
-    from nats.js.api import AckPolicy, ConsumerConfig
-
-    wanted = history.count_events(orders)
-    identities: set[str] = set()
-    async with await connect(broker) as client:
-        messages = await client.jetstream().pull_subscribe(
-            "orderloom.>", stream="orderloom", config=ConsumerConfig(ack_policy=AckPolicy.NONE)
-        )
-        began = time.perf_counter()
-        for done in range(0, wanted, 1000):
-            batch = await messages.fetch(min(1000, wanted - done), timeout=30)
-            identities.update(json.loads(message.data)["id"] for message in batch)
-        seconds = time.perf_counter() - began
-    expect("Events fetched", len(identities), wanted)
-    return wanted / seconds
 
 
 def _median_rate(runs: Sequence[Projection]) -> float:

@@ -2,7 +2,7 @@
 
 import pytest
 
-from benchmarks import backlog, history, projection, recipe
+from benchmarks import backlog, history, projection
 from benchmarks.__main__ import BENCHMARKS, find
 from benchmarks.apps.saga import saga
 from benchmarks.figures import Baseline, Figure, Target, WrongResult, markdown
@@ -48,18 +48,12 @@ async def test_a_drain_counts_only_with_its_whole_audit_trail(database_url):
 
 
 @pytest.mark.slow
-async def test_the_projector_and_the_recipe_count_only_with_the_right_rows(database_url):
+async def test_a_projection_counts_only_with_the_right_rows(database_url):
     await history.append(database_url, 30, shuffled=True)
     await projection.project(database_url, 30)
-    await recipe.project(database_url, 30, fused=True)
 
     async with connected(database_url) as db:
-        ours, theirs = [
-            await db.fetch(history.sql.rows.format(table=table))
-            for table in ("orderloom_views.history", "history")
-        ]
-        assert len(ours) == 30
-        assert ours == theirs
-        await db.execute("UPDATE history SET status = 'IN_PROGRESS' WHERE key = 'order-0000007'")
+        table = await db.fetchval(history.sql.newest_generation)
+        await db.execute(f"UPDATE {table} SET status = 'IN_PROGRESS' WHERE key = 'order-0000007'")
     with pytest.raises(WrongResult):
-        await history.check_rows(database_url, "history", 30)
+        await history.check_rows(database_url, table, 30)

@@ -72,6 +72,5 @@ def make_app(*, search: bool) -> App:
     return app
 
 
-# Without search, because the usual recipe has none.
 app = make_app(search=False)
 searchable = make_app(search=True)

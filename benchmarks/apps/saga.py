@@ -28,10 +28,6 @@ saga.step(name="reserve")(nothing).undo(nothing)
 saga.step(name="charge")(decline_every_tenth).undo(nothing)
 saga.step(name="ship")(nothing).undo(nothing)
 
-# Its orders wait, with a deadline, for a signal that never comes.
-patient = app.flow("patient", details=Details)
-patient.step(name="await_payment", signal="paid", signal_timeout=86400)(nothing)
-
 
 class Row(BaseModel):
     number: int | None

@@ -14,6 +14,3 @@ SELECT steps, count(*) FROM (
     GROUP BY workflow_uuid
 ) AS workflows
 GROUP BY steps;
-
--- name: end_times
-SELECT workflow_uuid, updated_at / 1000.0::float8 FROM dbos.workflow_status;

@@ -117,7 +117,10 @@ def row_key_of(parameter: Parameter, key: str, state: object) -> str | None:
 
 
 def share_number(number: int) -> int:
-    """What the shares of a total are kept under, and the other way round."""
+    """The slot in which each origin's share of total `number` is stored.
+
+    Given such a slot, it returns the total's number.
+    """
     return -1 - number
 
 
