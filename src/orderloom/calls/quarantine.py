@@ -33,7 +33,7 @@ MOST_LOSSES = 6
 KILLS_ITS_PROCESS = "killed its process again and again, and was set aside"
 
 _LOSSES_BEFORE_A_NOTE = 2
-"""What the time before the notes counts for. So one note that is left makes a suspect."""
+"""Added to the deaths of a call that left a note, so that one note makes the call a suspect."""
 _TIME_TO_RECORD = 1
 """Seconds in which the caller stores its dead letter."""
 

@@ -111,7 +111,7 @@ class Runner:
                 self._stop(call, TimedOut(f"No result within {call.timeout:g} s"))
 
     def _stop(self, call: Call, outcome: Outcome) -> None:
-        """If it has raised already, and only what it had started still runs, that stands."""
+        """Cancel the call and give it up. If it already has an outcome, that outcome is kept."""
         if call.stopped or not call.task:
             return
         call.outcome = call.outcome or outcome

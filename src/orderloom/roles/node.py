@@ -18,7 +18,7 @@ from orderloom.runtime import Runtime
 from orderloom.settings import DEFAULT_CONCURRENCY, WORKERS
 
 _FOLLOWERS_SLOTS = 1_000_000
-"""What follows the log has limits of its own. It takes slots only so that one can run alone."""
+"""In effect no limit. Reactions and sinks take slots only so that a suspect call can run alone."""
 
 
 @asynccontextmanager

@@ -23,7 +23,7 @@ _OUTLAST_A_TRANSACTION = (
 
 
 class LentConnection(_ConnectionProxy):
-    """`ctx.db`. It cannot be closed, and it notes what would reach the next step to have it."""
+    """`ctx.db`. It cannot be closed, and records any use whose effect outlasts the transaction."""
 
     def __init__(self, connection: Connection) -> None:
         self._lent = connection

@@ -72,7 +72,7 @@ class BlockingTransaction(ABC):
     def close(self) -> bool: ...
 
     def leave_pool(self) -> None:  # noqa: B027
-        """From another thread: this one may never end, so its pool must do without it."""
+        """Take the connection out of its pool. Called from outside its thread, which may hang."""
 
 
 class Wrapped(Transaction):

@@ -24,7 +24,7 @@ class Herald:
         return epoch_at(await self._db.now())
 
     async def own_producers(self) -> list[str]:
-        """Those of this database's events, and of the entities that its backfills have brought."""
+        """The producer names under which this database publishes: its backfills' and its own."""
         return [await self.label(), *sorted(await self.producer.names())]
 
     async def label(self) -> str:

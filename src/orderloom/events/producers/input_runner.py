@@ -108,7 +108,7 @@ class Inputs(Subscriber):
         self._wakeups.send(VACANT)
 
     async def resume_stopped(self, families: Collection[str]) -> None:
-        """Before a backfill of these types, which makes up only for what was lost before it."""
+        """Resume these types' stopped inputs. Do so first: a backfill mends only earlier gaps."""
         for status in await self._statuses_of(families):
             if status.stopped:
                 await self.resume(status.name)

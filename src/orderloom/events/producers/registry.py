@@ -150,7 +150,7 @@ class Producers:
         self._add(OutboxTable(table, {**names, **(columns or {})}))
 
     def inputs_of(self, families: Collection[str]) -> list[Input]:
-        """Those on a broker that bring any of these types, which have no versions."""
+        """The broker inputs that bring any of these event types, named without their version."""
         on_brokers = [each for each in self.inputs.values() if isinstance(each, Input)]
         return [each for each in on_brokers if not each.families.isdisjoint(families)]
 

@@ -84,7 +84,7 @@ class RestoreWatch:
         return cast(datetime, noted)
 
     async def _look_at_broker(self) -> bool:
-        """Its end tells nothing once it has grown again, but its watermarks go back with it."""
+        """Detect a restored broker by its watermarks. Its end offset may have grown back since."""
         sent, on_log = await self._db.fetchval(_sql.sent), await self._noted_on_log()
         if went_back := bool(sent and on_log and on_log < sent):
             await self._recovery.recover("log")

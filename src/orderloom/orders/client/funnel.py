@@ -61,7 +61,7 @@ async def read_funnel(db: Database, flows: Flows, flow: str) -> Funnel:
 
 
 def step_names(flows: Flows, flow: str) -> Sequence[str]:
-    """Those of the highest version. Each that only an earlier one has follows its predecessor."""
+    """The step names of all versions. A removed step is listed after the step that preceded it."""
     names: list[str] = []
     for _, version in sorted(flows.versions(flow).items(), reverse=True):
         place = 0

@@ -36,7 +36,7 @@ class Sending:
     sender: str | None = None
     """What `ctx.sender` says, if that is not `actor`."""
     blind: bool = False
-    """A repeat of another sender's signal fits whatever its body, so it confirms no guess."""
+    """Do not compare bodies with another sender's signal: a mismatch would reveal what it held."""
 
 
 class Desk(Protocol):

@@ -16,7 +16,7 @@ from orderloom.orders.dispatch.queues import Due, GateId
 from orderloom.orders.dispatch.survey import LiveNode, Quota
 
 SLACK = timedelta(milliseconds=50)
-"""A dispatcher that comes this late to a waiting order costs its limit none of its rate."""
+"""How late a dispatcher may start a waiting order without lowering the limit's actual rate."""
 
 KEEP_SLOTS_FOR = 0.2
 """Slots are kept free for the orders that a rate lets pass in this many seconds. A rate cannot be

@@ -106,7 +106,10 @@ class Commit:
 
 
 def _steps_that_join(attempt: Attempt, order: Assignment) -> dict[int, Step[Any, Any]]:
-    """By position. None do after trouble, so that the step which has caused it gets the blame."""
+    """The later steps that share this commit, by position.
+
+    Empty after a conflict or a lost transaction, so that only the faulty step is blamed.
+    """
     shared, progress = attempt.step.shared_commit, order.progress
     if shared is None or attempt.work != "run":
         return {}

@@ -97,7 +97,7 @@ def _place_going_forward(turn: Turn, places: dict[str, int], started: list[int])
 
 
 def _new_position(before: OrderState, places: dict[str, int]) -> int:
-    """That of the step which it is at. If that one is gone, the next after those it has passed."""
+    """Where the order resumes in the new version: at its current step, or the next one there."""
     at_hand = {before.steps[each].name for each in _positions_at_hand(before)}
     kept = [(places[step.name], step) for step in before.steps if step.name in places]
     if at_hand & places.keys():

@@ -51,7 +51,7 @@ class StoredOrder(Struct, kw_only=True):
     version: int = 1
     progress: Raw
     attention: Attention | None = None
-    """From its column, which alone is set on a state that this code may not rewrite."""
+    """Read from the column: if the state is from a newer release, only the column is written."""
     results: dict[str, str] = {}
     details: Any
     revision: int = 1

@@ -129,7 +129,7 @@ class Markers:
             after = after_next
 
     async def _is_sole_producer(self, number: int, clearing: Clearing) -> bool:
-        """Only then are the parts that an earlier release stored, with no producer, its own."""
+        """Whether the source has no other producer. If so, it owns the parts that name none."""
         if all("#" in each for each in clearing.producers):
             return False
         statement = self._generation.sql(_sql.has_other_producers)

@@ -1,6 +1,7 @@
 """Reading a JetStream stream in order, through a pull consumer that the server need not keep."""
 
 from collections import deque
+from collections.abc import Mapping
 from contextlib import suppress
 from datetime import timedelta
 from time import monotonic
@@ -114,22 +115,22 @@ class NatsReceiver:
             self._outstanding = max(self._outstanding - 1, 0)
             self._behind = _metadata(message)[3] != "0"
         else:
-            status = message.headers or {}
-            self._note_status(status.get("Status", ""), status.get("Description", ""))
+            self._note_status(message.headers or {})
         if not (self._outstanding and self._behind):
             self._ready.ring()
 
-    def _note_status(self, code: str, text: str) -> None:
+    def _note_status(self, status: Mapping[str, str]) -> None:
         """A status ends a pull: its time or its bytes are used up, or the consumer is gone."""
-        if text == "Batch Completed":
+        code, undelivered = status.get("Status"), status.get("Nats-Pending-Messages")
+        if code == "409" and undelivered == "0":
             # Its last message has ended that pull already, and the next may be under way.
             return
         self._outstanding = 0
         if code == "408":
             self._behind = False
-        elif code == "400" or text.startswith("Exceeded"):
-            self._refusal = f"{code} {text}"
-        elif "MaxBytes" not in text:
+        elif code == "400":
+            self._refusal = status.get("Description", code)
+        elif undelivered is None:
             self.ended = True
 
     def _unpack(self, limit: int) -> list[Message]:

@@ -151,7 +151,7 @@ class Copier:
     async def _copy_batch(
         self, topic: str, messages: Sequence[Message], offsets: Mapping[str, int]
     ) -> None:
-        """It goes by halves where its messages differ in kind, or one of them has to wait."""
+        """Copy a batch. Halve it if it mixes repeats with new messages, or if one has to wait."""
         repeats = {bool(self._rewind and self._rewind.repeats(topic, each)) for each in messages}
         translation = None
         try:
@@ -201,7 +201,7 @@ class Copier:
             await delivery.record(connection, translation, topic)
 
     async def _sight(self) -> None:
-        """The sign of life comes first, so that whatever it vouches for stands before the ends."""
+        """Read the heartbeat before the topics' ends, so that they cover all that preceded it."""
         began = datetime.now(UTC)
         sign: Message | datetime | None = None
         try:

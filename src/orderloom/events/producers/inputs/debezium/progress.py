@@ -28,7 +28,7 @@ class Lane(BaseModel):
     snapshot: int = -1
     """The time of the latest snapshot that it has had a row of."""
     superseded: int = -1
-    """That snapshot has all that was read before it, so nothing up to this time is news."""
+    """Changes up to this time are ignored, because the latest snapshot already includes them."""
 
 
 class Table(BaseModel):
@@ -52,7 +52,7 @@ class Table(BaseModel):
         return change.time if change.is_of_full_snapshot else max(change.time, lane.snapshot)
 
     def is_superseded(self, change: Change, partition: int) -> bool:
-        """As is a message from the cluster that the producer has left, whatever its rank."""
+        """Whether a later truncation or snapshot has made this change obsolete."""
         if self.truncated and change.time <= self.truncated[0] and change.rank < self.truncated[1]:
             return True
         if self.snapshot and _follows_within_a_second(change, self.snapshot):
