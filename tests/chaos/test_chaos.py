@@ -15,7 +15,7 @@ async def test_orders_and_views_come_out_right_after_every_kind_of_fault(tmp_pat
     assert len(report.accepted) == 400
     assert report.statuses.keys() == {"COMPLETE", "FAILED"}
     assert report.purchases
-    assert report.shared_commits > 0
+    assert report.shared_commits > 0 and report.deadlocks > 0
     assert report.attempts_lost > 0
 
 

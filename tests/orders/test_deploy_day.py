@@ -102,9 +102,14 @@ async def test_check_says_what_a_deploy_would_break(processes, runtime, monkeypa
 
 
 async def test_check_writes_nothing(processes, db):
-    done = await processes.run("check", "--json")
+    done = await processes.run("check", "--json", "--app", "orderloom.shop:app")
     assert json.loads(done.stdout)["ok"], done.stderr
     assert not await db.fetchval("SELECT to_regnamespace('shop')")
+
+
+async def test_check_passes_no_code_that_it_has_not_seen(processes):
+    done = await processes.run("check", app=None)
+    assert done.returncode == 1 and "No app is named" in done.stdout
 
 
 async def test_the_flows_commands(processes, runtime):

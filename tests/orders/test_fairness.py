@@ -10,7 +10,7 @@ from orderloom.cluster.nodes import Node
 from orderloom.orders.client.submission import Submission
 from orderloom.orders.dispatch import survey
 from orderloom.orders.dispatch.stranded import Stranded
-from orderloom.orders.store.transitions import Store
+from orderloom.orders.store.transitions import OrderStore
 from orderloom.roles.node import running_node
 from tests.orders import busy
 from tests.orders.conftest import Details
@@ -193,7 +193,7 @@ async def test_sleeping_orders_that_were_flagged_as_stranded_sleep_on(
         async with running_node(runtime, ["dispatcher", "processor"]):
             await eventually(lambda: have(operation="wait"))
         before = [order.waiting_until for order in await orders()]
-        stranded = Stranded(db, Store(db, runtime.wakeups), patience=0)
+        stranded = Stranded(db, OrderStore(db, runtime.wakeups), patience=0)
         await stranded.flag_and_rest()
         await stranded.flag_and_rest()
         assert await have(needs_attention=True)

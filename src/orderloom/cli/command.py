@@ -27,6 +27,11 @@ from orderloom.runtime import Runtime
 from orderloom.settings import Settings
 from orderloom.telemetry.logs import configure_logs
 
+NAME_YOUR_APP = (
+    "Name yours with --app module:name, ORDERLOOM_APP, or `app` under [tool.orderloom] in "
+    "pyproject.toml."
+)
+
 _COMMON_SETTINGS = ("app", "database_url", "data_dir")
 
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON instead of text.")]
@@ -68,9 +73,8 @@ class Invocation:
             if "app" not in given.model_fields_set and not await is_the_shops(given, stack):
                 if needs_app:
                     raise Misconfigured(
-                        "No app is named, and this is not the built-in shop's database. Name yours "
-                        "with --app module:name, ORDERLOOM_APP, or `app` under [tool.orderloom] in "
-                        f"pyproject.toml. To set the shop up here, name it: --app {given.app}"
+                        "No app is named, and this is not the built-in shop's database. "
+                        f"{NAME_YOUR_APP} To set the shop up here, name it: --app {given.app}"
                     )
                 vars(self)["app"] = App()
             yield await stack.enter_async_context(self.app.connect(**self.flags | settings))

@@ -20,12 +20,12 @@ class Cause(StrEnum):
     UNDECLARED = "It is a field of a subclass, so name that subclass in the annotation"
 
 
-class Loss(NamedTuple):
+class LostValue(NamedTuple):
     path: tuple[object, ...]
     cause: Cause
 
 
-def losses(given: Any, back: Any, path: tuple[object, ...] = ()) -> Iterator[Loss]:
+def losses(given: Any, back: Any, path: tuple[object, ...] = ()) -> Iterator[LostValue]:
     """Values count as the same if their JSON is.
 
     Python's `==` is too strict. It tells a tuple from a list, and it takes a time in the hour that
@@ -34,7 +34,7 @@ def losses(given: Any, back: Any, path: tuple[object, ...] = ()) -> Iterator[Los
     if given == back:
         return
     if isinstance(given, _SECRETS):
-        yield Loss(path, Cause.HIDDEN)
+        yield LostValue(path, Cause.HIDDEN)
     elif _is_record(given) and _is_record(back):
         yield from _field_losses(given, back, path)
     elif _is_record(given) and isinstance(back, dict):
@@ -43,23 +43,25 @@ def losses(given: Any, back: Any, path: tuple[object, ...] = ()) -> Iterator[Los
         for key, before, after in pairs:
             yield from losses(before, after, (*path, key))
     elif _plain(given) != _plain(back):
-        yield Loss(path, Cause.CHANGED)
+        yield LostValue(path, Cause.CHANGED)
 
 
-def _field_losses(given: Any, back: Any, path: tuple[object, ...]) -> Iterator[Loss]:
+def _field_losses(given: Any, back: Any, path: tuple[object, ...]) -> Iterator[LostValue]:
     kept = _fields(back)
     declared = getattr(type(given), "__pydantic_fields__", {})
     for name, value in _fields(given).items():
         place = (*path, name)
         if name not in kept:
-            yield Loss(place, Cause.UNDECLARED)
+            yield LostValue(place, Cause.UNDECLARED)
         elif name in declared and declared[name].exclude:
-            yield from (Loss(place, Cause.HIDDEN) for _ in losses(value, kept[name]))
+            yield from (LostValue(place, Cause.HIDDEN) for _ in losses(value, kept[name]))
         else:
             yield from losses(value, kept[name], place)
 
 
-def _untyped_losses(given: Any, back: dict[str, Any], path: tuple[object, ...]) -> Iterator[Loss]:
+def _untyped_losses(
+    given: Any, back: dict[str, Any], path: tuple[object, ...]
+) -> Iterator[LostValue]:
     """Under `Any` a model comes back as the dict that it wrote, so only what is missing counts."""
     if isinstance(given, RootModel):
         yield from losses(given.root, back, path)
@@ -77,9 +79,9 @@ def _untyped_losses(given: Any, back: dict[str, Any], path: tuple[object, ...]) 
             yield from (loss for loss in inner if loss.cause is not Cause.CHANGED)
         elif field and (field.exclude or field.exclude_if):
             if field.exclude and value != field.default:
-                yield Loss((*path, name), Cause.HIDDEN)
+                yield LostValue((*path, name), Cause.HIDDEN)
         else:
-            yield Loss((*path, name), Cause.UNDECLARED)
+            yield LostValue((*path, name), Cause.UNDECLARED)
 
 
 def _paired_items(given: Any, back: Any) -> Iterator[tuple[object, Any, Any]] | None:

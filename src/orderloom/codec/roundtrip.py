@@ -11,7 +11,7 @@ from typing import Any
 import msgspec
 from pydantic import BaseModel, TypeAdapter, ValidationError
 
-from orderloom.codec.losses import Cause, Loss, losses
+from orderloom.codec.losses import Cause, LostValue, losses
 from orderloom.codec.stable import Serializer, stable_serializer
 from orderloom.codec.storable import check_size, check_storable, check_written, printable
 from orderloom.errors import Invalid
@@ -98,7 +98,7 @@ def _as_python(shape: TypeAdapter[Any], value: Any) -> Any:
         return shape.dump_python(value, mode="json", warnings=False)
 
 
-def _refuse(lost: Iterable[Loss], what: str) -> None:
+def _refuse(lost: Iterable[LostValue], what: str) -> None:
     for path, cause in lost:
         place = printable(".".join(map(str, path)), 200) or what
         raise Invalid.of({place: f"would not read back as it is from JSON. {cause}"})

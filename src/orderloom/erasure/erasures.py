@@ -13,8 +13,8 @@ from orderloom.db.sql import Statements
 from orderloom.declarations import Declarations
 from orderloom.erasure.announcing import Announcement
 from orderloom.erasure.eraser import DUE, Eraser
-from orderloom.erasure.finding import Finder
-from orderloom.erasure.follower import Follower
+from orderloom.erasure.finding import PersonFinder
+from orderloom.erasure.follower import ErasureFollower
 from orderloom.erasure.places import Places
 from orderloom.erasure.reports import ErasureReport
 from orderloom.errors import Invalid, NotFound
@@ -38,8 +38,10 @@ class Erasures:
         self._wakeups = wakeups
         self._lease = settings.node_timeout
         self._service = settings.service_name or "that shares the log"
-        self.finder = Finder(places, app.sources, app.email_finders)
-        self.follower = Follower(places, wakeups, app.flows.names, self._service, self._lease)
+        self.finder = PersonFinder(places, app.sources, app.email_finders)
+        self.follower = ErasureFollower(
+            places, wakeups, app.flows.names, self._service, self._lease
+        )
 
     async def request(
         self,

@@ -24,7 +24,7 @@ _AHEAD_OF_TIME = (
 )
 
 
-class Finder:
+class PersonFinder:
     def __init__(
         self, places: Places, sources: Sources, email_finders: Sequence[EmailFinder]
     ) -> None:

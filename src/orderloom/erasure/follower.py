@@ -45,7 +45,7 @@ class FollowerSubscriber(Subscriber):
         raise NotFound("Erasures make no dead letters")
 
 
-class Follower:
+class ErasureFollower:
     def __init__(
         self, places: Places, wakeups: Wakeups, flows: Sequence[str], service: str, lease: float
     ) -> None:

@@ -24,7 +24,7 @@ from orderloom.importing.opaque import OpaqueIds, link
 from orderloom.importing.repeats import Contents, RepeatJudge, Repeats
 from orderloom.importing.tally import Tally
 from orderloom.orders.client.orders import Orders
-from orderloom.orders.client.submission import Accepted, Submission
+from orderloom.orders.client.submission import Acceptance, Submission
 from orderloom.orders.definition.flow import Flow
 
 _AT_ONCE = 100
@@ -143,7 +143,7 @@ class Import:
         )
 
     async def _count(
-        self, order: ImportedOrder, order_id: str, outcome: Accepted | Invalid
+        self, order: ImportedOrder, order_id: str, outcome: Acceptance | Invalid
     ) -> str | None:
         """Returns the cause, if the order is refused."""
         if isinstance(outcome, Pruned):

@@ -16,8 +16,8 @@ from orderloom.orders.execution.errors import setback_of
 from orderloom.orders.machine.absorb import EXCUSES
 from orderloom.orders.machine.outcomes import Excused, Failed, Postponed
 from orderloom.reactions.context import Reaction
-from orderloom.reactions.queue import Entry, Setback
-from orderloom.reactions.registry import Rule, Verdict, digest
+from orderloom.reactions.queue import QueuedEvent, Setback
+from orderloom.reactions.registry import Rule, Screening, digest
 from orderloom.settings import Settings
 
 _STILL_RUNNING = Setback(
@@ -26,7 +26,7 @@ _STILL_RUNNING = Setback(
 _KINDS = {"rejected": "Reject", "timeout": "TimedOut"}
 
 
-class Attempts:
+class ReactionAttempts:
     def __init__(self, rule: Rule, lender: Lender, deps: Any, settings: Settings) -> None:
         self.at_once = 50 if rule.code.is_async and not rule.transactional else settings.pool_size
         self._rule = rule
@@ -36,7 +36,7 @@ class Attempts:
         self._excuses: dict[int, int] = {}
         """By entry, how many attempts in a row the database has undone."""
 
-    async def judge(self, events: list[Event]) -> list[Verdict]:
+    async def judge(self, events: list[Event]) -> list[Screening]:
         verdicts = await Guard(self._lease / 2).map(
             self._rule.judge,
             events,
@@ -44,13 +44,13 @@ class Attempts:
             subject=self._rule.digest_of,
         )
         return [
-            Verdict(True, trouble=f"Its `when` or a validator {each}")
+            Screening(True, trouble=f"Its `when` or a validator {each}")
             if isinstance(each, Overrun)
             else each
             for each in verdicts
         ]
 
-    async def run(self, entry: Entry) -> Setback | None:
+    async def run(self, entry: QueuedEvent) -> Setback | None:
         """None if the event is dealt with."""
         if entry.done:
             return None
@@ -110,7 +110,7 @@ class Attempts:
         return Setback(*_kind_and_cause(failed), rule.retry.delay(failures, random()))
 
 
-async def _commit(entry: Entry, loan: Loan, _: object) -> None:
+async def _commit(entry: QueuedEvent, loan: Loan, _: object) -> None:
     # If another attempt has committed first, this one's writes must not land too.
     if await loan.call("finish_reaction", str(entry.id)):
         await loan.commit()

@@ -18,8 +18,8 @@ from orderloom.events.subscriptions.letters import Blanker
 from orderloom.events.subscriptions.progress import Position
 from orderloom.events.subscriptions.subscriber import Particulars, Subscriber
 from orderloom.events.subscriptions.subscription import Subscription, reached
-from orderloom.reactions.attempts import Attempts
-from orderloom.reactions.queue import Entry, Queue, Setback
+from orderloom.reactions.attempts import ReactionAttempts
+from orderloom.reactions.queue import QueuedEvent, ReactionQueue, Setback
 from orderloom.reactions.registry import Rule, Rules
 from orderloom.reactions.starts import Starts
 from orderloom.reactions.worker import QUEUED, Worker
@@ -66,16 +66,16 @@ class Reactions(Subscriber):
                 group.create_task(self._serve(rule, attempts_of(rule), node))
 
     @asynccontextmanager
-    async def _attempting(self) -> AsyncIterator[Callable[[Rule], Attempts]]:
+    async def _attempting(self) -> AsyncIterator[Callable[[Rule], ReactionAttempts]]:
         settings = self._settings
         async with (
             self._dependencies() as deps,
             Database.open(self.db.url, settings.pool_size, hot=True) as db,
         ):
             lender = Lender(db, settings.node_timeout)
-            yield lambda rule: Attempts(rule, lender, deps, settings)
+            yield lambda rule: ReactionAttempts(rule, lender, deps, settings)
 
-    async def _serve(self, rule: Rule, attempts: Attempts, node: str) -> None:
+    async def _serve(self, rule: Rule, attempts: ReactionAttempts, node: str) -> None:
         wakeups, settings = self._wakeups, self._settings
 
         def explain(error: LogBroken) -> str:
@@ -152,7 +152,7 @@ class Reactions(Subscriber):
         await progress.remove(self.db, subscription)
 
     async def _settle(
-        self, subscription: Subscription, entry: Entry, end: Setback | None, *, ran: bool
+        self, subscription: Subscription, entry: QueuedEvent, end: Setback | None, *, ran: bool
     ) -> None:
         async with self.db.transaction(idle_timeout=self._settings.node_timeout) as connection:
             await progress.lock(connection, subscription)
@@ -161,8 +161,8 @@ class Reactions(Subscriber):
                 await progress.count_applied(connection, subscription)
         self._wakeups.send(QUEUED)
 
-    def _queue(self, subscription: Subscription) -> Queue:
-        return Queue(self.db, subscription, self._blank)
+    def _queue(self, subscription: Subscription) -> ReactionQueue:
+        return ReactionQueue(self.db, subscription, self._blank)
 
     async def _deployed(self) -> list[Subscription]:
         return [each for each in await self.subscriptions() if each.name in self._rules.by_name]

@@ -24,7 +24,7 @@ _sql = Statements(__file__)
 
 
 @dataclass(frozen=True)
-class Entry:
+class QueuedEvent:
     id: int
     failures: int
     done: bool
@@ -48,7 +48,7 @@ class Setback:
     counts: bool = True
 
 
-class Queue:
+class ReactionQueue:
     def __init__(self, db: Database, subscription: Subscription, blank: Blanker) -> None:
         self.db = db
         self.subscription = subscription
@@ -71,27 +71,27 @@ class Queue:
         lines = [digest(each.key or [each.source, each.id]) for each in events]
         await connection.execute(_sql.add, self.subscription.id, lines, *columns(events))
 
-    async def due(self, but_for: Collection[int], limit: int) -> list[Entry]:
+    async def due(self, but_for: Collection[int], limit: int) -> list[QueuedEvent]:
         rows = await self.db.fetch(_sql.due, self.subscription.id, list(but_for), limit)
-        return list(map(Entry.of, rows))
+        return list(map(QueuedEvent.of, rows))
 
-    async def dead(self, db: Connection | Database, letter: int) -> Entry | None:
+    async def dead(self, db: Connection | Database, letter: int) -> QueuedEvent | None:
         row = await db.fetchrow(_sql.dead, self.subscription.id, letter)
-        return Entry.of(row) if row else None
+        return QueuedEvent.of(row) if row else None
 
-    async def committed(self, entries: Sequence[Entry]) -> set[int]:
+    async def committed(self, entries: Sequence[QueuedEvent]) -> set[int]:
         """An attempt can raise after its commit, as in a hook. Its event is done all the same."""
         ids = [entry.id for entry in entries]
         return set(await self.db.fetchval(_sql.committed, ids)) if ids else set()
 
-    async def remove(self, connection: Connection, entries: Sequence[Entry]) -> None:
+    async def remove(self, connection: Connection, entries: Sequence[QueuedEvent]) -> None:
         """With their dead letters. The next event of each line becomes due."""
         if entries:
             await connection.execute(_sql.remove, self.subscription.id, [e.id for e in entries])
         if dead := [entry.letter for entry in entries if entry.letter is not None]:
             await letters.clear(connection, self.subscription, dead)
 
-    async def set_back(self, connection: Connection, entry: Entry, setback: Setback) -> None:
+    async def set_back(self, connection: Connection, entry: QueuedEvent, setback: Setback) -> None:
         identity = None
         if setback.delay is None:
             attempts = 1 if entry.letter is not None else entry.failures + 1
@@ -103,7 +103,9 @@ class Queue:
         arguments = int(setback.counts), setback.kind, setback.delay, identity
         await connection.execute(_sql.set_back, entry.id, *arguments)
 
-    async def settle_retry(self, connection: Connection, entry: Entry, end: Setback | None) -> bool:
+    async def settle_retry(
+        self, connection: Connection, entry: QueuedEvent, end: Setback | None
+    ) -> bool:
         """A dead letter that still fails stays one. False if another has settled it meanwhile."""
         if entry.letter is None or not await self.dead(connection, entry.letter):
             return False

@@ -27,7 +27,7 @@ S = TypeVar("S", bound=BaseModel, default=Any)
 
 
 @dataclass(frozen=True)
-class Verdict:
+class Screening:
     """What a reaction makes of an event before its function runs."""
 
     wanted: bool
@@ -49,17 +49,17 @@ class Rule:
     adapter: Adapter | None
     deletions: bool
 
-    def judge(self, event: Event) -> Verdict:
+    def judge(self, event: Event) -> Screening:
         try:
             state = self.source.decode(event)
         except Invalid as error:
-            return Verdict(True, trouble=str(error))
+            return Screening(True, trouble=str(error))
         if state is None:
-            return Verdict(self.deletions)
+            return Screening(self.deletions)
         try:
-            return Verdict(self.when is None or bool(self.when(state)), state)
+            return Screening(self.when is None or bool(self.when(state)), state)
         except Exception as error:
-            return Verdict(True, trouble=f"Its `when` raised {type(error).__name__}")
+            return Screening(True, trouble=f"Its `when` raised {type(error).__name__}")
 
     def digest_of(self, event: Event) -> str:
         """The same for an event that comes again. Digests are stored, so this must never change."""

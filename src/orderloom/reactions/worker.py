@@ -15,8 +15,8 @@ from orderloom.events.producers import outbox
 from orderloom.events.subscriptions.leases import Counts, Fenced, Term
 from orderloom.events.subscriptions.subscription import reached
 from orderloom.orders import topics
-from orderloom.reactions.attempts import Attempts
-from orderloom.reactions.queue import Entry, Queue, Setback
+from orderloom.reactions.attempts import ReactionAttempts
+from orderloom.reactions.queue import QueuedEvent, ReactionQueue, Setback
 from orderloom.reactions.registry import Rule
 from orderloom.reactions.starts import Starts
 from orderloom.settings import Settings
@@ -37,8 +37,8 @@ class Worker:
         self,
         rule: Rule,
         term: Term,
-        queue: Queue,
-        attempts: Attempts,
+        queue: ReactionQueue,
+        attempts: ReactionAttempts,
         starts: Starts,
         log: Log,
         wakeups: Wakeups,
@@ -54,7 +54,7 @@ class Worker:
         self._lease = settings.node_timeout
         self._poll_interval = settings.poll_interval
         self._writing = asyncio.Lock()
-        self._running: dict[asyncio.Task[Setback | None], Entry] = {}
+        self._running: dict[asyncio.Task[Setback | None], QueuedEvent] = {}
 
     async def run(self) -> None:
         with self._wakeups.listen(QUEUED) as alarm:

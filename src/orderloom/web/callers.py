@@ -12,7 +12,7 @@ from orderloom.grants import Grants
 from orderloom.orders.client.filters import OrderFilter
 from orderloom.orders.definition.desk import Sending
 from orderloom.views.generations.sight import Owner, Sight
-from orderloom.views.query.tokens import Reader
+from orderloom.views.query.tokens import TokenHolder
 
 
 class Person(BaseModel):
@@ -31,7 +31,7 @@ class Caller:
     """How the audit trail names it."""
     grants: Grants
     roles: Sequence[str] = ()
-    reader: Reader | None = None
+    reader: TokenHolder | None = None
     """Set if its grants hold only for one owner's rows."""
 
     @property

@@ -44,8 +44,8 @@ class Clients:
 
     def __init__(self, most: int) -> None:
         self._most = most
-        self._all: set[Client] = set()
-        self._sending: dict[Client, None] = {}
+        self._all: set[ClientProtocol] = set()
+        self._sending: dict[ClientProtocol, None] = {}
         """Those that have yet to send a whole request, the earliest first."""
 
     @property
@@ -53,21 +53,21 @@ class Clients:
         """A tenth of the room is kept free, so that a newcomer can always be told so."""
         return len(self._all) - len(self._sending) >= self._most * 0.9
 
-    def add(self, client: "Client") -> None:
+    def add(self, client: "ClientProtocol") -> None:
         self._all.add(client)
         self.await_request(client)
         if len(self._all) > self._most:
             self._drop(next(iter(self._sending)))
 
-    def remove(self, client: "Client") -> None:
+    def remove(self, client: "ClientProtocol") -> None:
         self._all.discard(client)
         self.has_request(client)
 
-    def await_request(self, client: "Client") -> None:
+    def await_request(self, client: "ClientProtocol") -> None:
         if client in self._all:
             self._sending.setdefault(client)
 
-    def has_request(self, client: "Client") -> None:
+    def has_request(self, client: "ClientProtocol") -> None:
         self._sending.pop(client, None)
 
     async def drop_the_stalled(self) -> None:
@@ -76,12 +76,12 @@ class Clients:
             for client in [each for each in self._all if each.tick()]:
                 self._drop(client)
 
-    def _drop(self, client: "Client") -> None:
+    def _drop(self, client: "ClientProtocol") -> None:
         self.remove(client)
         client.transport.abort()
 
 
-class Client(HttpToolsProtocol):
+class ClientProtocol(HttpToolsProtocol):
     """uvicorn's protocol, which by itself waits for ever for a request and for a reader."""
 
     def __init__(self, clients: Clients, **options: Any) -> None:

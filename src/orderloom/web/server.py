@@ -11,7 +11,7 @@ import uvicorn
 from starlette.types import ASGIApp
 
 from orderloom.cluster.loops import in_background
-from orderloom.web.clients import Client, Clients, most_connections
+from orderloom.web.clients import ClientProtocol, Clients, most_connections
 
 
 class _Server(uvicorn.Server):
@@ -27,7 +27,7 @@ async def serving(api: ASGIApp, listener: socket.socket) -> AsyncIterator[None]:
     server = _Server(
         uvicorn.Config(
             api,
-            http=cast(Any, partial(Client, clients)),
+            http=cast(Any, partial(ClientProtocol, clients)),
             lifespan="off",
             ws="none",
             log_config=None,

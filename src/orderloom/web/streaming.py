@@ -10,7 +10,7 @@ from starlette.types import Receive, Scope, Send
 
 from orderloom.errors import Unavailable
 from orderloom.telemetry.logs import log
-from orderloom.views.query.tokens import Reader
+from orderloom.views.query.tokens import TokenHolder
 
 
 def unbroken(lines: bytes) -> bytes:
@@ -30,10 +30,12 @@ class StreamedAnswer(StreamingResponse):
 
     _first: bytes
     _rest: AsyncGenerator[bytes]
-    _reader: Reader | None
+    _reader: TokenHolder | None
 
     @classmethod
-    async def of(cls, chunks: AsyncGenerator[bytes], reader: Reader | None, **headers: str) -> Self:
+    async def of(
+        cls, chunks: AsyncGenerator[bytes], reader: TokenHolder | None, **headers: str
+    ) -> Self:
         """Until the first chunk is here, a failure can still be answered as one."""
         named = {name.replace("_", "-"): value for name, value in headers.items()}
         stream = cls(chunks, headers={"Cache-Control": "no-store", **named})

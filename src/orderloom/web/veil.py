@@ -14,7 +14,7 @@ from pydantic import BaseModel
 
 from orderloom.events.producers.backfills.reports import SourceStatus
 from orderloom.events.subscriptions.reports import DeadLetter
-from orderloom.orders.client.census import Group, Trouble
+from orderloom.orders.client.census import Group, TroubledOrders
 from orderloom.orders.client.filters import OrderFilter
 from orderloom.orders.client.listing import Summary
 from orderloom.orders.definition.flows import Flows
@@ -35,7 +35,7 @@ _BLANKS: dict[type, dict[str, Any]] = {
     OrderStep: {"result": None},
     AuditEntry: {"message": None, "traceback": None},
     UnclaimedSignal: {"key": HIDDEN, "body": None},
-    Trouble: {"example": None, "wordings": ()},
+    TroubledOrders: {"example": None, "wordings": ()},
     OrderFilter: {"error": HIDDEN, "wording": HIDDEN},
     # An order's `cause` is only the class of its error.
     Order: {"parent_key": None},
@@ -112,7 +112,7 @@ class Veil:
 
     def _has_place(self, item: object) -> bool:
         """A list leaves out what is of a flow that the caller cannot read."""
-        if isinstance(item, (Order, Summary, Group, Trouble, UnclaimedSignal)):
+        if isinstance(item, (Order, Summary, Group, TroubledOrders, UnclaimedSignal)):
             return self._caller.may("get", item.flow)
         return True
 

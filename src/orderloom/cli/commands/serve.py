@@ -17,7 +17,7 @@ from orderloom.cli.flags import (
     with_setting_flags,
 )
 from orderloom.cli.output import say
-from orderloom.cli.serving.plan import PLAN_VARIABLE, Assignment, Plan
+from orderloom.cli.serving.plan import PLAN_VARIABLE, Duties, Plan
 from orderloom.settings import DEFAULT_CONCURRENCY, ROLES, Settings
 from orderloom.web.listening import listen, url_of
 
@@ -75,7 +75,7 @@ def serve(
         listener = listen(host, 8000 if port is None else port)
         listener.set_inheritable(True)
     url = url_of(listener) if listener else None
-    whole = Assignment(
+    whole = Duties(
         roles=roles,
         flags=flags,
         node=node,
@@ -107,9 +107,9 @@ commands.command("serve", help=serve.__doc__)(
 )
 
 
-def _divide(whole: Assignment) -> list[Assignment]:
+def _divide(whole: Duties) -> list[Duties]:
     """An assignment for each kind of child that has a role. The first answers on the port."""
-    parts: list[Assignment] = []
+    parts: list[Duties] = []
     for kind in _KINDS:
         if roles := [role for role in kind if role in whole["roles"]]:
             parts.append(
@@ -125,7 +125,7 @@ def _become_parent(plan: Plan) -> NoReturn:
     os.execve(sys.executable, command, os.environ | {PLAN_VARIABLE: json.dumps(plan)})
 
 
-def _serve_in_this_process(assignment: Assignment, url: str | None) -> None:
+def _serve_in_this_process(assignment: Duties, url: str | None) -> None:
     """For a debugger, which follows no child."""
     import uvloop
 

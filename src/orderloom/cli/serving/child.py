@@ -22,7 +22,7 @@ from orderloom.cli.command import Invocation, run_command
 from orderloom.cli.output import printable, say
 from orderloom.cli.serving.counts import Counts, Family
 from orderloom.cli.serving.errands import Errands
-from orderloom.cli.serving.plan import BEAT, Assignment, Channel
+from orderloom.cli.serving.plan import BEAT, ChildChannel, Duties
 from orderloom.cluster import process
 from orderloom.cluster.loops import in_background
 from orderloom.cluster.nodes import Node
@@ -39,7 +39,7 @@ _WAIT_FOR_THREADS = 5
 
 
 async def run_roles(
-    assignment: Assignment, stop: asyncio.Event, on_working: Callable[[Runtime, Node, str], None]
+    assignment: Duties, stop: asyncio.Event, on_working: Callable[[Runtime, Node, str], None]
 ) -> None:
     """Work until `stop` is set, and then drain. `on_working` gets the database's name too."""
     call, roles = Invocation(assignment["flags"]), assignment["roles"]
@@ -119,7 +119,7 @@ def _load_for_development(call: Invocation) -> Settings:
 
 
 class ChildProcess(process.Process):
-    def __init__(self, parent: Channel) -> None:
+    def __init__(self, parent: ChildChannel) -> None:
         self._parent = parent
         self._stop = asyncio.Event()
         self._own_samples: list[str] = []
@@ -213,7 +213,9 @@ def _metric_of(name: str, family: Family) -> Metric:
 
 async def _main(descriptor: int) -> int:
     os.set_inheritable(descriptor, False)
-    child = process.current = ChildProcess(await Channel.open(socket.socket(fileno=descriptor)))
+    child = process.current = ChildProcess(
+        await ChildChannel.open(socket.socket(fileno=descriptor))
+    )
     return await child.run()
 
 

@@ -9,7 +9,7 @@ from base64 import b64decode, b64encode
 from typing import Any
 from uuid import uuid4
 
-from orderloom.cli.serving.plan import Channel
+from orderloom.cli.serving.plan import ChildChannel
 from orderloom.cluster.process import Errand
 from orderloom.db.errors import is_collision
 from orderloom.errors import OrderloomError, Unavailable
@@ -20,7 +20,7 @@ class Errands:
     runtime: object = None
     """This child's own, once it is at work."""
 
-    def __init__(self, parent: Channel) -> None:
+    def __init__(self, parent: ChildChannel) -> None:
         self._parent = parent
         self._asked: dict[str, asyncio.Future[str | None]] = {}
         self._taken: set[asyncio.Task[None]] = set()

@@ -16,7 +16,7 @@ from time import monotonic
 from typing import Any
 
 from orderloom.cli.serving.counts import Counts, combined, totals
-from orderloom.cli.serving.plan import BEAT, PLAN_VARIABLE, Assignment, Channel, Plan
+from orderloom.cli.serving.plan import BEAT, PLAN_VARIABLE, ChildChannel, Duties, Plan
 from orderloom.tether import Tether
 
 _SILENCE_AT_START = 600
@@ -29,15 +29,15 @@ _WAIT_FOR_COUNTS = 1
 _DRAIN_BEFORE_RELOAD = 3
 
 
-class Child:
+class ChildSlot:
     """One place among the server's children, and the process that fills it at the moment."""
 
-    def __init__(self, assignment: Assignment, number: int) -> None:
+    def __init__(self, assignment: Duties, number: int) -> None:
         self.assignment = assignment
         self.roles = ",".join(assignment["roles"])
         self.label = f"{self.roles}/{number}"
         self.process: asyncio.subprocess.Process | None = None
-        self.channel: Channel | None = None
+        self.channel: ChildChannel | None = None
         self.node: str | None = None
         """The node's name, while it is at work."""
         self.refusal: str | None = None
@@ -46,7 +46,7 @@ class Child:
         self.silence = 0.0
         self.longest_silence: float = _SILENCE_AT_START
         self.replacements = 0
-        self.errands: dict[str, Channel] = {}
+        self.errands: dict[str, ChildChannel] = {}
         """What it is doing for other children, each with the channel of the one that asked."""
 
     def send(self, subject: str, body: Any = None) -> None:
@@ -77,7 +77,7 @@ class Parent:
     def __init__(self, plan: Plan) -> None:
         self._plan = plan
         self._kinds = [
-            [Child(assignment, number) for number, assignment in enumerate(kind, 1)]
+            [ChildSlot(assignment, number) for number, assignment in enumerate(kind, 1)]
             for kind in plan["kinds"]
         ]
         self._children = [child for kind in self._kinds for child in kind]
@@ -111,7 +111,7 @@ class Parent:
             os._exit(128 + number)
         self._stopping.set()
 
-    async def _keep(self, child: Child) -> None:
+    async def _keep(self, child: ChildSlot) -> None:
         pause = 0.0
         while not self._stopping.is_set():
             began = monotonic()
@@ -135,13 +135,13 @@ class Parent:
                 pause = min(pause, _LONGEST_PAUSE)
                 await asyncio.sleep(pause)
 
-    def _cannot_start(self, child: Child, has_worked: bool) -> bool:
+    def _cannot_start(self, child: ChildSlot, has_worked: bool) -> bool:
         """A replacement's failure never ends the server: it may have met an outage."""
         since = self._running_since
         settling = since is None or monotonic() - since < _SETTLING
         return settling and not child.replacements and bool(child.refusal or not has_worked)
 
-    async def _run_once(self, child: Child) -> tuple[str, bool]:
+    async def _run_once(self, child: ChildSlot) -> tuple[str, bool]:
         """Returns how the process ended, and whether it had got as far as its work."""
         self._code_changed.clear()
         child.refusal, child.silence, child.longest_silence = None, 0, _SILENCE_AT_START
@@ -154,7 +154,7 @@ class Parent:
                 pass_fds=[childs_end.fileno(), tether.childs_end, *filter(None, [listener])],
             )
         tether.tie(process.pid, signal.SIGKILL)
-        channel = child.channel = await Channel.open(own_end)
+        channel = child.channel = await ChildChannel.open(own_end)
         channel.send("assignment", child.assignment)
         if self._stopping.is_set():
             child.signal(signal.SIGTERM)
@@ -172,7 +172,7 @@ class Parent:
         self._tell_who_is_down()
         return ending, has_worked
 
-    async def _hear(self, child: Child, channel: Channel) -> None:
+    async def _hear(self, child: ChildSlot, channel: ChildChannel) -> None:
         async for subject, body in channel.messages():
             child.silence = 0
             match subject:
@@ -194,7 +194,7 @@ class Parent:
                 case "outcome":
                     child.errands.pop(body[0]).send("outcome", body)
 
-    def _pass_on(self, asker: Channel, name: str, errand: str) -> None:
+    def _pass_on(self, asker: ChildChannel, name: str, errand: str) -> None:
         """To the last kind of child, which follows the log if any does."""
         if able := [child for child in self._kinds[-1] if child.node]:
             able[0].errands[name] = asker
@@ -215,7 +215,7 @@ class Parent:
         for child in self._children:
             child.send("down", [each.roles for each in self._children if not each.node])
 
-    async def _gather(self, asker: Channel) -> None:
+    async def _gather(self, asker: ChildChannel) -> None:
         """A child that does not answer in time is counted as it last was."""
         working = [child for child in self._children if child.node]
         for child in working:
@@ -248,12 +248,12 @@ class Parent:
             except TimeoutError:
                 child.signal(signal.SIGKILL)
 
-    def _report_refusal(self, child: Child, ending: str) -> None:
+    def _report_refusal(self, child: ChildSlot, ending: str) -> None:
         if not self._code_changed.is_set():
             cause = child.refusal or f"The process for {child.roles} could not start: {ending}."
             print(f"Error: {cause}", file=sys.stderr, flush=True)
 
-    def _log_replacement(self, child: Child, cause: str) -> None:
+    def _log_replacement(self, child: ChildSlot, cause: str) -> None:
         """As `telemetry.logs` would, whose libraries are too large for this process."""
         event, now = "a process has ended and is replaced", datetime.now(UTC)
         if self._plan["logs_as_text"]:
@@ -268,7 +268,7 @@ class Parent:
         task.add_done_callback(self._chores.discard)
 
 
-def _own_counts(child: Child) -> Counts:
+def _own_counts(child: ChildSlot) -> Counts:
     up, replaced = "orderloom_process_up", "orderloom_process_replacements"
     return {
         up: {

@@ -14,7 +14,7 @@ BEAT = 1.0
 _LONGEST_MESSAGE = 2**30
 
 
-class Assignment(TypedDict):
+class Duties(TypedDict):
     """What one child is to do."""
 
     roles: list[str]
@@ -29,7 +29,7 @@ class Assignment(TypedDict):
 
 
 class Plan(TypedDict):
-    kinds: list[list[Assignment]]
+    kinds: list[list[Duties]]
     """The children of each kind. They are stopped kind by kind, in this order."""
     url: str | None
     watched: list[str]
@@ -37,7 +37,7 @@ class Plan(TypedDict):
     logs_as_text: bool
 
 
-class Channel:
+class ChildChannel:
     """Messages between the parent and one child. Sending never waits for the other side."""
 
     def __init__(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:

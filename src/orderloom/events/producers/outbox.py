@@ -20,7 +20,7 @@ WRITTEN = "outbox"
 _sql = Statements(__file__)
 
 
-class Backlog(NamedTuple):
+class OutboxBacklog(NamedTuple):
     """What waits in the outbox. Times are seconds since 1970, by the server's clock."""
 
     length: int | None
@@ -29,9 +29,9 @@ class Backlog(NamedTuple):
     relay: str | None
 
 
-async def backlog(db: Database) -> Backlog:
+async def backlog(db: Database) -> OutboxBacklog:
     [row] = await db.fetch(_sql.backlog)
-    return Backlog(*row)
+    return OutboxBacklog(*row)
 
 
 def stored(db: Database) -> StoredEvents:

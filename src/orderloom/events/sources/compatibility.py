@@ -14,13 +14,13 @@ _TIGHTER = {
 }
 
 
-class Difference(NamedTuple):
+class Incompatibility(NamedTuple):
     field: str
     change: str
     breaking: bool = True
 
 
-def differences(old: Schema, new: Schema) -> list[Difference]:
+def differences(old: Schema, new: Schema) -> list[Incompatibility]:
     return list(dict.fromkeys(_Comparison(old, new).compare(old, new, "")))
 
 
@@ -29,10 +29,10 @@ class _Comparison:
         self._old_root, self._new_root = old_root, new_root
         self._entered: set[tuple[int, int]] = set()
 
-    def compare(self, old: Schema, new: Schema, path: str) -> Iterator[Difference]:
+    def compare(self, old: Schema, new: Schema, path: str) -> Iterator[Incompatibility]:
         olds, news = _variants(old, self._old_root), _variants(new, self._new_root)
         if (was := _kinds(olds)) != (now := _kinds(news)):
-            yield Difference(path, f"changed its type from {was} to {now}")
+            yield Incompatibility(path, f"changed its type from {was} to {now}")
             return
         for variant in olds:
             # Of a union's alike members, such as two models, the one that fits best.
@@ -47,7 +47,7 @@ class _Comparison:
 
     def _compare_alike(
         self, old: Schema, new: Schema, path: str, *, is_decimal: bool
-    ) -> Iterator[Difference]:
+    ) -> Iterator[Incompatibility]:
         # A model may contain itself.
         if (pair := (id(old), id(new))) in self._entered:
             return
@@ -58,7 +58,7 @@ class _Comparison:
             if limit not in new or (is_decimal and limit == "pattern"):
                 continue
             if limit not in old or tighter(new[limit], old[limit]):
-                yield Difference(path, f"has a stricter {limit}: {new[limit]}")
+                yield Incompatibility(path, f"has a stricter {limit}: {new[limit]}")
         for part in ("items", "additionalProperties"):
             inner: list[Schema] = [
                 side[part] if isinstance(side.get(part), dict) else {} for side in (old, new)
@@ -71,35 +71,37 @@ class _Comparison:
         yield from self._compare_fields(old, new, f"{path}." if path else "")
         self._entered.remove(pair)
 
-    def _compare_fields(self, old: Schema, new: Schema, prefix: str) -> Iterator[Difference]:
+    def _compare_fields(self, old: Schema, new: Schema, prefix: str) -> Iterator[Incompatibility]:
         olds, news = old.get("properties", {}), new.get("properties", {})
         added = [name for name in news if name not in olds]
         for name, field in olds.items():
             if name in news:
                 yield from self.compare(field, news[name], prefix + name)
             elif twins := [each for each in added if not list(self.compare(field, news[each], ""))]:
-                yield Difference(prefix + name, f"was removed, or renamed to {' or '.join(twins)}")
+                yield Incompatibility(
+                    prefix + name, f"was removed, or renamed to {' or '.join(twins)}"
+                )
             else:
-                yield Difference(prefix + name, "was removed")
+                yield Incompatibility(prefix + name, "was removed")
         required = [name for name in new.get("required", []) if name not in old.get("required", [])]
         for name in required:
-            yield Difference(prefix + name, "is newly required")
+            yield Incompatibility(prefix + name, "is newly required")
         for name in old.get("required", []):
             if name in news and name not in new.get("required", []):
-                yield Difference(prefix + name, "is no longer required", breaking=False)
+                yield Incompatibility(prefix + name, "is no longer required", breaking=False)
         for name in added:
             if name not in required:
-                yield Difference(prefix + name, "was added", breaking=False)
+                yield Incompatibility(prefix + name, "was added", breaking=False)
 
 
-def _compare_values(old: Schema, new: Schema, path: str) -> Iterator[Difference]:
+def _compare_values(old: Schema, new: Schema, path: str) -> Iterator[Incompatibility]:
     was, now = _values(old), _values(new)
     if now and not was:
-        yield Difference(path, f"is now limited to {', '.join(sorted(now))}")
+        yield Incompatibility(path, f"is now limited to {', '.join(sorted(now))}")
     elif now:
         for value in sorted(was ^ now):
             change = "no longer takes" if value in was else "also takes"
-            yield Difference(path, f"{change} {value}", breaking=value in was)
+            yield Incompatibility(path, f"{change} {value}", breaking=value in was)
 
 
 def _values(schema: Schema) -> set[str]:

@@ -18,7 +18,7 @@ _MARK = "Written by `orderloom contracts write`."
 
 
 @dataclass(frozen=True)
-class Change:
+class ContractChange:
     type: str
     field: str
     change: str
@@ -40,7 +40,7 @@ def write_contracts(sources: Sources, folder: Path) -> list[Path]:
     return files
 
 
-def check_contracts(sources: Sources, folder: Path) -> list[Change]:
+def check_contracts(sources: Sources, folder: Path) -> list[ContractChange]:
     current = _schemas(sources)
     files = {unquote(file.stem): file for file in sorted(folder.glob("*.json"))}
     written = {
@@ -50,7 +50,7 @@ def check_contracts(sources: Sources, folder: Path) -> list[Change]:
     }
     if not written:
         raise NotFound(f"{folder} has no contracts. Run `orderloom contracts write` first.")
-    changes = [Change(new, "", "is new", False) for new in current if new not in written]
+    changes = [ContractChange(new, "", "is new", False) for new in current if new not in written]
     for event_type, schema in written.items():
         if event_type in current:
             try:
@@ -60,10 +60,10 @@ def check_contracts(sources: Sources, folder: Path) -> list[Change]:
                     f"The contract of {event_type} is not as `orderloom contracts write` makes "
                     "them. Restore its file, or write it again."
                 ) from None
-            changes += [Change(event_type, *difference) for difference in found]
+            changes += [ContractChange(event_type, *difference) for difference in found]
         elif not any(source.reads(event_type) or event_type in source.ignore for source in sources):
             cause = "was removed, though the log may still hold it (if not, delete its file)"
-            changes.append(Change(event_type, "", cause, True))
+            changes.append(ContractChange(event_type, "", cause, True))
     return changes
 
 

@@ -66,7 +66,7 @@ class Census:
 
 
 @dataclass(frozen=True)
-class Trouble:
+class TroubledOrders:
     """The orders that are stuck or retrying at one step for one cause."""
 
     flow: str
@@ -80,7 +80,7 @@ class Trouble:
     attention: Attention | None
     example: str | None
     """Their last error, with … where its numbers or addresses differ."""
-    wordings: list["Trouble"] = field(default_factory=list)
+    wordings: list["TroubledOrders"] = field(default_factory=list)
     """The commonest, where the errors of a cause differ."""
 
     @property
@@ -112,7 +112,7 @@ class _Latest(Generic[T]):
 
 
 _censuses: WeakKeyDictionary[Database, _Latest[Census]] = WeakKeyDictionary()
-_troubles: WeakKeyDictionary[Database, _Latest[list[Trouble]]] = WeakKeyDictionary()
+_troubles: WeakKeyDictionary[Database, _Latest[list[TroubledOrders]]] = WeakKeyDictionary()
 
 
 async def take_census(db: Database) -> Census:
@@ -124,13 +124,13 @@ async def take_census(db: Database) -> Census:
     return await _censuses.setdefault(db, _Latest()).get(count)
 
 
-async def list_troubles(db: Database) -> list[Trouble]:
+async def list_troubles(db: Database) -> list[TroubledOrders]:
     """Causes with stuck orders come first, and then the largest."""
 
-    async def count() -> tuple[list[Trouble], int]:
-        causes: dict[tuple[object, ...], Trouble] = {}
+    async def count() -> tuple[list[TroubledOrders], int]:
+        causes: dict[tuple[object, ...], TroubledOrders] = {}
         for row in await fetch_by_index(db, _sql.troubles, MOST_WORDINGS):
-            trouble = Trouble(**{**row, "status": OrderStatus(row["status"])})
+            trouble = TroubledOrders(**{**row, "status": OrderStatus(row["status"])})
             cause = causes.setdefault(tuple(row)[:4], trouble)
             if trouble.orders < cause.orders:
                 cause.wordings.append(trouble)

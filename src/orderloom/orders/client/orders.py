@@ -24,7 +24,7 @@ from orderloom.orders.client.flows import FlowControl
 from orderloom.orders.client.listing import Listing
 from orderloom.orders.client.rerun import AlreadyRerun, rerun_within
 from orderloom.orders.client.submission import (
-    Accepted,
+    Acceptance,
     Answer,
     NewOrder,
     Submission,
@@ -37,7 +37,7 @@ from orderloom.orders.definition.flow import Flow
 from orderloom.orders.definition.flows import Flows
 from orderloom.orders.machine.state import OrderStatus
 from orderloom.orders.reports import AuditEntry, Order
-from orderloom.orders.store.pruning import Kept, Pruner
+from orderloom.orders.store.pruning import Pruner, Retention
 from orderloom.orders.store.stored import order_of
 from orderloom.privacy.personal import personal_fields
 from orderloom.privacy.secret import secret_of_ids
@@ -74,10 +74,10 @@ class Orders:
         versions = {}
         for flow in self._flows:
             model: type[BaseModel] = flow.details_model
-            versions[flow.name, flow.version] = Kept(flow.keep, personal_fields(model))
+            versions[flow.name, flow.version] = Retention(flow.keep, personal_fields(model))
         return Pruner(self._db, self._wakeups, versions)
 
-    async def submit(self, flow: Flow[Any], submission: Submission) -> Accepted:
+    async def submit(self, flow: Flow[Any], submission: Submission) -> Acceptance:
         """To the version of `flow` that is in use."""
         if not self._secret and needs_secret(submission):
             self._secret = await secret_of_ids(self._db)
@@ -89,14 +89,14 @@ class Orders:
 
     async def submit_many(
         self, flow: Flow[Any], submissions: Sequence[Submission]
-    ) -> list[Accepted | Invalid]:
+    ) -> list[Acceptance | Invalid]:
         """Each is accepted or refused by itself."""
         outcomes = await asyncio.gather(
             *(self.submit(flow, each) for each in submissions), return_exceptions=True
         )
         answers = []
         for outcome in outcomes:
-            if not isinstance(outcome, (Accepted, Invalid)):
+            if not isinstance(outcome, (Acceptance, Invalid)):
                 raise outcome
             answers.append(outcome)
         return answers
@@ -133,16 +133,16 @@ class Orders:
             self._flows.newest(wanted.flow)
         return await self.listing.page(wanted, limit=limit, cursor=cursor)
 
-    async def rerun(self, order_id: str, *, actor: str, reason: str | None = None) -> Accepted:
+    async def rerun(self, order_id: str, *, actor: str, reason: str | None = None) -> Acceptance:
         """Make a new order from a FAILED one's details. A repeat gets that same order."""
         try:
             async with self._db.transaction(idle_timeout=5) as db:
                 order = await rerun_within(db, self._flows, order_id, actor=actor, reason=reason)
         except AlreadyRerun as earlier:
-            return Accepted(await self.get(earlier.rerun_id), created=False)
+            return Acceptance(await self.get(earlier.rerun_id), created=False)
         self._wakeups.send(topics.DISPATCH)
         self._wakeups.send(outbox.WRITTEN)
-        return Accepted(order, created=True)
+        return Acceptance(order, created=True)
 
     async def audit(
         self, order_id: str, *, limit: int = MAX_LIMIT, cursor: str | None = None

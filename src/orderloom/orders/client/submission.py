@@ -32,7 +32,7 @@ MAX_KEY_LENGTH = 255
 PRIORITIES = range(-1_000_000, 1_000_001)
 
 
-class Accepted(NamedTuple):
+class Acceptance(NamedTuple):
     order: Order
     created: bool
     """False for a repeat of an earlier submission."""
@@ -116,7 +116,7 @@ class NewOrder:
             }
         ).decode()
 
-    def accept(self, answer: Answer) -> Accepted:
+    def accept(self, answer: Answer) -> Acceptance:
         """Raises if the id or the key already belongs to another order."""
         details = from_json(self._details)
         if existing := answer.existing:
@@ -129,7 +129,7 @@ class NewOrder:
                 if existing.id == self._submission.id:
                     raise IdInUse.of({"id": cause})
                 raise Invalid.of({"Idempotency-Key": cause})
-            return Accepted(existing.to_order(), created=False)
+            return Acceptance(existing.to_order(), created=False)
         if answer.created_at is None:
             field = "Idempotency-Key" if self._submission.idempotency_key else "id"
             cause = "belongs to an order that has ended and been pruned"
@@ -147,7 +147,7 @@ class NewOrder:
             created_at=answer.created_at,
             updated_at=answer.created_at,
         )
-        return Accepted(stored.to_order(), created=True)
+        return Acceptance(stored.to_order(), created=True)
 
 
 def needs_secret(submission: Submission) -> bool:

@@ -12,7 +12,7 @@ from orderloom.orders.dispatch.allocation import Lookahead, Place, Rooms, places
 from orderloom.orders.dispatch.gates import Gates, WantedPermit
 from orderloom.orders.dispatch.queues import Due, Queue, QueueId
 from orderloom.orders.dispatch.sharing import Circle, Tenants
-from orderloom.orders.dispatch.survey import Cursor, Reading, Survey
+from orderloom.orders.dispatch.survey import QueueCursor, Reading, Survey
 
 _FEW_QUEUES = 32
 
@@ -38,7 +38,7 @@ class Backlog:
         self._plans: defaultdict[str, set[str]] = defaultdict(set)
         self._flows: Circle[Tenants] = Circle(Tenants)
 
-    def cursors(self) -> list[Cursor]:
+    def cursors(self) -> list[QueueCursor]:
         """The queues to read on in: all that have more, or if those are many, the ones in use."""
         few = len(self._unfinished) <= _FEW_QUEUES
         queues = self._unfinished if few else self._drawn_from

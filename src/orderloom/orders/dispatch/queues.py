@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from typing import NamedTuple
 
-from orderloom.orders.dispatch.survey import Cursor
+from orderloom.orders.dispatch.survey import QueueCursor
 
 QueueId = tuple[str, bool, str]
 GateId = tuple[str, str]
@@ -33,8 +33,8 @@ class Queue:
         """Its next order has not been read, so nobody can tell whose turn it is."""
         return self.more and not self.known
 
-    def cursor(self) -> Cursor:
-        return Cursor(*self.id, *self.last, self.known)
+    def cursor(self) -> QueueCursor:
+        return QueueCursor(*self.id, *self.last, self.known)
 
 
 class Due(NamedTuple):

@@ -8,7 +8,7 @@ from orderloom.db.pool import Database
 from orderloom.db.sql import Statements
 from orderloom.orders.machine.decide import Situation, decide
 from orderloom.orders.machine.outcomes import SetAside
-from orderloom.orders.store.transitions import Store, transition_of
+from orderloom.orders.store.transitions import OrderStore, transition_of
 
 _AT_A_TIME = 100
 
@@ -23,7 +23,7 @@ async def flows_of_processors(db: Database) -> set[str]:
 class Stranded:
     """Flags them for attention, once their plan has been missing for `patience` seconds."""
 
-    def __init__(self, db: Database, store: Store, patience: float) -> None:
+    def __init__(self, db: Database, store: OrderStore, patience: float) -> None:
         self._db = db
         self._store = store
         self._patience = patience

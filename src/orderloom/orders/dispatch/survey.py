@@ -74,7 +74,7 @@ class Reading(Struct, array_like=True):
     opens_at: datetime | None = None
 
 
-class Cursor(Struct):
+class QueueCursor(Struct):
     """How far a queue has been read, and how many of those orders are still in memory."""
 
     plan: str
@@ -122,7 +122,7 @@ class Surveyor:
                 )
         return survey
 
-    async def read_on(self, lookahead: Mapping[str, int], cursors: Sequence[Cursor]) -> Survey:
+    async def read_on(self, lookahead: Mapping[str, int], cursors: Sequence[QueueCursor]) -> Survey:
         """Read on from the cursors, and read what has become due since the last survey."""
         survey = await self._survey(lookahead, None, cursors)
         if survey.last_arrival:
@@ -130,7 +130,7 @@ class Surveyor:
         return survey
 
     async def _survey(
-        self, lookahead: Mapping[str, int], sweep_after: str | None, cursors: Sequence[Cursor]
+        self, lookahead: Mapping[str, int], sweep_after: str | None, cursors: Sequence[QueueCursor]
     ) -> Survey:
         while True:
             answer = await self._db.fetchval(

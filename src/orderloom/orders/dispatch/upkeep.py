@@ -11,7 +11,7 @@ from orderloom.db.sql import Statements
 from orderloom.orders import metrics, topics
 from orderloom.orders.dispatch.stranded import Stranded
 from orderloom.orders.store.lateness import mark_late_orders
-from orderloom.orders.store.transitions import Store
+from orderloom.orders.store.transitions import OrderStore
 from orderloom.telemetry.logs import log
 
 _FOLDS = ((5, 10), (2 * 3600, 3600), (7 * 86400, 86400))
@@ -29,7 +29,7 @@ class Upkeep:
         self._actor = actor
         self._node_timeout = node_timeout
         self._stall_after = stall_after
-        self._stranded = Stranded(db, Store(db, wakeups), patience=node_timeout)
+        self._stranded = Stranded(db, OrderStore(db, wakeups), patience=node_timeout)
         self._blocked_sweep = Sweep()
         self._folded_at = monotonic()
 

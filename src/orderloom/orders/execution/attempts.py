@@ -16,19 +16,21 @@ from orderloom.orders.definition.code import Code
 from orderloom.orders.definition.flow import Flow
 from orderloom.orders.definition.flows import Flows
 from orderloom.orders.definition.steps import Step
-from orderloom.orders.execution.commits import Commit
+from orderloom.orders.execution.commits import StepCommit
 from orderloom.orders.execution.contexts import context_for
 from orderloom.orders.execution.recorder import Recorder, patiently
 from orderloom.orders.execution.returns import Attempt, outcome_of_value, setback_of_step
 from orderloom.orders.machine.outcomes import Collected, Ended, Failed, Succeeded
 from orderloom.orders.machine.state import Work
-from orderloom.orders.store.transitions import Assignment, Store
+from orderloom.orders.store.transitions import Assignment, OrderStore
 from orderloom.telemetry import traces
 from orderloom.telemetry.logs import logged_step
 
 
 class Attempts:
-    def __init__(self, flows: Flows, store: Store, lender: Lender, deps: Any, node: Node) -> None:
+    def __init__(
+        self, flows: Flows, store: OrderStore, lender: Lender, deps: Any, node: Node
+    ) -> None:
         self._flows = flows
         self._store = store
         self._lender = lender
@@ -54,7 +56,7 @@ class Attempts:
         attempt, call = await self._prepare(flow, order, position, work)
         recorder.require_lease()
         if step.rules.transactional and work != "check":
-            commit = Commit(attempt, call, recorder, partial(self._prepare, flow))
+            commit = StepCommit(attempt, call, recorder, partial(self._prepare, flow))
             ended = await commit.run(self._lender)
             for each in commit.earlier:
                 _count(*each, None)

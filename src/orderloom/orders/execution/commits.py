@@ -29,7 +29,7 @@ _SPOILT = Excused(
 Prepare = Callable[[Assignment, int, Work], Awaitable[tuple[Attempt, Call]]]
 
 
-class Commit:
+class StepCommit:
     def __init__(self, attempt: Attempt, call: Call, recorder: Recorder, prepare: Prepare) -> None:
         self.attempt, self.call = attempt, call
         """The latest that has begun in this transaction."""

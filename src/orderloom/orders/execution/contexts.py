@@ -12,7 +12,7 @@ from orderloom.orders.definition.context import Context
 from orderloom.orders.definition.flow import Flow
 from orderloom.orders.execution.recorder import patiently
 from orderloom.orders.machine.state import Work
-from orderloom.orders.store.transitions import Assignment, Store
+from orderloom.orders.store.transitions import Assignment, OrderStore
 
 MAX_AMENDMENTS = 1000
 
@@ -47,7 +47,7 @@ def _results(flow: Flow[Any], order: Assignment) -> dict[str, Any]:
 
 
 async def context_for(
-    flow: Flow[Any], order: Assignment, position: int, work: Work, store: Store, deps: Any
+    flow: Flow[Any], order: Assignment, position: int, work: Work, store: OrderStore, deps: Any
 ) -> Context[Any]:
     progress = order.progress
     state, details = progress.steps[position], order.details
@@ -78,7 +78,7 @@ async def context_for(
 
 
 async def _signals_so_far(
-    store: Store, order: Assignment, position: int
+    store: OrderStore, order: Assignment, position: int
 ) -> dict[str, tuple[str, str]]:
     places = {
         step.signal: step.signal_position

@@ -17,7 +17,7 @@ from orderloom.orders.definition.flows import Flows
 from orderloom.orders.execution.attempts import Attempts
 from orderloom.orders.execution.recorder import Recorder
 from orderloom.orders.execution.run import Run
-from orderloom.orders.store.transitions import Assignment, Store
+from orderloom.orders.store.transitions import Assignment, OrderStore
 
 
 class Processor:
@@ -36,7 +36,7 @@ class Processor:
         self._wakeups = wakeups
         self._node = node
         self._poll_interval = poll_interval
-        self._store = Store(db, wakeups)
+        self._store = OrderStore(db, wakeups)
         self.slots = Slots(node.capacity)
         self._attempts = Attempts(flows, self._store, Lender(step_db, node.timeout), deps, node)
         self._innocent: set[str] = set()

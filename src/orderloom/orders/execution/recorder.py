@@ -15,7 +15,7 @@ from orderloom.orders.machine.decide import Decision, Situation, decide
 from orderloom.orders.machine.outcomes import Effects, Failed, Outcome
 from orderloom.orders.machine.rules import Plan
 from orderloom.orders.machine.state import Inbox
-from orderloom.orders.store.transitions import Assignment, Store, Transition, transition_of
+from orderloom.orders.store.transitions import Assignment, OrderStore, Transition, transition_of
 from orderloom.telemetry.logs import log
 
 T = TypeVar("T")
@@ -40,7 +40,7 @@ async def patiently(query: Callable[[], Awaitable[T]]) -> T:
 class Recorder:
     """`order` is always as the database has it. Its `node` is None once it is released."""
 
-    def __init__(self, store: Store, node: Node, plan: Plan, order: Assignment) -> None:
+    def __init__(self, store: OrderStore, node: Node, plan: Plan, order: Assignment) -> None:
         self.order = order
         self.node_id = order.node or ""
         self.handing_back = False

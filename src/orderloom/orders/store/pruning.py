@@ -25,7 +25,7 @@ BATCH = 200
 _sql = Statements(__file__)
 
 
-class Kept(NamedTuple):
+class Retention(NamedTuple):
     """What pruning needs to know of one version of a flow."""
 
     seconds: float | None
@@ -35,7 +35,7 @@ class Kept(NamedTuple):
 
 class Pruner:
     def __init__(
-        self, db: Database, wakeups: Wakeups, versions: Mapping[tuple[str, int], Kept]
+        self, db: Database, wakeups: Wakeups, versions: Mapping[tuple[str, int], Retention]
     ) -> None:
         self._db = db
         self._wakeups = wakeups

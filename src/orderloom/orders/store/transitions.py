@@ -146,7 +146,7 @@ def _effects_of(decision: Decision) -> str:
     ).decode()
 
 
-class Store:
+class OrderStore:
     def __init__(self, db: Database, wakeups: Wakeups) -> None:
         self._db = db
         self._wakeups = wakeups

@@ -32,7 +32,7 @@ _UNIX_TIME = re.compile(r"1\d{9}(\d{3})?")
 _LONGEST = 80
 
 
-class Written(NamedTuple):
+class WrittenDate(NamedTuple):
     readings: dict[str, datetime]
     """The moment under each order of day, month and year that can read the text."""
     zone: str = ""
@@ -94,12 +94,12 @@ def is_date(text: str) -> bool:
 
 
 @lru_cache(maxsize=4096)
-def _written(text: str) -> Written:
+def _written(text: str) -> WrittenDate:
     plain = " ".join(unicodedata.normalize("NFKC", text).split()).lstrip("'")
     if len(plain) > _LONGEST:
-        return Written({})
+        return WrittenDate({})
     if moment := _machine_written(plain):
-        return Written(dict.fromkeys(_ORDERS, moment))
+        return WrittenDate(dict.fromkeys(_ORDERS, moment))
     plain, clock, zone = plain.lower(), time(), ""
     try:
         if found := _CLOCK.search(plain):
@@ -107,9 +107,9 @@ def _written(text: str) -> Written:
             clock, zone = _clock(found)
         days = _days(plain)
     except ValueError:
-        return Written({})
+        return WrittenDate({})
     readings = {order: datetime.combine(day, clock) for order, day in days.items()}
-    return Written(readings, zone, dotted=bool(re.match(r"\d\d?\. ?\d\d?\.", plain)))
+    return WrittenDate(readings, zone, dotted=bool(re.match(r"\d\d?\. ?\d\d?\.", plain)))
 
 
 def _machine_written(text: str) -> datetime | None:

@@ -35,7 +35,7 @@ _LONGEST = 60
 _SHOWN = Context(prec=15)
 
 
-class Written(NamedTuple):
+class WrittenNumber(NamedTuple):
     readings: dict[str, Decimal]
     """The value under each decimal mark that can read the text."""
     sign: str
@@ -66,27 +66,27 @@ def sign_beside(text: str) -> str:
 
 
 @lru_cache(maxsize=4096)
-def _written(text: str) -> Written:
+def _written(text: str) -> WrittenNumber:
     from babel.numbers import parse_decimal
 
     if re.fullmatch(rf"{EXACTLY}-?\d+(\.\d+)?(E[-+]\d\d)?", text):
-        return Written(dict.fromkeys(".,", _tidy(Decimal(text[1:]))), "")
+        return WrittenNumber(dict.fromkeys(".,", _tidy(Decimal(text[1:]))), "")
     plain = " ".join(unicodedata.normalize("NFKC", text).translate(_LOOKALIKES).split())
     # Babel knows where the thousands are only among the digits 0 to 9.
     plain = re.sub(r"(?![0-9])\d", lambda digit: str(int(digit[0])), plain)
     found = _NUMBER.fullmatch(plain.lstrip("'")) if len(plain) <= _LONGEST else None
     if not found or (found["left"] and found["right"]):
-        return Written({}, "")
+        return WrittenNumber({}, "")
     around = "".join(found.group("before", "inside", "closed", "after"))
     if around not in ("", "+", "-", "()"):
-        return Written({}, "")
+        return WrittenNumber({}, "")
     readings = {}
     for locale, (mark, separator) in _LOCALES.items():
         with suppress(ValueError, ArithmeticError):
             value = parse_decimal(re.sub("[' ]", separator, found["digits"]), locale, strict=True)
             minus = "-" if around in ("-", "()") else ""
             readings[mark] = _tidy(Decimal(f"{minus}{value:f}{found['power'] or ''}"))
-    return Written(readings, (found["left"] or found["right"]).replace(" ", ""))
+    return WrittenNumber(readings, (found["left"] or found["right"]).replace(" ", ""))
 
 
 def _tidy(value: Decimal) -> Decimal:

@@ -34,7 +34,7 @@ _WORDS = Column("_words", "text")
 _sql = Statements(__file__)
 
 
-class Head(NamedTuple):
+class FeedHead(NamedTuple):
     """A feed at one moment. Rows that are read afterwards are at least as new."""
 
     position: int
@@ -67,7 +67,7 @@ class Changes:
 
 
 @dataclass(frozen=True)
-class Page:
+class FeedPage:
     rows: Callable[[], dict[str, Struct]]
     """Makes them when it is called, so that the next page can be asked for first."""
     next_after: str | None
@@ -103,10 +103,10 @@ class Feed:
         except asyncpg.LockNotAvailableError:
             raise Unavailable(f"A long transaction is writing to {generation.view}") from None
 
-    async def head(self) -> Head | None:
+    async def head(self) -> FeedHead | None:
         """None if it has never been opened, or its generation has been dropped."""
         row = await self._db.fetchrow(_sql.head, self.generation.id)
-        return Head(*row) if row else None
+        return FeedHead(*row) if row else None
 
     async def changes(self, after: int, limit: int, digest: bytes | None = None) -> Changes:
         mine = [] if digest is None else [digest]
@@ -118,11 +118,11 @@ class Feed:
         ]
         return Changes(entries, _is_last(records, limit))
 
-    async def all_rows(self, after: str, limit: int) -> Page:
+    async def all_rows(self, after: str, limit: int) -> FeedPage:
         """In the order of their keys."""
         records = await self._db.fetch(self._sized(_sql.all_rows), after, limit, MOST_BYTES)
         next_after = None if _is_last(records, limit) else records[-1]["key"]
-        return Page(partial(self._by_key, records), next_after)
+        return FeedPage(partial(self._by_key, records), next_after)
 
     async def rows(self, keys: Sequence[str]) -> dict[str, Struct | None]:
         """With None for each key that has no row."""

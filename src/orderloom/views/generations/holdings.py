@@ -10,7 +10,7 @@ from orderloom.errors import Conflict
 from orderloom.events.log.protocol import Bounds, Log
 from orderloom.events.producers.backfills.backfills import Backfills
 from orderloom.events.producers.backfills.publishing import Held
-from orderloom.events.producers.backfills.scope import Census
+from orderloom.events.producers.backfills.scope import ProducerCensus
 from orderloom.events.sources.epochs import Loss, epoch_at, time_of
 from orderloom.events.sources.source import Source
 from orderloom.events.sources.wholeness import SourceState
@@ -124,7 +124,7 @@ class Holdings:
         logs = [(await Position.of(self._db, each.subscription)).log for each in reading]
         return bool(logs) and not any(logs)
 
-    async def census(self, source: str) -> Census | None:
+    async def census(self, source: str) -> ProducerCensus | None:
         """Of the oldest live generation that reads it."""
         live = [each for each in await self._reading(source) if each.state == "live"]
         if not live:
@@ -134,13 +134,13 @@ class Holdings:
         is_behind = not census.sizes and await self._behind(generation, await self._log.bounds())
         return None if is_behind else census
 
-    async def census_of(self, generation: Generation, source: str) -> Census:
+    async def census_of(self, generation: Generation, source: str) -> ProducerCensus:
         own = [each for each in generation.shape.parameters if each.source == source]
         number = next(each.number for each in own if each.role in ("entity", "event", "origin"))
         # Not `db.fetch`, whose time limit a very large source would exceed.
         async with self._db.connection() as connection:
             rows = await connection.fetch(generation.sql(_sql.census), number)
-        return Census({key: by for key, by, _ in rows}, {by: size for _, by, size in rows})
+        return ProducerCensus({key: by for key, by, _ in rows}, {by: size for _, by, size in rows})
 
     async def backlog(self, source: str) -> int:
         bounds, live = await self._log.bounds(), await self._reading(source)

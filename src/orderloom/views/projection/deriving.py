@@ -18,7 +18,7 @@ from orderloom.views.generations.tallies import Tally, add_to, read_shares, read
 _sql = Statements(__file__)
 
 
-class Change(NamedTuple):
+class PartChange(NamedTuple):
     new: Part
     """Without data if the part is gone."""
     old: Part | None
@@ -45,7 +45,7 @@ class Deriver:
                 found[key][number] = part
         return found
 
-    async def changes(self, yielded: Mapping[str, Sequence[Part]]) -> list[Change]:
+    async def changes(self, yielded: Mapping[str, Sequence[Part]]) -> list[PartChange]:
         """What makes these keys' derived parts the given ones, with the totals that move."""
         wanted: list[tuple[int, str, str, str | None]] = []
         for each in self._parameters:
@@ -60,13 +60,13 @@ class Deriver:
             for part in parts:
                 before = old.pop((part.parameter, part.key), None)
                 if not before or (before.data, before.row_key) != (part.data, part.row_key):
-                    changes.append(Change(part, before))
+                    changes.append(PartChange(part, before))
         for part in old.values():
             gone = Part(part.parameter, part.key, 0, 0, None, subject=part.subject)
-            changes.append(Change(gone, part))
+            changes.append(PartChange(gone, part))
         return changes + await self._totals([each for each in changes if each.new.parameter < 0])
 
-    async def _totals(self, shares: Sequence[Change]) -> list[Change]:
+    async def _totals(self, shares: Sequence[PartChange]) -> list[PartChange]:
         moves: defaultdict[PartId, Tally] = defaultdict(dict)
         events: dict[PartId, Event | None] = {}
         for new, old in shares:
@@ -82,7 +82,7 @@ class Deriver:
                 before = stored.get(total)
                 add_to(move, read_tally(before.data if before else None))
                 after = Part(*total, 0, 0, write_tally(move), event=events[total])
-                changes.append(Change(after, before))
+                changes.append(PartChange(after, before))
         return changes
 
     async def _parts(

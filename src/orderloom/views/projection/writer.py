@@ -22,7 +22,7 @@ from orderloom.views.generations.parts import TO_DERIVE, Head, Part, PartId, bla
 from orderloom.views.projection import doubts
 from orderloom.views.projection.arrivals import Arrivals
 from orderloom.views.projection.builder import Builder, Chunk
-from orderloom.views.projection.deriving import Change, Deriver
+from orderloom.views.projection.deriving import Deriver, PartChange
 from orderloom.views.projection.failures import ATTEMPTS, describe, personal_values
 from orderloom.views.projection.yields import Yield, yield_of
 
@@ -146,7 +146,7 @@ class Writer:
             await letters.clear(self.connection, self.generation.subscription, mended)
         await self._save([each for each in outcomes if each.cause])
 
-    async def change(self, changes: Collection[Change], *, erasing: bool = False) -> None:
+    async def change(self, changes: Collection[PartChange], *, erasing: bool = False) -> None:
         """Write derived parts, shares and totals. They have no versions, and so no tombstones."""
         await self._put([new for new, _ in changes if new.data is not None])
         if gone := [(new.parameter, new.key) for new, _ in changes if new.data is None]:

@@ -30,7 +30,7 @@ class ReaderToken(BaseModel):
 
 
 @dataclass(frozen=True)
-class Reader:
+class TokenHolder:
     owner: str
     field: str | None
     """The owner field. None opens nothing: the token names none, and the app has several."""
@@ -71,7 +71,7 @@ class ReaderTokens:
         token = jwt.encode(claims, await self._load_secret(), "HS256")
         return ReaderToken(token=token, expires_at=datetime.fromtimestamp(expires, UTC))
 
-    async def reader_of(self, token: str) -> Reader | None:
+    async def reader_of(self, token: str) -> TokenHolder | None:
         """None if it is no token of this deployment. It may have expired."""
         import jwt
 
@@ -87,7 +87,7 @@ class ReaderTokens:
             )
         except jwt.InvalidTokenError:
             return None
-        return Reader(claims["sub"], claims.get("field") or self._only_field, claims["exp"])
+        return TokenHolder(claims["sub"], claims.get("field") or self._only_field, claims["exp"])
 
     def field(self, named: str | None) -> str | None:
         """The owner field that a new token is for. An app without any takes every name."""

@@ -12,7 +12,7 @@ from orderloom.views.definition.view import View
 from orderloom.views.generations.generation import Generation
 from orderloom.views.generations.parts import Part, share_number
 from orderloom.views.generations.tallies import read_tally, write_tally
-from orderloom.views.projection.deriving import Change
+from orderloom.views.projection.deriving import PartChange
 from orderloom.views.projection.writers import Writers
 from orderloom.views.reconcile.findings import Findings
 from orderloom.views.reports import SourceDrift
@@ -90,7 +90,7 @@ class DerivedCheck:
                 [(_, keys, data)] = await writer.fetch(_sql.totals, *numbers)
                 right = [write_tally(read_tally(each)) for each in data]
                 parts = [Part(total.number, k, 0, 0, d) for k, d in zip(keys, right, strict=True)]
-                await writer.change([Change(part, None) for part in parts])
+                await writer.change([PartChange(part, None) for part in parts])
                 await writer.build_touched(self._view)
         found.altered = len(keys)
         wrong = {key: key for key in sorted(keys)}

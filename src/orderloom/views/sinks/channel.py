@@ -19,7 +19,7 @@ from orderloom.cluster.loops import keep_running
 from orderloom.cluster.wakeups import Alarm, Wakeups
 from orderloom.db.pool import Database
 from orderloom.errors import Invalid, Unavailable
-from orderloom.views.generations.feed import Changes, Entry, Feed, Head, owner_digest
+from orderloom.views.generations.feed import Changes, Entry, Feed, FeedHead, owner_digest
 from orderloom.views.generations.position import PROJECTED
 from orderloom.views.generations.registry import Registry
 from orderloom.views.generations.sight import Hidden, Owner, Sight, owner_fields, owner_of
@@ -35,12 +35,12 @@ _RENEW_EVERY = 60.0
 _OPENING_PATIENCE = 10.0
 
 
-class Place(NamedTuple):
+class FeedPlace(NamedTuple):
     generation: int
     position: int
 
     @classmethod
-    def of(cls, event_id: str) -> "Place":
+    def of(cls, event_id: str) -> "FeedPlace":
         if not re.fullmatch(r"[0-9]{1,9}-[0-9]{1,18}", event_id):
             raise Invalid.of({"Last-Event-ID": "is not an id that this stream has given"})
         return cls(*map(int, event_id.split("-")))
@@ -52,7 +52,7 @@ class Place(NamedTuple):
 @dataclass(frozen=True)
 class Update:
     entries: Sequence[Entry]
-    place: Place
+    place: FeedPlace
     """Where a listener that has taken them stands."""
     reset: bool = False
     """The listener must forget its rows, because all that there are come next."""
@@ -80,7 +80,7 @@ class Channel:
     """Reads one view's feed while anybody listens."""
 
     def __init__(self, view: str, db: Database, registry: Registry, wakeups: Wakeups) -> None:
-        self.place = Place(0, 0)
+        self.place = FeedPlace(0, 0)
         self._view = view
         self._db = db
         self._registry = registry
@@ -109,7 +109,7 @@ class Channel:
             [owner_digest(owner, alone=each) for each in (True, False)] if owner else [None]
         )
         if not self._listeners:
-            self._is_open, self.place = asyncio.Event(), Place(0, 0)
+            self._is_open, self.place = asyncio.Event(), FeedPlace(0, 0)
             # Not in the context of the request that happens to come first.
             reading = keep_running(f"live updates of {self._view}", self._read)
             self._reading = asyncio.create_task(reading, context=Context())
@@ -148,7 +148,7 @@ class Channel:
             shown = [replace(e, row=_blanked(e.row, hidden)) if e.row else e for e in shown]
         return shown
 
-    async def catch_up(self, place: Place, sight: Sight) -> AsyncIterator[Update]:
+    async def catch_up(self, place: FeedPlace, sight: Sight) -> AsyncIterator[Update]:
         """With queries of its own. Where the feed does not reach back, all rows come anew."""
         feed, owner = self._feed, sight.owner
         digest = owner_digest(owner, alone=len(self._owner_fields) < 2) if owner else None
@@ -158,10 +158,10 @@ class Channel:
             if head is None or not head.live:
                 raise Unavailable("Another generation has become the live one")
             if place.generation != generation or not head.continues(place.position):
-                yield Update([], Place(0, 0), reset=True)
+                yield Update([], FeedPlace(0, 0), reset=True)
                 async for entries in self._all_rows(feed, owner):
-                    yield Update(self.in_sight(entries, sight, feed), Place(0, 0))
-                place = Place(generation, head.position)
+                    yield Update(self.in_sight(entries, sight, feed), FeedPlace(0, 0))
+                place = FeedPlace(generation, head.position)
                 continue
             batch = await feed.changes(place.position, _BATCH, digest)
             place = _beyond(place, batch, head)
@@ -203,7 +203,7 @@ class Channel:
                 self._feed = feed
                 self._owner_fields = owner_fields(self._registry.views, generation)
                 if self.place.generation != generation.id or not head.continues(self.place[1]):
-                    self.place = Place(generation.id, max(position, head.position))
+                    self.place = FeedPlace(generation.id, max(position, head.position))
                     for listener in self._everyone():
                         listener.behind = True
                         listener.alarm.ring()
@@ -214,7 +214,7 @@ class Channel:
                 await asyncio.sleep(0.02)
                 await alarm.wait(0.5)
 
-    async def _pass_on(self, head: Head) -> bool:
+    async def _pass_on(self, head: FeedHead) -> bool:
         """True if that was the last batch."""
         batch = await self._feed.changes(self.place.position, _BATCH)
         by_owner: dict[bytes | None, list[Entry]] = {None: batch.entries} if batch.entries else {}
@@ -226,7 +226,7 @@ class Channel:
         self.place = _beyond(self.place, batch, head)
         return batch.last
 
-    def _note_freshness(self, head: Head) -> None:
+    def _note_freshness(self, head: FeedHead) -> None:
         self._as_of, self._fresh_until, self._reason = head.as_of, 0.0, head.stale_because
         if head.as_of:
             lag = (head.now - head.as_of).total_seconds()
@@ -244,6 +244,6 @@ def _blanked(row: Struct, hidden: Hidden) -> Struct:
     return type(row)(*hidden.blanked(as_row(row)).values())
 
 
-def _beyond(place: Place, batch: Changes, head: Head) -> Place:
+def _beyond(place: FeedPlace, batch: Changes, head: FeedHead) -> FeedPlace:
     reached = batch.entries[-1].position if batch.entries else place.position
-    return Place(place.generation, max(reached, head.position) if batch.last else reached)
+    return FeedPlace(place.generation, max(reached, head.position) if batch.last else reached)

@@ -21,7 +21,7 @@ from orderloom.events.subscriptions import letters
 from orderloom.events.subscriptions.leases import Counts, Term
 from orderloom.events.subscriptions.letters import Letter, digest_of
 from orderloom.telemetry.logs import log
-from orderloom.views.generations.feed import Feed, Head
+from orderloom.views.generations.feed import Feed, FeedHead
 from orderloom.views.sinks import copies
 from orderloom.views.sinks.copies import Copy
 from orderloom.views.sinks.mappings import field_kinds
@@ -117,7 +117,7 @@ class Feeding:
             refused = await copies.refused_keys(self._db, self._subscription.id)
             await self._send(dict.fromkeys(await self._feed.absent(refused)))
 
-    async def _take_changes(self, head: Head) -> bool:
+    async def _take_changes(self, head: FeedHead) -> bool:
         """Send the next batch. True if the store's readers now have all that `head` stands for."""
         copy = self._copy
         if head.position > copy.position:

@@ -25,7 +25,7 @@ _GRACE = 3
 _LONGEST_ID = 512
 
 
-class Refused(Unavailable):
+class RequestRefused(Unavailable):
     """The server works, but will not do what this one request asks."""
 
 
@@ -218,7 +218,7 @@ class Indexes(ReadableStore):
             if kind == "invalid_alias_name_exception":
                 cause = f"has an index named {self._alias}: delete it, or give the sink an alias="
             if error.status_code == 400:
-                raise Refused(f"{self._place} {cause}") from None
+                raise RequestRefused(f"{self._place} {cause}") from None
         raise Unavailable(f"{self._place} {cause}")
 
 

@@ -10,7 +10,7 @@ from orderloom.db.pool import Database
 from orderloom.errors import Unavailable
 from orderloom.views.generations.registry import Registry
 from orderloom.views.generations.sight import EVERYTHING, Sight
-from orderloom.views.sinks.channel import Channel, Place, Update
+from orderloom.views.sinks.channel import Channel, FeedPlace, Update
 
 HEARTBEAT = 5.0
 """The most seconds between two updates."""
@@ -30,7 +30,7 @@ class LiveViews:
 
         `after` is the `place` of an earlier one.
         """
-        place = None if after is None else Place.of(after)
+        place = None if after is None else FeedPlace.of(after)
         if view not in self._channels:
             if view not in self._registry.views.names:
                 await self._registry.live(view)

@@ -15,7 +15,7 @@ from orderloom.views.definition.shape import Shape
 from orderloom.views.query.filters import Query
 from orderloom.views.query.ranking import Ranking
 from orderloom.views.sinks import copies
-from orderloom.views.sinks.indexes import Indexes, Refused
+from orderloom.views.sinks.indexes import Indexes, RequestRefused
 from orderloom.views.sinks.matching import search_body
 from orderloom.views.sinks.opensearch import OpenSearch
 from orderloom.views.sinks.registry import Sink
@@ -60,7 +60,7 @@ class Searcher:
         except Unavailable as error:
             # A refused search is no outage. Otherwise one user's bad search could make everybody
             # fall back to PostgreSQL.
-            if not isinstance(error, Refused):
+            if not isinstance(error, RequestRefused):
                 self._resting_until[view] = monotonic() + _REST
             log.warning("searching in PostgreSQL instead", sink=sink.name, cause=str(error))
             return None

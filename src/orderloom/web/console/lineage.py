@@ -43,7 +43,7 @@ class Arrow:
 
 
 @dataclass(frozen=True)
-class Lineage:
+class Drawing:
     boxes: list[Box]
     arrows: list[Arrow]
     box_width: int = BOX_WIDTH
@@ -58,7 +58,7 @@ class Lineage:
         return max(box.y for box in self.boxes) + _ROW
 
 
-def lineage_of(views: Sequence[ViewStatus], sinks: Sequence[SubscriptionStatus]) -> Lineage:
+def lineage_of(views: Sequence[ViewStatus], sinks: Sequence[SubscriptionStatus]) -> Drawing:
     """Each box stands in the first column after all that feed it, and near them."""
     feeders: dict[_Id, list[_Id]] = {}
     for view in views:
@@ -82,7 +82,7 @@ def lineage_of(views: Sequence[ViewStatus], sinks: Sequence[SubscriptionStatus])
     arrows = [
         Arrow(boxes[each], boxes[id]) for id in boxes for each in feeders[id] if each in boxes
     ]
-    return Lineage(list(boxes.values()), arrows)
+    return Drawing(list(boxes.values()), arrows)
 
 
 def _curve(x: int, y: int, end_x: int, end_y: int) -> str:

@@ -10,7 +10,7 @@ from orderloom.orders.client.census import take_census
 from orderloom.orders.client.filters import Conditions, OrderFilter
 from orderloom.orders.machine.state import OrderStatus
 from orderloom.web.access import Connected, caller_of, needs
-from orderloom.web.console.order_search import Search
+from orderloom.web.console.order_search import OrderFinder
 from orderloom.web.console.rendering import render
 from orderloom.web.console.routers import Console
 
@@ -34,7 +34,7 @@ def add_pages(console: Console) -> None:
         cursor: str | None = None,
     ) -> Response:
         caller, flows = caller_of(request), runtime.app.flows.names
-        search = Search(runtime, caller, q.strip()) if q.strip() else None
+        search = OrderFinder(runtime, caller, q.strip()) if q.strip() else None
         wanted, page, refusal = OrderFilter(), None, None
         try:
             wanted = filter_of(request)

@@ -34,7 +34,7 @@ class _Question:
     """The rows that an earlier pass has given."""
 
 
-class Search:
+class OrderFinder:
     """The best kind of match comes first: an id, a person, the words together, the words apart.
 
     Within a kind the newest comes first, by the date that its view is indexed by if there is one.

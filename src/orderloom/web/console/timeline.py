@@ -28,7 +28,7 @@ class Span:
 
 
 @dataclass(frozen=True)
-class Lane:
+class TimelineRow:
     step: OrderStep
     spans: list[Span]
 
@@ -40,7 +40,7 @@ class Lane:
 @dataclass(frozen=True)
 class Timeline:
     length: timedelta
-    lanes: list[Lane]
+    lanes: list[TimelineRow]
     left_out: list[float]
     """Where the part of the trail that was not read starts and ends, in percent; or empty."""
 
@@ -50,7 +50,7 @@ def draw_timeline(
 ) -> Timeline:
     end = max([order.updated_at if order.status.ended else now, *(entry.at for entry in trail)])
     length = max(end - order.created_at, timedelta(milliseconds=1))
-    lanes = {step.name: Lane(step, []) for step in order.steps}
+    lanes = {step.name: TimelineRow(step, []) for step in order.steps}
     groups = {step.name: step.group for step in order.steps}
     for start, stop, outcome in _stretches(trail, groups):
         if start.step not in lanes:

@@ -11,7 +11,12 @@ from orderloom.codec.storable import check_storable
 from orderloom.declarations import Declarations
 from orderloom.errors import Invalid
 from orderloom.orders.client.orders import Orders
-from orderloom.orders.client.submission import MAX_KEY_LENGTH, PRIORITIES, Accepted, checked_details
+from orderloom.orders.client.submission import (
+    MAX_KEY_LENGTH,
+    PRIORITIES,
+    Acceptance,
+    checked_details,
+)
 from orderloom.orders.definition.desk import Submission
 from orderloom.orders.definition.flow import Flow
 from orderloom.orders.definition.flows import Flows
@@ -152,7 +157,7 @@ async def _submit(request: Request, flow: Flow[Any], order_id: str | None) -> Re
     return Response(answer, 201 if created else 200, None, "application/json")
 
 
-async def _submit_blind(orders: Orders, flow: Flow[Any], submission: Submission) -> Accepted:
+async def _submit_blind(orders: Orders, flow: Flow[Any], submission: Submission) -> Acceptance:
     """Whether a repeat of somebody else's order fits must not depend on its personal values.
 
     Otherwise the answer would confirm a guess at them.
@@ -169,7 +174,7 @@ async def _submit_blind(orders: Orders, flow: Flow[Any], submission: Submission)
         if (existing.flow, veil().over(existing).details) != (flow.name, shown):
             field = "id" if order_id == submission.id else "Idempotency-Key"
             raise Invalid.of({field: "was already used for an order with other details"})
-        return Accepted(existing, created=False)
+        return Acceptance(existing, created=False)
     return await orders.submit(flow, submission)
 
 

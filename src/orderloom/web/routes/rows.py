@@ -18,7 +18,7 @@ from orderloom.declarations import Declarations
 from orderloom.errors import Forbidden, Invalid
 from orderloom.views.query.records import row_json
 from orderloom.views.query.tokens import DEFAULT_TTL, LONGEST_TTL, ReaderToken
-from orderloom.views.sinks.channel import Place, Update
+from orderloom.views.sinks.channel import FeedPlace, Update
 from orderloom.web import view_schemas
 from orderloom.web.access import Connected, RequireGrant, caller_of, needs, runtime_of
 from orderloom.web.budget import SharedBudget
@@ -165,7 +165,7 @@ def _events(update: Update, key: str | None, with_freshness: bool) -> bytes:
     for each in update.entries:
         if key in (None, each.key):
             change = unbroken(row_json({"key": each.key, "row": each.row})).decode()
-            own = Place(update.place.generation, each.position)
+            own = FeedPlace(update.place.generation, each.position)
             events.append(format_sse_event(data_str=change, id=str(own)))
     if with_freshness and update.fresh is not None:
         freshness = to_json(

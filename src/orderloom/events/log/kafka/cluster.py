@@ -21,7 +21,7 @@ from confluent_kafka.admin import (  # type: ignore[attr-defined]
     ResourceType,
 )
 
-from orderloom.events.log.kafka.link import Link, concerns_the_group
+from orderloom.events.log.kafka.link import KafkaLink, concerns_the_group
 from orderloom.events.log.kafka.receiver import message_of
 from orderloom.events.log.protocol import Bounds, Offsets
 from orderloom.events.log.stream import Message
@@ -31,7 +31,7 @@ EARLIEST, LATEST = OffsetSpec.earliest(), OffsetSpec.latest()  # type: ignore[no
 
 
 class Cluster:
-    def __init__(self, link: Link) -> None:
+    def __init__(self, link: KafkaLink) -> None:
         self._link = link
         self._fetcher: Consumer | None = None
 

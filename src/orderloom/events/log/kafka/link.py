@@ -27,7 +27,7 @@ def concerns_the_group(error: KafkaError) -> bool:
     return error.code() == KafkaError.GROUP_AUTHORIZATION_FAILED
 
 
-class Link:
+class KafkaLink:
     def __init__(self, access: Access) -> None:
         self._place = ", ".join(access.servers)
         self._last_error: KafkaError | None = None
@@ -105,7 +105,7 @@ class Link:
 class ClientThread(Generic[C]):
     """One thread for one client, so that its calls never overlap, even after one was cancelled."""
 
-    def __init__(self, link: Link, make: Callable[[Link], C]) -> None:
+    def __init__(self, link: KafkaLink, make: Callable[[KafkaLink], C]) -> None:
         self._link = link
         self._make = make
         self._started: tuple[ThreadPoolExecutor, C] | None = None

@@ -16,7 +16,7 @@ from orderloom.events.envelope import BEGINNING, Event
 from orderloom.events.log.access import Access
 from orderloom.events.log.broker import BrokerLog
 from orderloom.events.log.kafka.cluster import TIMEOUT
-from orderloom.events.log.kafka.link import ClientThread, Link
+from orderloom.events.log.kafka.link import ClientThread, KafkaLink
 from orderloom.events.log.kafka.topic import KafkaTopic
 from orderloom.events.log.kafka.topics import LogTopics
 from orderloom.events.log.protocol import APPEND_TIMEOUT, Bookmarks, Bounds, Offsets
@@ -30,7 +30,7 @@ _BY_KEY = (-1,)
 class KafkaLog(BrokerLog):
     def __init__(self, access: Access, outbox: OwnOutbox) -> None:
         super().__init__(outbox)
-        link = Link(access)
+        link = KafkaLink(access)
         self._access = access
         self._topic = KafkaTopic(link, access.stream, partial(LogTopics, access=access))
         self._sending = ClientThread(link, _Sender)
@@ -75,7 +75,7 @@ class KafkaLog(BrokerLog):
 class _Sender:
     """Every call here blocks."""
 
-    def __init__(self, link: Link) -> None:
+    def __init__(self, link: KafkaLink) -> None:
         self._link = link
         self._producer: Producer | None = None
 

@@ -6,7 +6,7 @@ from typing import Any
 
 from confluent_kafka import Consumer, KafkaError, TopicPartition
 
-from orderloom.events.log.kafka.link import ClientThread, Link, concerns_the_group
+from orderloom.events.log.kafka.link import ClientThread, KafkaLink, concerns_the_group
 from orderloom.events.log.protocol import BATCH_BYTES, Bounds, LogBroken
 from orderloom.events.log.stream import EPOCH, Message
 
@@ -20,7 +20,7 @@ class KafkaReceiver:
 
     def __init__(
         self,
-        link: Link,
+        link: KafkaLink,
         topic: str,
         offsets: dict[int, int],
         bounds: Callable[[], Awaitable[Bounds]],
@@ -56,7 +56,7 @@ class KafkaReceiver:
     async def close(self) -> None:
         self._worker.close()
 
-    def _connect(self, link: Link) -> Consumer:
+    def _connect(self, link: KafkaLink) -> Consumer:
         consumer = link.consumer(when_lost="error", error_cb=self._note)
         consumer.assign([TopicPartition(self._topic, *place) for place in self.offsets.items()])
         return consumer

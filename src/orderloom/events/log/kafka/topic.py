@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Generic, TypeVar
 
 from orderloom.events.log.kafka.cluster import Cluster
-from orderloom.events.log.kafka.link import ClientThread, Link
+from orderloom.events.log.kafka.link import ClientThread, KafkaLink
 from orderloom.events.log.kafka.receiver import KafkaReceiver
 from orderloom.events.log.protocol import Bookmarks, Bounds, Offsets
 from orderloom.events.log.stream import Message
@@ -16,7 +16,7 @@ _ASSUMED_POLICY, _KAFKAS_DEFAULT_MS = "compact", 86_400_000
 
 
 class KafkaTopic(Generic[C]):
-    def __init__(self, link: Link, name: str, cluster: Callable[[Link], C]) -> None:
+    def __init__(self, link: KafkaLink, name: str, cluster: Callable[[KafkaLink], C]) -> None:
         self.asking = ClientThread(link, cluster)
         self._link = link
         self._name = name

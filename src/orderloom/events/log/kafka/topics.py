@@ -12,7 +12,7 @@ from orderloom.errors import Unavailable
 from orderloom.events.log.access import Access
 from orderloom.events.log.broker import Absences, unsafe
 from orderloom.events.log.kafka.cluster import LATEST, TIMEOUT, Cluster
-from orderloom.events.log.kafka.link import Link
+from orderloom.events.log.kafka.link import KafkaLink
 from orderloom.events.log.kafka.safety import dangers
 from orderloom.telemetry.logs import log
 
@@ -27,7 +27,7 @@ _KEEP_LATEST = {"num.partitions": 1, "cleanup.policy": "compact", "segment.ms": 
 
 
 class LogTopics(Cluster):
-    def __init__(self, link: Link, access: Access) -> None:
+    def __init__(self, link: KafkaLink, access: Access) -> None:
         super().__init__(link)
         self._access = access
         self._absences = Absences()

@@ -55,7 +55,7 @@ async def request(client: Client, endpoint: str, /, **body: object) -> dict[str,
     return answer
 
 
-class Link:
+class NatsLink:
     """The client's own reconnection is off: it would send buffered messages long after their
     sender has given up, and drop deliveries without a word.
     """

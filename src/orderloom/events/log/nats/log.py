@@ -15,7 +15,7 @@ from orderloom.events import cloudevents
 from orderloom.events.envelope import Event
 from orderloom.events.log.access import Access
 from orderloom.events.log.broker import BrokerLog
-from orderloom.events.log.nats.link import Link, jetstream
+from orderloom.events.log.nats.link import NatsLink, jetstream
 from orderloom.events.log.nats.receiver import NatsReceiver
 from orderloom.events.log.nats.streams import Streams, identity_of, messages_at
 from orderloom.events.log.protocol import APPEND_TIMEOUT, Bookmarks, Bounds, Offsets
@@ -31,7 +31,7 @@ _HEADER_BYTES = 100
 class NatsLog(BrokerLog):
     def __init__(self, access: Access, outbox: OwnOutbox) -> None:
         super().__init__(outbox)
-        self._link = Link(access)
+        self._link = NatsLink(access)
         self._streams = Streams(access)
 
     async def bounds(self) -> Bounds:

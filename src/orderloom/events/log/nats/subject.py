@@ -9,7 +9,7 @@ from nats.js.errors import NotFoundError
 
 from orderloom.errors import Unavailable
 from orderloom.events.log.access import Access
-from orderloom.events.log.nats.link import Link, request
+from orderloom.events.log.nats.link import NatsLink, request
 from orderloom.events.log.nats.receiver import NatsReceiver
 from orderloom.events.log.nats.streams import messages_at
 from orderloom.events.log.protocol import Bookmarks, Bounds, LogBroken, Offsets
@@ -20,7 +20,7 @@ class NatsSubject:
     """Positions are those of the whole stream, so they have holes where other subjects are."""
 
     def __init__(self, access: Access, subject: str) -> None:
-        self._link = Link(access)
+        self._link = NatsLink(access)
         self._subject = subject
         self._stream = ""
         self._has_wildcards = not {"*", ">"}.isdisjoint(subject.split("."))

@@ -15,7 +15,7 @@ from orderloom.events.producers.backfills.jobs import Job, Jobs, Request
 from orderloom.events.producers.backfills.listings import FileListing, all_of, on_the_log
 from orderloom.events.producers.backfills.publishing import Held, Holders, Publishing
 from orderloom.events.producers.backfills.reports import Backfill, SourceStatus
-from orderloom.events.producers.backfills.scope import Census, Scope
+from orderloom.events.producers.backfills.scope import ProducerCensus, Scope
 from orderloom.events.producers.backfills.statuses import status_of
 from orderloom.events.producers.cdc.snapshot import forget_tables
 from orderloom.events.producers.herald import Herald
@@ -296,8 +296,12 @@ class Backfills:
             report.expected = sum(census.sizes.values()) or None if census else None
         scope = await self.scope_of(source, export, request.producer)
         publishing = self._publishing(source, epoch, scope)
-        listed = await publishing.publish_all(listing, census or Census(), self.holders, count)
-        producers = scope.producers(census or Census(), listed, guess=request.reason != "restore")
+        listed = await publishing.publish_all(
+            listing, census or ProducerCensus(), self.holders, count
+        )
+        producers = scope.producers(
+            census or ProducerCensus(), listed, guess=request.reason != "restore"
+        )
         if not request.confirmed:
             if census is None:
                 earlier = await self.jobs.published_last(source.name)

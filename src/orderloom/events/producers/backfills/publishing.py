@@ -10,7 +10,7 @@ from orderloom.db.pool import Database
 from orderloom.events.envelope import Event
 from orderloom.events.log.protocol import Log
 from orderloom.events.producers.backfills.listings import BATCH, Listing, in_batches
-from orderloom.events.producers.backfills.scope import Census
+from orderloom.events.producers.backfills.scope import ProducerCensus
 from orderloom.events.producers.herald import Herald
 from orderloom.events.sources.epochs import Beginning, Clearing, Ending, Loss, time_of
 from orderloom.events.sources.source import Source, part_key
@@ -33,7 +33,7 @@ class Held(NamedTuple):
 class Holders(Protocol):
     """This deployment's views, which know more of a source than its log may still hold."""
 
-    async def census(self, source: str) -> Census | None:
+    async def census(self, source: str) -> ProducerCensus | None:
         """None if no view can tell."""
 
     async def backlog(self, source: str) -> int:
@@ -69,7 +69,7 @@ class Publishing:
     async def publish_all(
         self,
         listing: Listing,
-        census: Census,
+        census: ProducerCensus,
         holders: Holders,
         on_batch: Callable[[int], Awaitable[object]],
     ) -> set[str]:

@@ -12,7 +12,7 @@ from orderloom.events.sources.epochs import BACKFILLER
 
 
 @dataclass(frozen=True)
-class Census:
+class ProducerCensus:
     """A source's entities in a view. Those from before producers were recorded are under ""."""
 
     sample: Mapping[str, str] = field(default_factory=dict)
@@ -45,7 +45,9 @@ class Scope:
     is_of_others: bool = False
     """Whether the export may read another service's tables, and not this database."""
 
-    def producers(self, census: Census, listed: Collection[str], *, guess: bool = True) -> set[str]:
+    def producers(
+        self, census: ProducerCensus, listed: Collection[str], *, guess: bool = True
+    ) -> set[str]:
         """`listed` are the keys of the census's sample that the export has.
 
         With `guess`, an export that lists nothing of the source's only producer is still its own.

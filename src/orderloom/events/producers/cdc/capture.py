@@ -14,7 +14,7 @@ from orderloom.db.pool import Connection
 from orderloom.db.sql import Statements
 from orderloom.errors import Misconfigured
 from orderloom.events.envelope import refusal
-from orderloom.events.producers.cdc.pgoutput import Column, Values
+from orderloom.events.producers.cdc.pgoutput import RelationColumn, Values
 from orderloom.events.producers.keys import KeyColumns
 from orderloom.events.sources.source import Source
 
@@ -27,14 +27,14 @@ _sql = Statements(__file__)
 
 
 @dataclass(frozen=True)
-class Table:
+class CapturedTable:
     id: int
     name: str
     has_key: str
     """A condition: the row `t` is the one of the entity `known.key`."""
     texts: str
     """The row's values as an array of text. Like the two above, SQL quoted by the server."""
-    columns: tuple[Column, ...]
+    columns: tuple[RelationColumn, ...]
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,13 +46,13 @@ class Capture:
     code: str
     """A digest of that function's source."""
 
-    def key_reader(self, columns: Sequence[Column]) -> Callable[[Values], str | None]:
+    def key_reader(self, columns: Sequence[RelationColumn]) -> Callable[[Values], str | None]:
         """Gives the entity's key for a row of these columns."""
         names = [column.name for column in columns]
         places = [names.index(name) for name in self.key.columns]
         return lambda values: self.key.of([values[place] for place in places])
 
-    async def find_table(self, connection: Connection) -> Table:
+    async def find_table(self, connection: Connection) -> CapturedTable:
         """Refuses one whose changes could not be followed, with the statement that mends it."""
         found = await connection.fetchrow(_sql.table, self.table, self.key.columns)
         about = f"The source {self.source.name} captures the table {self.table}"
@@ -82,12 +82,12 @@ class Capture:
         if lacking := found["lacking_identity"]:
             fix = " ".join(f"ALTER TABLE {name} REPLICA IDENTITY FULL;" for name in lacking)
             raise Misconfigured(f"{about}, whose changes do not carry whole rows. Run: {fix}")
-        columns = tuple(map(Column, found["names"], found["types"]))
+        columns = tuple(map(RelationColumn, found["names"], found["types"]))
         has_key = self._condition_for_key(found["key_names"], found["key_types"])
-        return Table(found["id"], found["name"], has_key, found["texts"], columns)
+        return CapturedTable(found["id"], found["name"], has_key, found["texts"], columns)
 
     async def data_of(
-        self, connection: Connection, columns: Sequence[Column], rows: Sequence[Values]
+        self, connection: Connection, columns: Sequence[RelationColumn], rows: Sequence[Values]
     ) -> list[str | None]:
         """Each row's event data. One that cannot be made gives data that ends as a dead letter."""
         try:
@@ -118,7 +118,7 @@ class Capture:
             for place, name in enumerate(names)
         )
 
-    def _data(self, columns: Sequence[Column], record: asyncpg.Record) -> str | None:
+    def _data(self, columns: Sequence[RelationColumn], record: asyncpg.Record) -> str | None:
         try:
             row = {
                 name: load_value(value.encode()) if value and type_id in _JSON_TYPES else value
@@ -131,7 +131,7 @@ class Capture:
 
 
 async def _typed(
-    connection: Connection, columns: Sequence[Column], rows: Sequence[Values]
+    connection: Connection, columns: Sequence[RelationColumn], rows: Sequence[Values]
 ) -> list[asyncpg.Record]:
     """The server turns its own text back into values, just as a query would return them."""
     casts = await connection.fetchval(_sql.casts, [column.type_id for column in columns])

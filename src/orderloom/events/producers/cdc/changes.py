@@ -5,15 +5,15 @@ from dataclasses import dataclass, field
 
 from orderloom.events.producers.cdc import pgoutput
 from orderloom.events.producers.cdc.capture import Capture
-from orderloom.events.producers.cdc.publisher import Row
+from orderloom.events.producers.cdc.publisher import CapturedRow
 from orderloom.events.producers.cdc.slot import NeedsSnapshot
 
 
 @dataclass
-class Transaction:
+class CapturedTransaction:
     """All its events have one version, so a row that it changed twice must have only one."""
 
-    rows: dict[tuple[Capture, str], Row] = field(default_factory=dict)
+    rows: dict[tuple[Capture, str], CapturedRow] = field(default_factory=dict)
     truncated: set[Capture] = field(default_factory=set)
 
 
@@ -23,21 +23,21 @@ class Assembler:
         self._captures = captures
         self._relations: dict[int, pgoutput.Relation] = {}
         self._keys: dict[Capture, Callable[[pgoutput.Values], str | None]] = {}
-        self._open = Transaction()
+        self._open = CapturedTransaction()
 
-    def feed(self, data: bytes) -> tuple[Transaction, pgoutput.Commit] | None:
+    def feed(self, data: bytes) -> tuple[CapturedTransaction, pgoutput.Commit] | None:
         """Returns a transaction when its commit comes."""
         match message := pgoutput.decode(data):
             case pgoutput.Relation():
                 self._describe(message)
-            case pgoutput.Change():
+            case pgoutput.WalChange():
                 for capture in self._captures.get(message.relation, ()):
                     self._change(capture, message)
             case pgoutput.Truncate():
                 for relation in message.relations:
                     self._truncate(self._captures.get(relation, ()))
             case pgoutput.Commit():
-                done, self._open = self._open, Transaction()
+                done, self._open = self._open, CapturedTransaction()
                 return done, message
         return None
 
@@ -52,12 +52,12 @@ class Assembler:
             self._keys[capture] = capture.key_reader(relation.columns)
         self._relations[relation.id] = relation
 
-    def _change(self, capture: Capture, change: pgoutput.Change) -> None:
+    def _change(self, capture: Capture, change: pgoutput.WalChange) -> None:
         columns = self._relations[change.relation].columns
         # The old key goes first. Unless the key has changed, the new row takes its place.
         for values, state in ((change.old, None), (change.new, change.new)):
             if values and (key := self._keys[capture](values)):
-                self._open.rows[capture, key] = Row(capture, key, columns, state)
+                self._open.rows[capture, key] = CapturedRow(capture, key, columns, state)
 
     def _truncate(self, captures: Sequence[Capture]) -> None:
         self._open.truncated.update(captures)

@@ -12,7 +12,7 @@ _EPOCH = datetime(2000, 1, 1, tzinfo=UTC)
 Values = list[str | None]
 
 
-class Column(NamedTuple):
+class RelationColumn(NamedTuple):
     name: str
     type_id: int
 
@@ -23,11 +23,11 @@ class Relation:
 
     id: int
     full_identity: bool
-    columns: tuple[Column, ...]
+    columns: tuple[RelationColumn, ...]
 
 
 @dataclass(frozen=True)
-class Change:
+class WalChange:
     """An insert has no `old`, and a delete no `new`."""
 
     relation: int
@@ -46,7 +46,7 @@ class Commit:
     time: datetime
 
 
-def decode(message: bytes) -> Relation | Change | Truncate | Commit | None:
+def decode(message: bytes) -> Relation | WalChange | Truncate | Commit | None:
     """None for the kinds that say nothing of rows."""
     read = _Fields(message)
     match read.tag():
@@ -66,7 +66,7 @@ def decode(message: bytes) -> Relation | Change | Truncate | Commit | None:
                     new = read.values(old)
                 else:
                     old = read.values(None)
-            return Change(relation, old, new)
+            return WalChange(relation, old, new)
         case b"T":
             count, _options = read.number(4), read.tag()
             return Truncate([read.number(4) for _ in range(count)])
@@ -89,9 +89,9 @@ class _Fields:
     def name(self) -> str:
         return b"".join(iter(self.tag, b"\0")).decode()
 
-    def column(self) -> Column:
+    def column(self) -> RelationColumn:
         _flags, name, type_id, _modifier = self.tag(), self.name(), self.number(4), self.number(4)
-        return Column(name, type_id)
+        return RelationColumn(name, type_id)
 
     def values(self, old: Values | None) -> Values:
         values: Values = []

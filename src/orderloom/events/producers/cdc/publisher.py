@@ -10,23 +10,23 @@ from orderloom.db.pool import Connection
 from orderloom.events.envelope import MAX_KEY_LENGTH, Event, refusal
 from orderloom.events.log.protocol import BATCH_BYTES, Log
 from orderloom.events.producers.cdc.capture import Capture
-from orderloom.events.producers.cdc.pgoutput import Column, Values
+from orderloom.events.producers.cdc.pgoutput import RelationColumn, Values
 from orderloom.events.producers.herald import Herald
 from orderloom.events.sources.epochs import Clearing, epoch_at
 
 _BATCH = 2000
 
 
-class Row(NamedTuple):
+class CapturedRow(NamedTuple):
     capture: Capture
     key: str
-    columns: tuple[Column, ...] = ()
+    columns: tuple[RelationColumn, ...] = ()
     values: Values | None = None
     """None for a row that is gone."""
 
 
 class _Stamped(NamedTuple):
-    row: Row
+    row: CapturedRow
     version: int
     time: datetime
     epoch: int | None
@@ -41,11 +41,13 @@ class Publisher:
         self._connection = connection
         self._log = log
         self._service = service
-        self._pending: defaultdict[tuple[Capture, tuple[Column, ...]], list[_Stamped]]
+        self._pending: defaultdict[tuple[Capture, tuple[RelationColumn, ...]], list[_Stamped]]
         self._pending = defaultdict(list)
         self._count = self._bytes = 0
 
-    async def add(self, row: Row, version: int, time: datetime, epoch: int | None = None) -> None:
+    async def add(
+        self, row: CapturedRow, version: int, time: datetime, epoch: int | None = None
+    ) -> None:
         self._pending[row.capture, row.columns].append(_Stamped(row, version, time, epoch))
         self._count += 1
         self._bytes += sum(map(len, filter(None, row.values or ())))
@@ -71,7 +73,7 @@ class Publisher:
         self._count = self._bytes = 0
 
     async def _events(
-        self, capture: Capture, columns: tuple[Column, ...], changes: Sequence[_Stamped]
+        self, capture: Capture, columns: tuple[RelationColumn, ...], changes: Sequence[_Stamped]
     ) -> list[Event]:
         present = [row.values for row, *_ in changes if row.values]
         states = iter(await capture.data_of(self._connection, columns, present))

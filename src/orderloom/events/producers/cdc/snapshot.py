@@ -9,7 +9,7 @@ from orderloom.db.pool import Connection, Database
 from orderloom.db.sql import Statements
 from orderloom.errors import Misconfigured
 from orderloom.events.producers.cdc.capture import Capture
-from orderloom.events.producers.cdc.publisher import Publisher, Row
+from orderloom.events.producers.cdc.publisher import CapturedRow, Publisher
 from orderloom.events.producers.cdc.shape import TableShape
 from orderloom.events.sources.epochs import Beginning, Clearing, Ending, epoch_at
 from orderloom.events.sources.exports import Entity
@@ -83,7 +83,7 @@ async def take_snapshot(
         async for (values,) in connection.cursor(query, prefetch=_PAGE):
             if key := key_of(values):
                 await publisher.add(
-                    Row(capture, key, table.columns, values), position + shift, time, epoch
+                    CapturedRow(capture, key, table.columns, values), position + shift, time, epoch
                 )
         await publisher.flush()
         await herald.tell(

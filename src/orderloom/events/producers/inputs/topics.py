@@ -152,7 +152,7 @@ def _open(scheme: str, access: Access, name: str) -> Topic:
 
             return NatsSubject(access, name)
         from orderloom.events.log.kafka.cluster import Cluster
-        from orderloom.events.log.kafka.link import Link
+        from orderloom.events.log.kafka.link import KafkaLink
         from orderloom.events.log.kafka.topic import KafkaTopic
 
-        return KafkaTopic(Link(access), name, Cluster)
+        return KafkaTopic(KafkaLink(access), name, Cluster)

@@ -10,7 +10,7 @@ from orderloom.events.producers.inputs.debezium.changes import Change
 from orderloom.events.sources.epochs import Clearing, Ending, Loss, Marker, time_of
 
 
-class Snapshot(BaseModel):
+class TableSnapshot(BaseModel):
     rank: int
     epoch: int
     time: int
@@ -21,7 +21,7 @@ class Snapshot(BaseModel):
     ended: bool = False
 
 
-class Lane(BaseModel):
+class TablePartition(BaseModel):
     """One table's messages in one partition of the topic, where their order is known."""
 
     latest: int = -1
@@ -31,11 +31,11 @@ class Lane(BaseModel):
     """Changes up to this time are ignored, because the latest snapshot already includes them."""
 
 
-class Table(BaseModel):
+class TableState(BaseModel):
     routed: bool
     """Whether its topic is not named after it, and so may have other tables too."""
-    lanes: dict[int, Lane] = {}
-    snapshot: Snapshot | None = None
+    lanes: dict[int, TablePartition] = {}
+    snapshot: TableSnapshot | None = None
     truncated: tuple[int, int] | None = None
     """The time and the rank of the latest truncation."""
     snapshot_is_due: bool = False
@@ -46,7 +46,7 @@ class Table(BaseModel):
 
     def time_of(self, change: Change, partition: int) -> int:
         """A change that follows a snapshot counts as no older, or its end would delete the row."""
-        snapshot, lane = self.snapshot, self.lanes.get(partition) or Lane()
+        snapshot, lane = self.snapshot, self.lanes.get(partition) or TablePartition()
         if snapshot and _follows_within_a_second(change, snapshot):
             return max(change.time, snapshot.time)
         return change.time if change.is_of_full_snapshot else max(change.time, lane.snapshot)
@@ -59,13 +59,13 @@ class Table(BaseModel):
             return False
         if change.is_of_full_snapshot and change.time < self.replaced_at:
             return True
-        return change.time <= (self.lanes.get(partition) or Lane()).superseded
+        return change.time <= (self.lanes.get(partition) or TablePartition()).superseded
 
 
 class TopicState(BaseModel):
     snapshot: int = -1
     """The highest rank of any snapshot."""
-    tables: dict[str, Table] = {}
+    tables: dict[str, TableState] = {}
     lost_before: int = -1
     """Messages from before this time may have been lost."""
 
@@ -82,8 +82,8 @@ class TopicState(BaseModel):
     def note(self, change: Change, topic: str, partition: int, *, whole: bool) -> int | None:
         """Returns the epoch, if it begins a snapshot. `whole` snapshots have all of a table."""
         routed = not topic.endswith(change.table.rpartition(".")[2])
-        table = self.tables.setdefault(change.table, Table(routed=routed))
-        lane, began = table.lanes.setdefault(partition, Lane()), None
+        table = self.tables.setdefault(change.table, TableState(routed=routed))
+        lane, began = table.lanes.setdefault(partition, TablePartition()), None
         if table.is_superseded(change, partition):
             return None
         if change.op == "t":
@@ -97,11 +97,11 @@ class TopicState(BaseModel):
         lane.latest = max(lane.latest, change.time)
         return began
 
-    def _note_snapshot(self, table: Table, lane: Lane, row: Change) -> int | None:
+    def _note_snapshot(self, table: TableState, lane: TablePartition, row: Change) -> int | None:
         known, time = table.snapshot, row.time
         if known is None or (time > known.latest and (known.ended or row.rank != known.rank)):
             complete = time > self.lost_before
-            table.snapshot = Snapshot(
+            table.snapshot = TableSnapshot(
                 rank=row.rank, epoch=1000 * time, time=time, latest=time, complete=complete
             )
             table.snapshot_is_due = False
@@ -153,7 +153,7 @@ def _clearing(types: list[str], producers: list[str], time: int, rank: int) -> C
     )
 
 
-def _follows_within_a_second(change: Change, snapshot: Snapshot) -> bool:
+def _follows_within_a_second(change: Change, snapshot: TableSnapshot) -> bool:
     """A binary log has whole seconds, and a snapshot has milliseconds."""
     return (
         change.shares_rank and change.rank >= snapshot.rank and change.time > snapshot.time - 1000

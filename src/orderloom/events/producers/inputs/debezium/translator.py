@@ -23,7 +23,7 @@ from orderloom.events.producers.inputs.debezium.changes import (
     read_key,
     sent_at,
 )
-from orderloom.events.producers.inputs.debezium.progress import Table, TopicState
+from orderloom.events.producers.inputs.debezium.progress import TableState, TopicState
 from orderloom.events.producers.inputs.debezium.rows import Published
 from orderloom.events.producers.inputs.debezium.states import (
     NeedsEarlierValues,
@@ -249,7 +249,7 @@ class DebeziumTranslator(Translator):
 
     def _event(self, update: _Update) -> Event:
         change, key, version = update.change, update.key, update.version
-        table = self._state.tables.get(change.table) or Table(routed=False)
+        table = self._state.tables.get(change.table) or TableState(routed=False)
         time = EPOCH + table.time_of(change, update.message.partition) * _MILLISECOND
         producer = f"{self._name}#{change.table}" if table.routed else self._name
         event_type, event_id = self._table.source.types[0], f"{version}-{key[:400]}"
