@@ -9,7 +9,7 @@ import httpx
 from benchmarks import backlog
 from benchmarks.apps import overdue
 from benchmarks.apps.saga import Details, nothing
-from benchmarks.figures import Baseline, Figure, Target, expect
+from benchmarks.figures import Figure, Target, expect
 from benchmarks.lab import Lab, connected
 from benchmarks.processes import serving
 from orderloom import App, Statements
@@ -38,14 +38,9 @@ async def lateness(lab: Lab) -> list[Figure]:
 
 
 async def funnel(lab: Lab) -> list[Figure]:
-    many = lab.size(1_000_000)
-    few = lab.size(10_000)
-    baseline = Baseline(f"{few:,} orders", await _page_milliseconds(lab, few))
-    return [
-        Figure(
-            f"A flow's page, {many:,} orders", await _page_milliseconds(lab, many), "ms", baseline
-        )
-    ]
+    orders = lab.size(1_000_000)
+    work = f"A flow's page, at {orders:,} orders of which a tenth are unfinished"
+    return [Figure(work, await _page_milliseconds(lab, orders), "ms", target=Target("under", 500))]
 
 
 async def _page_milliseconds(lab: Lab, orders: int) -> float:

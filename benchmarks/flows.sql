@@ -7,13 +7,13 @@ FROM orderloom.orders JOIN orderloom.audit ON order_number = number
 WHERE late AND entries -> 0 ->> 0 = 'late';
 
 -- name: seed
--- $1 orders in the last day, of which one in a hundred is unfinished. Their times at each step are
+-- $1 orders in the last day, of which one in ten is unfinished. Their times at each step are
 -- spread over a hundred buckets, which is a range of 1 to 150.
 WITH orders AS (
     INSERT INTO orderloom.orders (id, flow, flow_version, plan, status, current_step, progress, due_at)
     SELECT 'order-' || n, 'sale', 1, 'seeded',
-           CASE WHEN n % 100 = 0 THEN 'IN_PROGRESS' ELSE 'COMPLETE' END,
-           CASE WHEN n % 100 = 0 THEN 'ship' END, '{"steps": []}', NULL
+           CASE WHEN n % 10 = 0 THEN 'IN_PROGRESS' ELSE 'COMPLETE' END,
+           CASE WHEN n % 10 = 0 THEN 'ship' END, '{"steps": []}', NULL
     FROM generate_series(1, $1::integer) AS n
 )
 INSERT INTO orderloom.step_counts (flow, span, step, way, bucket, orders)

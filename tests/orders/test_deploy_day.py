@@ -63,7 +63,9 @@ async def test_waiting_orders_move_beside_traffic_and_across_a_killed_dispatcher
     assert (await bulk.get(moving.id)).done < ORDERS
     await processes.serve("dispatcher")
     await stand({(2, "ship"): ORDERS * 9 // 10, (2, "FAILED"): ORDERS // 10})
-    sending.cancel()
+    assert sending.cancel()
+    ended = "SELECT count(*) FROM orderloom.orders WHERE flow <> 'sale' AND status = 'COMPLETE'"
+    assert await runtime.db.fetchval(ended) > 0
     assert ((moved := await bulk.get(moving.id)).done, moved.skipped) == (ORDERS, {})
 
     work, keys = defaultdict(list), {}

@@ -319,3 +319,33 @@ async def test_views_and_erasure_follow_a_moved_order(orderloom_app, flow, add_s
         assert not await is_erased()
         await app.erase("c1")
         await eventually(is_erased)
+
+
+async def test_an_order_that_moves_forward_again_gets_a_corrected_convert(flow, add_step, start):
+    add_step("ship", signal="packed")
+    factors = [1]
+    flow.next_version(details=InCents, convert=lambda old: InCents(cents=old.amount * factors[-1]))
+    async with start() as engine:
+        await on_version_1(engine, flow, "o", amount=5)
+        for version, factor in [(2, 1), (1, 1), (2, 100)]:
+            factors.append(factor)
+            assert await move(engine.app, version) == (1, {})
+            await engine.run_until_idle()
+        assert (await engine.app.get("o")).details == {"cents": 500}
+
+
+async def test_a_parent_keeps_the_way_in_which_its_children_were_started(flow, start):
+    offer = app.flow("offer", details=Details)
+    offer.step(name="answer", signal="answered")(lambda ctx: None)
+
+    def sellers(ctx):
+        return {"a": Details(), "b": Details()}
+
+    flow.children(offer)(sellers)
+    second = flow.next_version()
+    second.remove("sellers")
+    second.children(offer, until="complete")(sellers)
+    async with start() as engine:
+        await on_version_1(engine, flow, "o")
+        refusal = "It has started sellers, which works otherwise in that version"
+        assert await move(engine.app, 2) == (0, {refusal: 1})

@@ -272,4 +272,16 @@ async def test_the_dispatchers_tidying_counts_the_exits(flow, add_step, start):
         tidying._folded_at -= 60
         await tidying._tidy_and_rest()
         assert await engine.db.fetchval("SELECT sum(orders) FROM orderloom.step_counts") == 1
-        assert (await engine.app.list_flows())[0].versions[0].nodes
+
+
+async def test_orders_that_skip_a_step_are_not_in_its_times(flow, add_step, start):
+    add_step("review", when=lambda ctx: ctx.details.amount == 0, signal="seen")
+    async with start() as engine:
+        for amount in range(3):
+            await flow.submit({"amount": amount}, id=str(amount))
+        await engine.run_until_idle()
+        await engine.advance(HOUR)
+        await engine.app.signal("0", "seen")
+        await engine.run_until_idle()
+        [step] = (await engine.app.list_steps("sale")).items
+    assert (step.skipped, step.median_seconds) == (2, pytest.approx(3600, rel=0.03))

@@ -29,14 +29,15 @@ async def changed_versions(db: Database, flows: Flows) -> list[str]:
 async def missing_versions(db: Database, flows: Flows, others: Collection[str]) -> list[str]:
     """In sentences: the orders that this code could not run. `others` are flows of other apps."""
     plans = [flow.plan_id for flow in flows]
-    rows = await db.fetch(_sql.missing, plans)
+    move = ", or move them: orderloom orders move --flow {} --version {} --to-version N"
+    rows = [(*row, move) for row in await db.fetch(_sql.missing, plans)]
     if await db.fetchval(_sql.has_pending_children):
-        rows += await db.fetch(_sql.missing_for_pending, plans)
+        # A child that has not been made yet cannot move.
+        rows += [(*row, ".") for row in await db.fetch(_sql.missing_for_pending, plans)]
     return [
         f"Flow {flow} version {version} has {orders:,} {kind}, and this code lacks "
         f"{'their steps' if version in flows.versions(flow) else 'that version'}. Keep it until "
-        f"they have ended, or move them: orderloom orders move --flow {flow} --version {version} "
-        "--to-version N"
-        for flow, version, orders, kind in rows
+        f"they have ended{remedy.format(flow, version)}"
+        for flow, version, orders, kind, remedy in rows
         if flow not in others
     ]

@@ -24,7 +24,9 @@ class FunnelStep(BaseModel):
     skipped: int = 0
     failed: int = Field(default=0, description="For good: the order rolled back, or was held.")
     cancelled: int = 0
-    median_seconds: float | None = Field(description="From reaching it to leaving it, within 3%.")
+    median_seconds: float | None = Field(
+        description="From reaching it to leaving it, within 3%. Skips do not count."
+    )
     p95_seconds: float | None
 
 
@@ -41,7 +43,8 @@ async def read_funnel(db: Database, flows: Flows, flow: str) -> Funnel:
     times: defaultdict[str, Counter[int]] = defaultdict(Counter)
     for step, way, bucket, orders in await db.fetch(_sql.exits, flow, since):
         ways[step][way] += orders
-        times[step][bucket] += orders
+        if way != "skipped":
+            times[step][bucket] += orders
     census = await take_census(db)
     names = step_names(flows, flow)
     others = {*ways, *(each.step for each in census.groups if each.flow == flow and each.step)}

@@ -55,7 +55,8 @@ async def move_within(
         earlier = await db.fetchval(_sql.revision, order.number, revision)
         converted = _converted(earlier, present, target, versions)
         await db.execute(_sql.set_revision, order.number, revision, converted)
-    details = await db.fetchval(_sql.details_before_moves, order.number, target.version)
+    goes_back = target.version < present
+    details = await db.fetchval(_sql.details_before_moves, order.number, target.version, goes_back)
     details = _converted(
         details or order.details, target.version if details else present, target, versions
     )

@@ -13,11 +13,15 @@ UPDATE orderloom.order_revisions SET details = $3::text::json
 WHERE order_number = $1 AND revision = $2;
 
 -- name: details_before_moves
--- As they were when the order left version $2, unless a step has amended them since.
-SELECT details::text FROM orderloom.order_revisions
+-- As they were when the order left version $2, unless a step has amended them since. Going forward,
+-- details that a `convert` has made are made again, because it may have been corrected.
+SELECT details::text FROM orderloom.order_revisions AS own
 WHERE order_number = $1 AND moved_from = $2 AND revision > ALL (
     SELECT revision FROM orderloom.order_revisions WHERE order_number = $1 AND moved_from IS NULL
-)
+) AND ($3 OR NOT EXISTS (
+    SELECT FROM orderloom.order_revisions
+    WHERE order_number = $1 AND moved_from < $2 AND revision < own.revision
+))
 ORDER BY revision DESC LIMIT 1;
 
 -- name: rebind

@@ -331,6 +331,7 @@ class Flow(Generic[D]):
         shape = [
             (step.name, step.signal, step.transactional, step.pivot)
             + ((step.group, step.child_flow) if step.group or step.child_flow else ())
+            + (("in turn",) if step.until_complete else ())
             for step in self.plan
         ]
         return f"{self.name}/{self.version}/{hashlib.sha256(repr(shape).encode()).hexdigest()[:8]}"

@@ -60,9 +60,9 @@ def _check_started(
         if old.undo_retry and not new.undo_retry:
             raise Conflict(f"It has started {step.name}, which has no undo in that version")
         signal_fits = step.signal_position is None or step.signal in new.signals
-        if (step.child_flow, old.transactional) != (new.child_flow, new.transactional) or not (
-            signal_fits or step.returned
-        ):
+        worked = step.child_flow, old.transactional, old.until_complete
+        works = new.child_flow, new.transactional, new.until_complete
+        if worked != works or not (signal_fits or step.returned):
             raise Conflict(f"It has started {step.name}, which works otherwise in that version")
     positions = [places[step.name] for step in started]
     if positions != sorted(positions):
