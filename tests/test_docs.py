@@ -74,8 +74,9 @@ async def test_the_tutorial_for_views_works_as_written(processes):
     for block in blocks("docs/tutorial-views.md", "python"):
         write_file(processes.folder, block)
     _, serve, send, query = blocks("docs/tutorial-views.md", "sh")
+    (processes.folder / "pyproject.toml").write_text(*blocks("docs/tutorial-views.md", "toml"))
     variable, _, _, *flags = serve.split()
-    server = await processes.serve(None, *flags, api_key=variable.partition("=")[2])
+    server = await processes.serve(None, *flags, app=None, api_key=variable.partition("=")[2])
 
     async def shows_the_total():
         script = (send + query).replace("http://127.0.0.1:8000", server.url)
@@ -84,6 +85,7 @@ async def test_the_tutorial_for_views_works_as_written(processes):
         )
 
     await eventually(shows_the_total)
+    assert (await processes.run("views", "rebuild", "payments", app=None)).returncode == 0
     assert "1 passed" in await run(processes.folder, sys.executable, "-m", "pytest")
 
 

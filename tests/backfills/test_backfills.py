@@ -64,25 +64,79 @@ async def test_a_producer_that_went_back_is_counted_checked_and_mended_for_good(
         assert await staleness(books) is None and (await source(books)).whole
 
 
-@pytest.mark.parametrize("restored", [True, False])
-async def test_a_lower_version_with_a_later_time_is_checked_before_the_view_goes_on(
-    database_url, service, restored
+async def staleness_once_it_has_all(books):
+    sent = await books.db.now()
+
+    async def answer_since():
+        page = await books.views.rows("items")
+        return page.as_of and page.as_of > sent and page
+
+    return (await eventually(answer_since)).stale_because
+
+
+async def test_a_repeat_with_a_later_time_is_checked_and_leaves_the_source_whole(
+    database_url, service
 ):
     async with serving(make_app(service), database_url) as books:
         await settled(books)
-        first, backup = service.put("a", 1), dict(service.table)
-        await books.send(first, service.put("a", 2))
-        if restored:
-            service.table = backup
-        await books.send(replace(first, time=datetime.now(UTC)))
-        sent = await books.db.now()
+        first = service.put("a", 1)
+        await books.send(first, service.put("a", 2), replace(first, time=datetime.now(UTC)))
+        assert await staleness_once_it_has_all(books) is None
 
-        async def answer_since():
-            page = await books.views.rows("items")
-            return page.as_of and page.as_of > sent and page
 
-        page = await eventually(answer_since)
-        assert page.stale_because == ("not_whole" if restored else None)
+@pytest.mark.parametrize("lost_changes", [1, 3])
+@pytest.mark.parametrize("before", ["nothing", "a restore", "a refused backfill"])
+async def test_a_restored_producers_next_events_end_wholeness(
+    database_url, service, lost_changes, before
+):
+    app, keys = make_app(service, ["items"]), "abcdefghijklmnop"
+
+    async def go_back(changes):
+        backup = dict(service.table)
+        await books.send(*(service.put(key, n) for key in keys for n in range(changes)))
+        service.table = backup
+
+    async with serving(app, database_url) as books:
+        await settled(books)
+        await books.send(*(service.put(key, 9) for key in keys))
+        if before == "a restore":
+            await go_back(6)
+            await app.backfill(Item)
+        elif before == "a refused backfill":
+            table, service.table = service.table, {}
+            with pytest.raises(Conflict, match="--confirm"):
+                await app.backfill(Item)
+            service.table = table
+        await go_back(lost_changes)
+        await books.send(*(service.put(key, 100 + n) for n, key in enumerate(keys)))
+        assert await staleness_once_it_has_all(books) == "not_whole"
+        await app.backfill(Item)
+        assert await staleness_once_it_has_all(books) is None
+        assert await numbers(books) == service.numbers
+
+
+async def test_a_doubt_outlasts_a_check_and_is_shown_until_its_export_is_removed(
+    database_url, service
+):
+    app = make_app(service, ["items"])
+    async with serving(app, database_url) as books:
+        await settled(books)
+        await books.send(service.put("a", 1))
+        await app.backfill(Item)
+        await books.settle()
+        service.answering.clear()
+        long_ago = datetime.now(UTC) - timedelta(hours=1)
+        await books.send(replace(Service().put("ghost", 1), time=long_ago))
+    service.answering.set()
+    async with connected(app, database_url) as books:
+        taken = "UPDATE orderloom.view_suspects SET noted_at = $1, taken_until = $2"
+        await books.db.execute(taken, long_ago, datetime.now(UTC) + timedelta(hours=1))
+        async with books.running():
+            assert (await books.views.reconcile("items")).drift == 1
+        assert "has not answered about 1 of" in (await source(books)).troubles[0]
+        await books.db.execute(taken, long_ago, long_ago)
+    async with serving(make_app(views=["items"]), database_url) as books:
+        assert await staleness_once_it_has_all(books) is None
 
 
 async def test_a_source_is_backfilled_when_first_declared_and_later_views_have_it(

@@ -93,7 +93,7 @@ def test_a_type_may_go_only_if_an_upcaster_still_reads_it(tmp_path):
 
 
 def test_the_shop_keeps_to_its_committed_contracts():
-    """Record an additive change with `orderloom contracts write contracts`."""
+    """Record an additive change with `contracts write contracts --app orderloom.shop:app`."""
     assert check_contracts(shop.app.sources, ROOT / "contracts") == []
 
 

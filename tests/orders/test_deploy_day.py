@@ -112,6 +112,8 @@ async def test_check_writes_nothing(processes, db):
 async def test_check_passes_no_code_that_it_has_not_seen(processes):
     done = await processes.run("check", app=None)
     assert done.returncode == 1 and "No app is named" in done.stdout
+    done = await processes.run("contracts", "write", processes.folder, app=None)
+    assert done.returncode == 1 and "No app is named" in done.stderr
 
 
 async def test_the_flows_commands(processes, runtime):

@@ -334,8 +334,10 @@ async def test_an_order_that_moves_forward_again_gets_a_corrected_convert(flow, 
         assert (await engine.app.get("o")).details == {"cents": 500}
 
 
-async def test_a_parent_keeps_the_way_in_which_its_children_were_started(flow, start):
-    offer = app.flow("offer", details=Details)
+async def test_a_parent_keeps_the_way_in_which_its_children_were_started(
+    orderloom_app, flow, start
+):
+    offer = orderloom_app.flow("offer", details=Details)
     offer.step(name="answer", signal="answered")(lambda ctx: None)
 
     def sellers(ctx):

@@ -96,15 +96,30 @@ async def test_northwind_equals_plain_sql_though_projectors_are_killed(database_
 
 
 @pytest.mark.slow
-async def test_whenever_as_of_has_passed_a_write_the_rows_show_it(database_url, monkeypatch):
+@pytest.mark.parametrize("seed", [3, 4])
+async def test_whenever_as_of_has_passed_a_write_the_rows_show_it(database_url, monkeypatch, seed):
     monkeypatch.setattr(lower_views, "_BATCH", 7)
-    chance, committed, checked = random.Random(3), [], {0}
+    chance, committed, checked = random.Random(seed), [], {0}
+    amounts, refunded = {}, set()
+
+    def add_one(key):
+        """An insert, an update or a deletion, each of which raises the total by one."""
+        if key not in amounts:
+            amounts[key] = 2
+            refunded.add(key)
+            return [refund(key, key, 1), order(key, key), payment(key, key, 2)]
+        if key in refunded and chance.random() < 0.5:
+            refunded.remove(key)
+            return [refund(key, None, 0, version=2)]
+        amounts[key] += 1
+        return [payment(key, key, amounts[key], version=amounts[key])]
+
     async with serving(make_app(), database_url) as books:
 
         async def write():
             for n in range(25):
-                keys = [f"{n}-{each}" for each in range(chance.randint(1, 8))]
-                await books.publish(*(e for k in keys for e in (order(k, k), payment(k, k, 1))))
+                keys = [f"k{each}" for each in chance.sample(range(50), chance.randint(1, 8))]
+                await books.publish(*(event for key in keys for event in add_one(key)))
                 committed.append((await books.runtime.db.now(), len(keys)))
                 await asyncio.sleep(chance.random() / 8)
                 while n % 8 == 7 and max(checked) < n - 3:
@@ -342,6 +357,8 @@ async def test_an_app_of_views_alone_shows_what_feeds_what_and_nothing_of_orders
         assert "views" in topics
         assert not topics & {"orders", "flows", "signals", "limits", "schedules", "bulk-actions"}
         assert (await http.get("/console/orders")).status_code == 404
+        roles = re.findall(r'orderloom_nodes{role="(\w+)"', (await http.get("/metrics")).text)
+        assert set(roles) == {"web", "relay", "projector"}
         for path in ("/console/", "/console/views"):
             page = (await http.get(path)).text
             assert not re.findall(

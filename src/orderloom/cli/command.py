@@ -27,7 +27,7 @@ from orderloom.runtime import Runtime
 from orderloom.settings import Settings
 from orderloom.telemetry.logs import configure_logs
 
-NAME_YOUR_APP = (
+_NAME_YOUR_APP = (
     "Name yours with --app module:name, ORDERLOOM_APP, or `app` under [tool.orderloom] in "
     "pyproject.toml."
 )
@@ -49,6 +49,13 @@ class Invocation:
     @cached_property
     def app(self) -> App:
         return load_app(Settings.load(**self.flags).app)
+
+    @property
+    def named_app(self) -> App:
+        """For a command that judges the code, and must not judge the built-in shop's instead."""
+        if "app" not in Settings.load(**self.flags).model_fields_set:
+            raise Misconfigured(f"No app is named. {_NAME_YOUR_APP}")
+        return self.app
 
     @cached_property
     def settings(self) -> Settings:
@@ -74,7 +81,7 @@ class Invocation:
                 if needs_app:
                     raise Misconfigured(
                         "No app is named, and this is not the built-in shop's database. "
-                        f"{NAME_YOUR_APP} To set the shop up here, name it: --app {given.app}"
+                        f"{_NAME_YOUR_APP} To set the shop up here, name it: --app {given.app}"
                     )
                 vars(self)["app"] = App()
             yield await stack.enter_async_context(self.app.connect(**self.flags | settings))

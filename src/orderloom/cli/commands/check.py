@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 from orderloom.app import App
-from orderloom.cli.command import NAME_YOUR_APP, AsJson, Invocation, command
+from orderloom.cli.command import AsJson, Invocation, command
 from orderloom.cli.output import confirm
 from orderloom.cluster.wakeups import Wakeups
 from orderloom.db.embedded import embedded_server
@@ -57,9 +57,7 @@ class _Findings:
             self.problems.append(str(refusal))
 
     async def gather(self, call: Invocation) -> None:
-        if "app" not in Settings.load(**call.flags).model_fields_set:
-            raise Misconfigured(f"No app is named, so there is no code to check. {NAME_YOUR_APP}")
-        app, settings = call.app, call.settings
+        app, settings = call.named_app, call.settings
         for flow in app.flows:
             flow.check()
         app.asgi()

@@ -22,7 +22,7 @@ Folder = Annotated[Path, typer.Argument(metavar="DIR", help="The folder of the s
 @command
 async def write(call: Invocation, folder: Folder, as_json: AsJson = False) -> None:
     """Write a JSON Schema for each event type."""
-    files = write_contracts(call.app.sources, folder)
+    files = write_contracts(call.named_app.sources, folder)
     confirm(
         {"written": files},
         "\n".join(f"Wrote {file}" for file in files) or "The app has no sources.",
@@ -34,7 +34,7 @@ async def write(call: Invocation, folder: Folder, as_json: AsJson = False) -> No
 @command
 async def check(call: Invocation, folder: Folder, as_json: AsJson = False) -> None:
     """Compare the app with the written schemas. Exits with 1 on a breaking change."""
-    changes = check_contracts(call.app.sources, folder)
+    changes = check_contracts(call.named_app.sources, folder)
     breaking = [change for change in changes if change.breaking]
     if as_json:
         additive = [change for change in changes if not change.breaking]

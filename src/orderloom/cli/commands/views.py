@@ -94,7 +94,7 @@ async def rebuild(
     if more and not snapshot:
         raise typer.BadParameter("files go after --snapshot")
     tasks: dict[str, TaskID] = {}
-    async with call.connect() as runtime:
+    async with call.connect(needs_app=True) as runtime:
         partitions = runtime.app.views.newest(name).partitions
         if processes and processes > partitions:
             raise typer.BadParameter(f"give the view partitions={processes} for so many processes")
@@ -171,7 +171,7 @@ async def reconcile(
     # Run a relay and a projector here, so that events on their way reach the view even if no server
     # is running.
     async with (
-        call.connect(reconcile_interval=0) as runtime,
+        call.connect(needs_app=True, reconcile_interval=0) as runtime,
         running_node(runtime, ["relay", "projector"], name=COMMAND),
     ):
         size = None if every else sample or DEFAULT_SAMPLE

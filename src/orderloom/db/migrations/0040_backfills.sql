@@ -63,17 +63,17 @@ CREATE TABLE orderloom.view_suspects (
     source     text        NOT NULL,
     key        text        NOT NULL,
     noted_at   timestamptz NOT NULL DEFAULT clock_timestamp(),
-    -- When it is to be checked unasked. NULL leaves it to the view's next check.
-    due_at     timestamptz,
-    -- With `due_at`: the view's `as_of` when the doubt arose. It stays there until that is settled.
-    since      timestamptz,
-    -- Whether that check repairs it. If not, it only finds out whether its producer has gone back.
+    -- The view's `as_of` when the doubt arose. It stays there until the doubt is settled.
+    since      timestamptz NOT NULL,
+    -- The next two are explained by `Suspect`.
     repair     boolean     NOT NULL,
+    restored_by timestamptz,
+    due_at     timestamptz NOT NULL DEFAULT now(),
     taken_until timestamptz NOT NULL DEFAULT now(),
     PRIMARY KEY (generation, source, key)
 );
-CREATE INDEX ON orderloom.view_suspects (due_at) WHERE due_at IS NOT NULL;
-CREATE INDEX ON orderloom.view_suspects (generation, since) WHERE since IS NOT NULL;
+CREATE INDEX ON orderloom.view_suspects (due_at);
+CREATE INDEX ON orderloom.view_suspects (generation, since);
 
 -- Differs after anything that may have been a restore: a start of the server, a promotion of a
 -- replica, or a copy of the table. A sink is filled again if it was filled in another.

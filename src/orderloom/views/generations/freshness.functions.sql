@@ -15,7 +15,7 @@ LATERAL (
 LATERAL (
     -- An entity that is in doubt may be wrong until its export has been asked.
     SELECT CASE WHEN as_of IS NOT NULL THEN nullif(least(as_of, min(since)), '-infinity') END
-    FROM orderloom.view_suspects WHERE generation = own.id AND since IS NOT NULL
+    FROM orderloom.view_suspects WHERE generation = own.id
 ) AS sure (as_of);
 
 -- For those who read views in SQL. It has one name in every release, so that its grants stay.

@@ -113,10 +113,13 @@ class Holdings:
         found: dict[str, Held] = {}
         for row in await self._db.fetch(_sql.all):
             if row["live"]:
-                losses, regressions = found.get(row["source"], Held([], 0))
+                other = found.get(row["source"], Held([]))
                 state = SourceState.model_validate_json(row["state"])
-                losses += state.gaps(partial=self._is_partial(row["source"]))
-                found[row["source"]] = Held(losses, max(regressions, row["regressions"]))
+                found[row["source"]] = Held(
+                    other.losses + state.gaps(partial=self._is_partial(row["source"])),
+                    max(other.regressions, row["regressions"]),
+                    max(other.unanswered, row["unanswered"]),
+                )
         return found
 
     async def are_new_to(self, source: str) -> bool:

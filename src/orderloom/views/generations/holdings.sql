@@ -7,7 +7,10 @@ ON CONFLICT (generation, source) DO UPDATE SET state = excluded.state, whole = e
 
 -- name: all
 SELECT id, own.state = 'live' AS live, caught_up_at IS NOT NULL AS caught_up, created_at,
-       source, held.state, whole, regressions
+       source, held.state, whole, regressions,
+       (SELECT count(*) FROM orderloom.view_suspects AS suspect
+        WHERE (suspect.generation, suspect.source) = (id, held.source)
+          AND noted_at < now() - interval '10 seconds') AS unanswered
 FROM orderloom.view_sources AS held
 JOIN orderloom.view_generations AS own ON id = generation
 JOIN orderloom.subscription_progress ON subscription = id

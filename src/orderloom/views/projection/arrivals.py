@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
+from datetime import datetime
 from typing import NamedTuple
 
 from msgspec import Struct
@@ -13,6 +14,7 @@ from orderloom.calls.guard import Guard, Overrun
 from orderloom.errors import Invalid
 from orderloom.events.envelope import Event, Unreadable
 from orderloom.events.log.protocol import Record
+from orderloom.events.sources.epochs import time_of
 from orderloom.events.sources.registry import Sources
 from orderloom.events.sources.source import part_key
 from orderloom.events.sources.wholeness import SourceState
@@ -41,9 +43,10 @@ class _Arrival(Struct):
 class Suspect(NamedTuple):
     source: str
     key: str
-    urgent: bool
-    """Whether it cannot wait for the view's next check."""
     repair: bool
+    """Whether the view may have misjudged an event that came around a backfill."""
+    restored_by: datetime | None
+    """The time of an event that a producer would send only if it had gone back."""
 
 
 @dataclass
@@ -114,15 +117,21 @@ class Arrivals:
             self.counts.gaps += entity.gaps
             if entity.regressions:
                 self.regressions[name] += entity.regressions
-            if entity.can_ask and (entity.in_doubt or entity.regressions):
-                urgent = entity.in_doubt or entity.seems_restored
-                self.suspects.append(Suspect(name, part_id[1], urgent, entity.in_doubt))
+            if entity.can_ask and (entity.in_doubt or entity.restored_by):
+                self.suspects.append(Suspect(name, part_id[1], entity.in_doubt, entity.restored_by))
             if head and entity.restarts:
                 heads[part_id] = replace(head, version=NO_VERSION, rank=-1)
             elif head and head.producer != entity.producer and entity.version == head.version:
                 self.relabelled.append((*part_id, None, entity.producer))
         if has_dropped:
             await self._make_parts(guard, alive)
+
+    def note_conflict(self, part: Part) -> None:
+        """It has the version of another state of its entity, as after a restore."""
+        self.counts.conflicts += 1
+        name = self.by_part[part.parameter, part.key][0].parameter.source.name
+        if part.event and part.event.epoch is None and self.sources.has_export(name):
+            self.suspects.append(Suspect(name, part.key, False, part.event.time or time_of(0)))
 
     def candidates(self, heads: Mapping[PartId, Head]) -> Iterator[Part]:
         """Per entity, what came of its highest version, unless a higher one is stored."""

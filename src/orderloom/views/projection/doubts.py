@@ -15,10 +15,14 @@ _sql = Statements(__file__)
 
 
 class Claim(NamedTuple):
+    """Some suspects that are alike."""
+
     generation: int
     source: str
     keys: list[str]
     repair: bool
+    restored_by: datetime | None
+    at: datetime
 
 
 async def note(
@@ -43,22 +47,17 @@ async def suspects(db: Database, generation: int, source: str) -> list[str]:
     return list(await db.fetchval(_sql.of, generation, source, _AT_ONCE))
 
 
-async def clear(
-    db: Database, generation: int, source: str, before: datetime, keys: list[str] | None
-) -> None:
-    await db.execute(_sql.clear, generation, source, before, keys)
-
-
 async def claim(db: Database, generations: Collection[int]) -> Claim | None:
-    """Some that cannot wait for the view's next check."""
     row = await db.fetchrow(_sql.claim, list(generations), _AT_ONCE)
     return Claim(*row) if row else None
 
 
-async def put_off(
-    db: Database, generation: int, source: str, keys: list[str], claimed_at: datetime
-) -> None:
-    await db.execute(_sql.put_off, generation, source, keys, claimed_at)
+async def release(db: Database, claim: Claim, *, settled: bool) -> None:
+    """Those that are not settled are tried again, after a pause that grows."""
+    arguments = claim.generation, claim.source, claim.keys, claim.at
+    if settled:
+        await db.execute(_sql.clear, *arguments)
+    await db.execute(_sql.put_off, *arguments)
 
 
 async def any_open(db: Database) -> bool:

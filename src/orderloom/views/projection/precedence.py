@@ -32,8 +32,8 @@ class Precedence(Struct, gc=False):
     """How often an event has overruled all before it, whatever their versions."""
     gaps: int = 0
     regressions: int = 0
-    seems_restored: bool = False
-    """A lower version has come with a later time."""
+    restored_by: datetime | None = None
+    """The time of the latest regression that no backfill explains."""
     in_doubt: bool = False
 
     @classmethod
@@ -75,7 +75,7 @@ class Precedence(Struct, gc=False):
             self.gaps += version > self.version + 1 > NO_VERSION + 1
             if version < self.version and time >= self.time:
                 self.regressions += 1
-                self.seems_restored |= time > self.time
+                self.restored_by = time if self.time >= began else self.restored_by
         self._take(event, version, time)
         return True
 

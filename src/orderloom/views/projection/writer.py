@@ -74,7 +74,8 @@ class Writer:
             part_id = part.parameter, part.key
             rival = best.get(part_id) or heads.get(part_id)
             if rival and rival.version == part.version:
-                arrivals.counts.conflicts += rival.rank >= 0 and rival.digest != part.digest
+                if rival.rank >= 0 and rival.digest != part.digest:
+                    arrivals.note_conflict(part)
                 if (part.rank, part.digest) <= (rival.rank, rival.digest):
                     continue
             best[part_id] = part

@@ -74,18 +74,27 @@ class Reconciler:
         """Check some of the entities whose events have left a doubt."""
         if not await doubts.any_open(self._db):
             return
-        generations = {e.id: e for e in await self._registry.all() if self._registry.code_of(e)}
-        if not (claimed := await doubts.claim(self._db, generations)):
+        # One that is still being filled would keep the check waiting, and other views with it.
+        generations = {
+            each.id: each
+            for each in await self._registry.all()
+            if self._registry.code_of(each) and (await self._means.positions.of(each)).caught_up
+        }
+        if not (claim := await doubts.claim(self._db, generations)):
             return
-        generation, source, keys = generations[claimed.generation], claimed.source, claimed.keys
-        view, now = self._registry.require_code(generation), await self._db.now()
-        report = Reconciliation(view=view.name, generation=generation.id, at=now, sample=len(keys))
-        if export := self._writers.views.sources.export_of(view.sources[source], self._settings):
-            findings = Findings(self._db, report, claimed.repair)
-            await SourceCheck(self._means, generation, view, export, findings).settle(keys)
-            if cause := report.sources[0].unchecked:
+        generation, settled = generations[claim.generation], True
+        view = self._registry.require_code(generation)
+        report = Reconciliation(
+            view=view.name, generation=generation.id, at=claim.at, sample=len(claim.keys)
+        )
+        source = view.sources[claim.source]
+        if export := self._writers.views.sources.export_of(source, self._settings):
+            findings = Findings(self._db, report, claim.repair)
+            check = SourceCheck(self._means, generation, view, export, findings)
+            if not (settled := await check.settle(claim.keys, claim.restored_by)):
+                cause = report.sources[0].unchecked
                 log.warning("a view has doubts that it cannot settle", view=view.name, cause=cause)
-        await doubts.put_off(self._db, generation.id, source, keys, now)
+        await doubts.release(self._db, claim, settled=settled)
 
     async def reconcile_if_due(self, generation: Generation, view: View, interval: float) -> None:
         """Of all the processes that ask, one does it."""

@@ -8,6 +8,7 @@ from collections import defaultdict
 from collections.abc import AsyncGenerator, Awaitable, Collection
 from contextlib import aclosing, suppress
 from dataclasses import dataclass, replace
+from datetime import datetime
 from functools import partial
 
 from pydantic_core import from_json
@@ -21,7 +22,7 @@ from orderloom.events.log.protocol import BATCH_BYTES, Log
 from orderloom.events.producers.backfills.backfills import Backfills
 from orderloom.events.producers.backfills.jobs import Request
 from orderloom.events.producers.backfills.listings import ExportRaised, exported, in_batches
-from orderloom.events.sources.epochs import is_among
+from orderloom.events.sources.epochs import epoch_at, is_among
 from orderloom.events.sources.exports import Export, iterate
 from orderloom.events.sources.remote import ExportFailed
 from orderloom.events.sources.source import part_key
@@ -47,7 +48,7 @@ _AT_ONCE = 1000
 _FEW = 10
 """A repair may delete this many entities, even if they are most of their source."""
 
-_GONE_BACK = "its producer has gone back: its export has lower versions than its events had"
+_GONE_BACK = "its producer has gone back: its export contradicts its events"
 _UNREPORTED_DELETIONS = (
     "its table has lost rows that Debezium did not report, as after a truncation that the "
     "connector skipped, or a snapshot of an empty table"
@@ -108,6 +109,8 @@ class SourceCheck:
         self._producers: set[str] | None = None
         self._distrusted: dict[str, str] = {}
         """By producer, why entities that were not checked are probably wrong too."""
+        self._contradicted: set[str] = set()
+        """The producers of the entities that differ."""
         self._report.sources.append(self._found)
 
     async def run(self) -> None:
@@ -118,52 +121,53 @@ class SourceCheck:
             await self._carry_out(self._check_all(), None)
         else:
             await self._carry_out(self._check(size, known + doubted), known + doubted)
+        await self._distrust(self._distrusted, self._epoch)
         if self._distrusted and self._findings.repair:
             # One that fails leaves the source not whole, and `sources list` says why.
             with suppress(OrderloomError):
                 await self._means.backfills.run(Request(name))
                 await self._await_log()
 
-    async def settle(self, keys: list[str]) -> None:
-        """Check only the parts that have these keys.
+    async def settle(self, keys: list[str], restored_by: datetime | None) -> bool:
+        """Check only the parts that have these keys. False if that could not be done.
 
-        A repair is for what a backfill has left in doubt, which says nothing of other entities.
+        With `restored_by`, any difference shows that its producer had gone back by that time.
         """
-        repair = self._findings.repair
 
         async def check() -> None:
             latest = (await self._means.backfills.jobs.latest()).get(self._source.name)
-            if not repair and latest and latest.state == "running":
+            if restored_by and latest and latest.state == "running":
                 raise _Unchecked("its backfill has not ended")
             await self._compare(self._exported(keys))
             await self._suspect_extra(keys)
 
-        await self._carry_out(check(), keys, may_distrust=not repair)
+        finished = await self._carry_out(check(), keys)
+        if restored_by:
+            epoch = min(epoch_at(restored_by) or self._epoch, self._epoch)
+            await self._distrust(dict.fromkeys(self._contradicted, _GONE_BACK), epoch)
+        return finished
 
-    async def _carry_out(
-        self, check: Awaitable[None], keys: list[str] | None, *, may_distrust: bool = True
-    ) -> None:
-        herald, name = self._means.backfills.herald, self._source.name
-        self._epoch = await herald.new_epoch()
+    async def _carry_out(self, check: Awaitable[None], keys: list[str] | None) -> bool:
+        self._epoch = await self._means.backfills.herald.new_epoch()
         try:
             await check
             await self._confirm()
         except ExportRaised as failure:
-            unfinished = f"its export failed: {failure.cause}"
+            self._found.unchecked = f"its export failed: {failure.cause}"
         except (_Unchecked, ExportFailed) as reason:
-            unfinished = str(reason)
+            self._found.unchecked = str(reason)
         else:
-            unfinished = ""
-        if may_distrust and self._distrusted:
-            for producer, cause in self._distrusted.items():
-                await herald.lose(self._source.families, producer, cause, self._epoch)
+            if not self._found.unchecked:
+                await self._findings.clear(self._source.name, keys)
+            return True
+        return False
+
+    async def _distrust(self, causes: dict[str, str], epoch: int) -> None:
+        """These producers' entities are not whole, unless a backfill began after `epoch`."""
+        for producer, cause in causes.items():
+            await self._means.backfills.herald.lose(self._source.families, producer, cause, epoch)
+        if causes:
             await self._await_log()
-        if unfinished:
-            self._found.unchecked = unfinished
-        else:
-            await doubts.clear(self._writers.db, self._generation.id, name, self._report.at, keys)
-        if not self._found.unchecked:
-            await self._findings.clear(name, keys)
 
     async def _check_all(self) -> None:
         await self._compare(self._export.events(self._main_db))
@@ -255,6 +259,7 @@ class SourceCheck:
     def _note_distrust(self, verdicts: list[Verdict]) -> None:
         from_debezium = self._means.backfills.is_from_debezium(self._source)
         for each in verdicts:
+            self._contradicted.add(each.producer)
             if each.went_back:
                 self._distrusted[each.producer] = _GONE_BACK
             elif from_debezium and each.kind == "extra":

@@ -137,9 +137,10 @@ async def _schedules(runtime: Runtime) -> list[Metric]:
 async def _nodes(runtime: Runtime) -> list[Metric]:
     alive = [node for node in await list_nodes(runtime.db) if node.alive]
     having = Counter(role for node in alive for role in node.roles)
+    roles = ROLES if runtime.app.flows.names else ("web", "relay", "projector")
     slots = sum(node.capacity for node in alive)
     return [
-        _family("nodes", "Live nodes with each role.", ["role"], {r: having[r] for r in ROLES}),
+        _family("nodes", "Live nodes with each role.", ["role"], {r: having[r] for r in roles}),
         _family("slots", "Orders that the live nodes can process at once.", [], {(): slots}),
         _family("slots_used", "Orders that they hold.", [], {(): sum(n.load for n in alive)}),
     ]

@@ -222,7 +222,7 @@ class Backfills:
             status_of(
                 source,
                 told.get(source.name) or SourceState(),
-                held.get(source.name) or Held([], 0),
+                held.get(source.name) or Held([]),
                 latest.get(source.name),
                 has_export=self._sources.has_export(source.name),
                 is_captured=self._declared.is_captured(source),
@@ -296,22 +296,31 @@ class Backfills:
             report.expected = sum(census.sizes.values()) or None if census else None
         scope = await self.scope_of(source, export, request.producer)
         publishing = self._publishing(source, epoch, scope)
-        listed = await publishing.publish_all(
-            listing, census or ProducerCensus(), self.holders, count
-        )
-        producers = scope.producers(
-            census or ProducerCensus(), listed, guess=request.reason != "restore"
-        )
-        if not request.confirmed:
-            if census is None:
-                earlier = await self.jobs.published_last(source.name)
-                lacking, had = earlier - report.published, earlier
-            else:
-                lacking, had = census.unlisted(producers, listed)
-            is_blind = census is None and not report.published
-            if 2 * lacking > had or (is_blind and await self._has_events(source)):
-                raise _would_delete(source, report.published, lacking, had)
+        known = census or ProducerCensus()
+        try:
+            listed = await publishing.publish_all(listing, known, self.holders, count)
+            producers = scope.producers(known, listed, guess=request.reason != "restore")
+            if not request.confirmed:
+                counted = census.unlisted(producers, listed) if census else None
+                await self._refuse_to_delete_most(report, counted)
+        except OrderloomError:
+            await publishing.abandon()
+            raise
         await publishing.end(producers)
+
+    async def _refuse_to_delete_most(
+        self, report: Backfill, counted: tuple[int, int] | None
+    ) -> None:
+        """`counted` is how many entities it lacks, and of how many, if a view can tell."""
+        source = self._sources.named(report.source)
+        if counted:
+            lacking, had = counted
+        else:
+            had = await self.jobs.published_last(source.name)
+            lacking = had - report.published
+        is_blind = not (counted or report.published)
+        if 2 * lacking > had or (is_blind and await self._has_events(source)):
+            raise _would_delete(source, report.published, lacking, had)
 
     def _publishing(self, source: Source, epoch: int, scope: Scope) -> Publishing:
         return Publishing(source, epoch, scope.label, self._db, self._log, self.herald, self._blank)

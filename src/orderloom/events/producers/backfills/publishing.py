@@ -2,11 +2,12 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable, Collection, Sequence
-from contextlib import aclosing
+from contextlib import aclosing, suppress
 from time import monotonic
 from typing import NamedTuple, Protocol
 
 from orderloom.db.pool import Database
+from orderloom.errors import Unavailable
 from orderloom.events.envelope import Event
 from orderloom.events.log.protocol import Log
 from orderloom.events.producers.backfills.listings import BATCH, Listing, in_batches
@@ -27,7 +28,8 @@ class Held(NamedTuple):
     """How this deployment's live views have one source."""
 
     losses: list[Loss]
-    regressions: int
+    regressions: int = 0
+    unanswered: int = 0
 
 
 class Holders(Protocol):
@@ -107,6 +109,11 @@ class Publishing:
             Clearing(types=self._types, epoch=self._epoch, producers=named),
             Ending(types=self._types, epoch=self._epoch, producers=named),
         )
+
+    async def abandon(self) -> None:
+        """Close the epoch. While it is open, it would explain any version that falls."""
+        with suppress(Unavailable):
+            await self._herald.tell(Ending(types=self._types, epoch=self._epoch))
 
     async def delete(self, keys: Sequence[str]) -> None:
         # Few enough for one message, however long the keys.

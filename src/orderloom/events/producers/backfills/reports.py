@@ -36,6 +36,7 @@ class SourceStatus(BaseModel):
     partial: bool = Field(description="Entities from before its first event are not wanted.")
     has_export: bool
     regressions: int = Field(description="Events with a lower version than an earlier one.")
+    unanswered: int = Field(description="Entities in doubt that have waited 10 s for its export.")
     backfill: Backfill | None = Field(description="The latest.")
 
     @property
@@ -44,6 +45,11 @@ class SourceStatus(BaseModel):
         lines = (
             [] if self.whole else [f"{self.name} is not whole, because {self.cause}.", self.remedy]
         )
+        if self.unanswered:
+            lines.append(
+                f"The views of {self.name} lag, because its export has not answered about "
+                f"{self.unanswered:,} of its entities. A projector's log has the cause."
+            )
         if self.backfill and self.backfill.error:
             lines += [f"The backfill of {self.name} has stopped.", self.backfill.error]
         return list(filter(None, lines))

@@ -51,5 +51,6 @@ def status_of(
         partial=source.partial,
         has_export=has_export,
         regressions=held.regressions,
+        unanswered=held.unanswered,
         backfill=latest,
     )
