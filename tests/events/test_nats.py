@@ -10,7 +10,6 @@ import nacl.signing
 import nats
 import nkeys
 import pytest
-from nats.aio.msg import Msg
 
 from orderloom import App, Misconfigured, Unavailable
 from orderloom.events.log import protocol
@@ -19,14 +18,14 @@ from orderloom.roles.node import running_node
 from tests.events.helpers import INSERT, event, everything, keys, patiently, tail
 from tests.events.test_brokers import orders, until_status
 from tests.support import northwind
-from tests.support.brokers import nats_server
+from tests.support.brokers import NEW_NATS, nats_server
 from tests.support.waiting import eventually
 
 
 @asynccontextmanager
-async def on_nats(folder, database_url, config="", app=None, **settings):
+async def on_nats(folder, database_url, config="", app=None, name="nats-server", **settings):
     async with (
-        nats_server(folder, config=config) as server,
+        nats_server(folder, config=config, name=name) as server,
         (app or App()).connect(
             database_url=database_url, broker_url=server.url, **settings
         ) as runtime,
@@ -115,22 +114,19 @@ async def test_a_servers_limit_on_pulls_is_kept_to(tmp_path, database_url):
 async def test_one_consumer_serves_a_server_that_reports_each_completed_batch(
     tmp_path, database_url, monkeypatch
 ):
-    """Servers do from 2.10 on. The status is added here, so that an older one shows it too."""
-    receive, receivers = NatsReceiver._receive, set()
+    receive, receivers, statuses = NatsReceiver._receive, set(), set()
 
-    async def and_report(receiver, message):
+    async def watched(receiver, message):
         receivers.add(receiver)
+        statuses.add((message.headers or {}).get("Description"))
         await receive(receiver, message)
-        if message.reply and not receiver._outstanding:
-            status = {"Status": "409", "Description": "Batch Completed"}
-            await receive(receiver, Msg(receiver._client, headers=status))
 
-    monkeypatch.setattr(NatsReceiver, "_receive", and_report)
-    async with on_nats(tmp_path, database_url) as (_, runtime):
+    monkeypatch.setattr(NatsReceiver, "_receive", watched)
+    async with on_nats(tmp_path, database_url, name=NEW_NATS) as (_, runtime):
         await runtime.log.append([event(key) for key in keys(50)])
         async with tail(runtime.log) as seen:
             assert (await seen.count(50, limit=5)).keys == keys(50)
-    assert len(receivers) == 1
+    assert len(receivers) == 1 and "Batch Completed" in statuses
 
 
 def new_key(prefix):

@@ -255,7 +255,7 @@ def test_only_a_node_that_turns_orders_over_quickly_gets_some_in_advance():
     given = [("quick", "sale", "")] * 50 + [("slow", "sale", "")] * 5
     for round_ in range(5):
         lookahead.observe(nodes, given, now=round_ / 32)
-    assert lookahead.extra == {"quick": 160}
+    assert lookahead.extra == {"quick": 320}
     for now in (1, 2):
         lookahead.observe(nodes, [], now)
     assert lookahead.extra == {}
@@ -267,7 +267,7 @@ def test_room_in_advance_goes_to_the_flow_that_was_quick():
         model.lookahead.observe(model.live_nodes(), [("node", "sale", "")] * 60, now)
     model.add(99, plan="slow/1")
     model.add(99)
-    assert Counter(order.flow for order in model.fill()) == {"slow": 5, "sale": 65}
+    assert Counter(order.flow for order in model.fill()) == {"slow": 5, "sale": 85}
 
 
 def test_overlapping_surveys_add_no_order_twice_and_find_one_that_committed_late():
