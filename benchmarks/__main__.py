@@ -7,6 +7,7 @@ import os
 import platform
 import sys
 import time
+import traceback
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass, field
 
@@ -67,6 +68,9 @@ async def run(lab: Lab, names: Sequence[str]) -> Results:
             results.skipped[name] = f"it needs {error.name}: pip install -e '.[bench]'"
         except (WrongResult, TimeoutError) as error:
             results.failed[name] = str(error) or "it did not finish"
+        except Exception:
+            # A whole run is long, and the other figures still count.
+            results.failed[name] = traceback.format_exc()
         note(f"took {time.monotonic() - began:.0f} s")
     return results
 
