@@ -17,6 +17,7 @@ _sql = Statements(__file__)
 
 
 async def carts(lab: Lab) -> list[Figure]:
+    """In carts a second, because each release's shop makes its own number of events for one."""
     orders = real_carts(lab.size(ORDERS))
 
     async def rate(view: str, is_release: bool) -> float:
@@ -32,7 +33,7 @@ async def carts(lab: Lab) -> list[Figure]:
             ((table, seconds),) = rebuilt
             (rows,) = await db.fetch(_sql.complete_rows.format(table=table))
             expect("Rows and their total", tuple(rows), (len(orders), sum(o.total for o in orders)))
-            return float(await db.fetchval(_sql.events) / seconds)
+            return len(orders) / float(seconds)
 
     figures = []
     for view in ("order_history", "order_search"):
@@ -41,7 +42,7 @@ async def carts(lab: Lab) -> list[Figure]:
         )
         baseline, target = Baseline(release.NAME, rates[release.NAME]), Target("at least", 1.3)
         work = f"Projecting real carts into {view}"
-        figures.append(Figure(work, rates[view], "events/s", baseline, target))
+        figures.append(Figure(work, rates[view], "carts/s", baseline, target))
     return figures
 
 

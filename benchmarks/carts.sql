@@ -1,9 +1,6 @@
 -- name: outbox_is_empty
 SELECT NOT EXISTS (SELECT FROM orderloom.outbox);
 
--- name: events
-SELECT count(*) FROM orderloom.log;
-
 -- name: rebuilt
 -- Until now, since `caught_up_at` is when the last batch began.
 SELECT 'orderloom.view_' || id || '_rows', extract(epoch FROM now() - created_at)::float8

@@ -62,7 +62,6 @@ class Arrivals:
     """Parts that keep their state, and get another epoch or producer."""
     _weighed: dict[PartId, Precedence] = field(default_factory=dict)
     _undecoded: list[tuple[Parameter, Event, int]] = field(default_factory=list)
-    _takers: dict[str, list[Parameter] | None] = field(default_factory=dict)
 
     def __bool__(self) -> bool:
         return bool(self._undecoded or self.by_part or self.letters)
@@ -71,21 +70,20 @@ class Arrivals:
         self, records: Iterable[Record], states: Mapping[str, SourceState] | None = None
     ) -> None:
         """`states` say, by source, which epochs have begun before these records."""
+        takers_of: dict[tuple[str, str, int], list[tuple[Parameter, int]] | None] = {}
         for partition, position, event in records:
             if isinstance(event, Unreadable):
                 # Its body is not kept: nobody could say whose values it holds.
                 cause = f"Position {position} of partition {partition}: {event.cause}"
                 self.letters.append(Letter(cause))
                 continue
-            if event.type not in self._takers:
-                self._takers[event.type] = self._find_takers(event.type)
-            takers = self._takers[event.type]
-            self.counts.skipped += takers is None
-            for each in takers or ():
-                opened = (
-                    states[each.source.name].epoch_for(event.source, partition) if states else 0
-                )
-                self._undecoded.append((each, event, opened))
+            origin = event.type, event.source, partition
+            if origin not in takers_of:
+                takers_of[origin] = self._find_takers(*origin, states)
+            if (takers := takers_of[origin]) is None:
+                self.counts.skipped += 1
+            for parameter, opened in takers or ():
+                self._undecoded.append((parameter, event, opened))
 
     def take(self, source_name: str, event: Event) -> None:
         for parameter in self.view.takers:
@@ -187,11 +185,21 @@ class Arrivals:
                     arrival.made = Letter(cause, arrival.event, name, attempts=ATTEMPTS)
                     self._spare(arrival.parameter, arrival.event)
 
-    def _find_takers(self, event_type: str) -> list[Parameter] | None:
-        """None if no source of the app knows the type."""
-        if any(source.claims(event_type) for source in self.sources):
-            return [each for each in self.view.takers if each.source.claims(event_type)]
-        return None
+    def _find_takers(
+        self,
+        event_type: str,
+        producer: str,
+        partition: int,
+        states: Mapping[str, SourceState] | None,
+    ) -> list[tuple[Parameter, int]] | None:
+        """Each with the epoch that it has open. None if no source of the app knows the type."""
+        if not any(source.claims(event_type) for source in self.sources):
+            return None
+        return [
+            (each, states[each.source.name].epoch_for(producer, partition) if states else 0)
+            for each in self.view.takers
+            if each.source.claims(event_type)
+        ]
 
     def _spare(self, parameter: Parameter, event: Event) -> None:
         """A backfill has mentioned the entity, even if its state cannot be read."""
@@ -210,7 +218,8 @@ def _highest_untried(arrivals: list[_Arrival]) -> list[_Arrival]:
     """Empty once the highest version that has not failed is a part."""
     if len(arrivals) == 1:
         return [] if arrivals[0].made else arrivals
-    highest = max((a.version for a in arrivals if not isinstance(a.made, Letter)), default=None)
+    versions = [each.version for each in arrivals if type(each.made) is not Letter]
+    highest = max(versions) if versions else None
     return [each for each in arrivals if each.version == highest and each.made is None]
 
 
