@@ -1,5 +1,6 @@
 """Doing one piece of the work that the state machine has started, for any order on this node."""
 
+import asyncio
 from contextlib import AbstractContextManager
 from functools import cache, partial
 from typing import Any
@@ -41,10 +42,10 @@ class Attempts:
 
     async def make(
         self, flow: Flow[Any], recorder: Recorder, position: int, work: Work
-    ) -> tuple[Ended | None, Call | None]:
+    ) -> tuple[Ended | None, asyncio.Future[None] | None]:
         """How it ended, or None if it has committed together with its transition.
 
-        With that comes the call of the user's code, which may have been given up and still run.
+        If the user's code has been given up, a future comes with that, for when it has stopped.
         """
         order, step = recorder.order, flow.steps[position]
         if work == "cancel_children":
@@ -66,7 +67,7 @@ class Attempts:
         else:
             ended = setback_of_step(attempt, outcome)
         _count(attempt, call, ended)
-        return ended, call
+        return ended, call.stopped
 
     async def _prepare(
         self, flow: Flow[Any], order: Assignment, position: int, work: Work

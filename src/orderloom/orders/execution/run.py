@@ -106,11 +106,11 @@ class Run:
                     await recorder.record(Postponed(0), position)
                     return
                 self._slots_taken = 1
-            outcome, call = await self._attempts.make(self._flow, recorder, position, work)
-            if call and call.stopped and not call.stopped.done():
+            outcome, stopped = await self._attempts.make(self._flow, recorder, position, work)
+            if stopped and not stopped.done():
                 # Nothing of it may land after its retry or its undo.
                 await self._report_overrun(position)
-                await asyncio.wait([call.stopped])
+                await asyncio.wait([stopped])
                 self._overruns.discard(position)
             if type(outcome) is Failed and outcome.reason == "timeout" and len(self._siblings) < 2:
                 # The step hung, and its undo may hang too. So the order gives its slot back, and
