@@ -10,7 +10,7 @@ from msgspec import Struct
 _LOOK_EVERY = 0.1
 
 
-class _Wish(Struct):
+class _Wish(Struct, gc=False):
     count: int
     until: float
     granted: asyncio.Future[bool]
@@ -73,19 +73,19 @@ class Shares:
         """Nobody goes ahead of the member whose turn it is, or one that needs all would starve."""
         waiting = self._waiting
         while waiting and self._free:
-            member, *others = waiting
-            if others:
-                member = min(waiting, key=self._held.__getitem__)
+            is_alone = len(waiting) == 1
+            member = next(iter(waiting)) if is_alone else min(waiting, key=self._held.__getitem__)
             line = waiting[member]
-            if not (granted := line[0].granted).done():
-                if not self._try_to_take(member, line[0].count):
+            wish = line[0]
+            if not wish.granted.done():
+                if not self._try_to_take(member, wish.count):
                     return
-                granted.set_result(True)
+                wish.granted.set_result(True)
             line.popleft()
-            if others or not line:
+            if not line:
                 del waiting[member]
-                if line:
-                    waiting[member] = line
+            elif not is_alone:
+                waiting[member] = waiting.pop(member)
 
     def _send_away(self) -> None:
         """One look at all who wait, now and then, costs far less than a timer for each."""
