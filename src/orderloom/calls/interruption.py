@@ -46,6 +46,7 @@ watched: ContextVar[Watch | None] = ContextVar("watched", default=None)
 class Interrupter:
     def __init__(self) -> None:
         self._users = 0
+        self._in_use = threading.Event()
         self._turn = 0
         self._turned_at = self._sampled_at = 0.0
         self._blocked = 0.0
@@ -84,6 +85,7 @@ class Interrupter:
             self._sampler.start()
         self.note_turn()
         self._users += 1
+        self._in_use.set()
         # A regular expression keeps the GIL from the sampler, but uses CPU, which this timer
         # counts. The timer of wall time is left to `signal.alarm` and to test runners.
         signal.setitimer(signal.ITIMER_VIRTUAL, _SAMPLE, _SAMPLE)
@@ -92,10 +94,11 @@ class Interrupter:
         finally:
             self._users -= 1
             if not self._users:
+                self._in_use.clear()
                 signal.setitimer(signal.ITIMER_VIRTUAL, 0)
 
     def _sample(self) -> None:
-        while True:
+        while self._in_use.wait():
             time.sleep(_SAMPLE / 2)
             if self._users and time.monotonic() - self._turned_at > _SAMPLE:
                 signal.pthread_kill(threading.main_thread().ident or 0, signal.SIGVTALRM)

@@ -1,6 +1,7 @@
 """Group commit: many writers, one statement."""
 
 import asyncio
+from collections import deque
 from collections.abc import Awaitable, Callable, Sequence
 from typing import Generic, TypeVar
 
@@ -14,6 +15,8 @@ R = TypeVar("R")
 
 _LOCKED_PAUSE = 0.2
 _LOCKED_TRIES = 40
+_ANSWERS_A_TURN = 12
+"""Of the event loop. Woken all at once, writers would crowd each other out of slots and caches."""
 
 
 class GroupCommit(Generic[T, R]):
@@ -28,6 +31,7 @@ class GroupCommit(Generic[T, R]):
         self._write = write
         self.limit = limit
         self._waiting: list[tuple[T, asyncio.Future[R]]] = []
+        self._answers: deque[tuple[asyncio.Future[R], R]] = deque()
         self._writers = 0
         self._pace = Pace(spacing=0.004)
         self._tasks: set[asyncio.Future[None]] = set()
@@ -65,6 +69,7 @@ class GroupCommit(Generic[T, R]):
                 return
             try:
                 await self._settle([(item, answer)])
+                return
             except (asyncpg.LockNotAvailableError, asyncpg.DeadlockDetectedError):
                 await asyncio.sleep(_LOCKED_PAUSE)
             except Exception as error:
@@ -73,9 +78,18 @@ class GroupCommit(Generic[T, R]):
 
     async def _settle(self, batch: list[tuple[T, asyncio.Future[R]]]) -> None:
         results = await self._write([item for item, _ in batch])
-        for (_, answer), result in zip(batch, results, strict=True):
+        is_answering = bool(self._answers)
+        self._answers += zip([answer for _, answer in batch], results, strict=True)
+        if not is_answering:
+            self._answer_some()
+
+    def _answer_some(self) -> None:
+        for _ in range(min(len(self._answers), _ANSWERS_A_TURN)):
+            answer, result = self._answers.popleft()
             if not answer.done():
                 answer.set_result(result)
+        if self._answers:
+            self._loop.call_soon(self._answer_some)
 
     def _spawn(self, work: Awaitable[None]) -> None:
         task = asyncio.ensure_future(work)
