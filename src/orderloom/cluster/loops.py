@@ -51,3 +51,10 @@ async def in_background(work: Coroutine[Any, Any, object]) -> AsyncIterator[None
     finally:
         task.cancel()
         await asyncio.wait([task])
+
+
+async def cancel(*tasks: asyncio.Task[Any] | None) -> None:
+    """Return once they have stopped, however they end."""
+    for task in filter(None, tasks):
+        task.cancel()
+    await asyncio.gather(*filter(None, tasks), return_exceptions=True)

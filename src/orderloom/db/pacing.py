@@ -7,6 +7,7 @@ from time import monotonic
 
 _BURST = 10
 """How many writes a `Pace` lets through at once after a quiet spell."""
+_LONGEST_GATHERING = 0.05
 
 
 class Sweep:
@@ -30,6 +31,14 @@ class Sweep:
         started = monotonic()
         yield
         self._due_at = monotonic() + min(self._rest * (monotonic() - started), 5)
+
+
+async def let_more_gather(took: float, *, at_least: float) -> None:
+    """Rest after a small batch that `took` that long, so that the next shares its commit with more.
+
+    A batch is slow when the machine is busy. Fewer, larger ones then leave more time for orders.
+    """
+    await asyncio.sleep(max(at_least - took, min(2 * took, _LONGEST_GATHERING)))
 
 
 class Pace:

@@ -11,7 +11,6 @@ from orderloom.cluster.loops import until_done
 from orderloom.cluster.wakeups import Wakeups
 from orderloom.db.pool import Database
 from orderloom.errors import Invalid, NotFound
-from orderloom.events.envelope import Event
 from orderloom.events.log.protocol import Log, LogBroken
 from orderloom.events.log.stream import Message
 from orderloom.events.producers.herald import Herald
@@ -209,9 +208,9 @@ class Inputs(Subscriber):
         types = input.families if isinstance(input, Input) else None
         return Promise(self._producer, self._log, input.name, types)
 
-    def _check_type(self, families: frozenset[str] | None, event: Event) -> None:
-        refuse_reserved([event], self._producers.captures)
-        if families and family_of(event.type) not in families:
+    def _check_type(self, families: frozenset[str] | None, event_type: str) -> None:
+        refuse_reserved([event_type], self._producers.captures)
+        if families and family_of(event_type) not in families:
             raise Invalid.of({"type": "is not among the input's types="})
 
     def _on_a_broker(self, name: str) -> Input:

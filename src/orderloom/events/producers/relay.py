@@ -1,12 +1,12 @@
 """The relay: from one database's outbox to the log, with watermarks."""
 
-import asyncio
 from collections import deque
 from datetime import datetime
 from time import monotonic
 
 from orderloom.cluster.loops import keep_running
 from orderloom.cluster.wakeups import Alarm, Polling, Wakeups
+from orderloom.db.pacing import let_more_gather
 from orderloom.db.pool import Database
 from orderloom.db.sql import Statements
 from orderloom.events.envelope import Watermark
@@ -25,7 +25,7 @@ _LONGEST_BETWEEN_SWEEPS = 2.0
 _BUSY_WATERMARKS, _IDLE_WATERMARKS = 0.2, 1.0
 """Seconds between watermarks. Each costs every view a commit."""
 _GATHERING = 0.005
-"""Seconds of rest after moving events, so that a steady trickle does not cost a commit each."""
+"""The least seconds between the starts of small batches, so that a trickle shares its commits."""
 
 _sql = Statements(__file__)
 
@@ -62,15 +62,16 @@ class Relay:
         return moved
 
     async def _take_turn(self, alarm: Alarm) -> None:
-        sweep = monotonic() >= self._sweep_at
+        began = monotonic()
+        sweep = began >= self._sweep_at
         moved, time = await self._move_all(sweep=sweep)
         spacing = _BUSY_WATERMARKS if self._moved_since_mark else _IDLE_WATERMARKS
         # Only a sweep proves that nothing older is left.
         if sweep and monotonic() - self._marked_at >= spacing:
             await self._mark(time)
-        if moved:
-            await asyncio.sleep(_GATHERING)
         pause = self._polling.pause(had_work=bool(moved))
+        if 0 < moved < _BATCH:
+            await let_more_gather(monotonic() - began, at_least=_GATHERING)
         await alarm.wait(0 if moved >= _BATCH else pause)
 
     async def _move_all(self, *, sweep: bool) -> tuple[int, datetime]:

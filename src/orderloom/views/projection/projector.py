@@ -7,7 +7,8 @@ from functools import partial
 from time import monotonic
 from typing import Any
 
-from orderloom.cluster.loops import in_background
+from orderloom.cluster.loops import cancel, in_background
+from orderloom.db.pacing import let_more_gather
 from orderloom.events.envelope import Event
 from orderloom.events.log.protocol import BATCH_BYTES, Batch, Log, LogBroken, Reader
 from orderloom.events.subscriptions.leases import Fenced, Lease, Term
@@ -111,9 +112,9 @@ class Projector:
                 fitting = int(len(batch.records) * _LONGEST_COMMIT / (monotonic() - began))
                 limit = min(max(fitting, BATCH), _LARGEST_BATCH)
                 if not ahead and not term.queued and (batch.records or wait == 0):
-                    await asyncio.sleep(_GATHERING - (monotonic() - began))
+                    await let_more_gather(monotonic() - began, at_least=_GATHERING)
         finally:
-            await _cancel(ahead, news)
+            await cancel(ahead, news)
 
     async def _serve_lower_views(
         self,
@@ -137,7 +138,7 @@ class Projector:
                 await self._commit(Batch([], term.offsets), nothing, term)
                 await asyncio.sleep(_GATHERING - (monotonic() - began))
         except BaseException:
-            await _cancel(news)
+            await cancel(news)
             raise
         return news
 
@@ -194,12 +195,6 @@ def _explain(view: str, error: LogBroken) -> str:
         f"The log {error.what}. Run `{rebuild}`, which backfills its sources, and promote the "
         f"result. For a source with no export here, use `{rebuild} --snapshot FILE...`."
     )
-
-
-async def _cancel(*tasks: asyncio.Task[Any] | None) -> None:
-    for task in filter(None, tasks):
-        task.cancel()
-    await asyncio.gather(*filter(None, tasks), return_exceptions=True)
 
 
 def _is_full(batch: Batch) -> bool:

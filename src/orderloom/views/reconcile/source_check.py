@@ -135,9 +135,10 @@ class SourceCheck:
         """
 
         async def check() -> None:
-            latest = (await self._means.backfills.jobs.latest()).get(self._source.name)
-            if restored_by and latest and latest.state == "running":
-                raise _Unchecked("its backfill has not ended")
+            if restored_by:
+                latest = (await self._means.backfills.jobs.latest()).get(self._source.name)
+                if latest and latest.state == "running":
+                    raise _Unchecked("its backfill has not ended")
             await self._compare(self._exported(keys))
             await self._suspect_extra(keys)
 

@@ -69,7 +69,7 @@ def add_routes(routers: Routers, app: Declarations) -> None:
     async def store(request: Request, runtime: Runtime, events: list[Event]) -> Accepted:
         for event_type in {event.type for event in events}:
             caller_of(request).require("publish", event_type)
-        refuse_reserved(events, app.producers.captures)
+        refuse_reserved({event.type for event in events}, app.producers.captures)
         await posted.store(runtime.db, events)
         runtime.wakeups.send(outbox.WRITTEN)
         return Accepted(accepted=len(events), read_token=token_for(events))

@@ -1,7 +1,8 @@
 """Reading every partition of a Kafka topic from given offsets."""
 
 from collections.abc import Awaitable, Callable
-from datetime import timedelta
+from datetime import datetime, timedelta
+from functools import lru_cache
 from typing import Any
 
 from confluent_kafka import Consumer, KafkaError, TopicPartition
@@ -94,6 +95,11 @@ def _size(message: Any) -> int:
 def message_of(message: Any) -> Message:
     pairs = message.headers() or ()
     headers = {name: value.decode(errors="replace") for name, value in pairs if value}
-    time = EPOCH + timedelta(milliseconds=min(max(message.timestamp()[1], 0), _YEAR_9000))
-    place = message.partition(), message.offset()
-    return Message(message.topic(), message.key(), headers, message.value() or b"", time, *place)
+    place = _time(message.timestamp()[1]), message.partition(), message.offset()
+    return Message(message.topic(), message.key(), headers, message.value() or b"", *place)
+
+
+@lru_cache(maxsize=16)
+def _time(milliseconds: int) -> datetime:
+    """Neighbours on a busy topic mostly have the same."""
+    return EPOCH + timedelta(milliseconds=min(max(milliseconds, 0), _YEAR_9000))

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple, TypeVar
 
 from pydantic_core import from_json, to_json
 
-from orderloom.cluster.loops import in_background, keep_running
+from orderloom.cluster.loops import cancel, in_background, keep_running
 from orderloom.errors import Unavailable
 from orderloom.events.log.protocol import LogBroken
 from orderloom.events.log.stream import LOOK_INTERVAL, Cursor, Message, bookmark_of
@@ -71,6 +71,9 @@ class Copier:
         self._tombstones = TombstoneWatch(delivery.db, input, topics)
         self._rewind: Rewind | None = None
         self._cursors: dict[str, Cursor] = {}
+        self._offsets: dict[str, int] = term.offsets
+        """The term's, once `_storing` is done."""
+        self._storing: asyncio.Task[None] | None = None
         self._sightings: deque[_Sighting] = deque(maxlen=1000)
 
     async def run(self) -> None:
@@ -82,7 +85,11 @@ class Copier:
                 while True:
                     busy = await self._copy(0 if busy else LOOK_INTERVAL / len(self._cursors))
                     await self._vouch()
+        except Exception:
+            await self._finish_storing()
+            raise
         finally:
+            await cancel(self._storing)
             for cursor in self._cursors.values():
                 await cursor.close()
 
@@ -125,11 +132,13 @@ class Copier:
         for topic, cursor in self._cursors.items():
             messages = await self._take(topic, wait)
             busy |= bool(messages)
-            offsets = self._term.offsets | _by_topic(cursor.offsets, topic)
+            offsets = self._offsets | _by_topic(cursor.offsets, topic)
             if messages:
                 await self._copy_batch(topic, messages, offsets)
-            elif offsets != self._term.offsets or self._renewal_is_due():
+            elif offsets != self._offsets or self._renewal_is_due():
                 await self._commit(Translation(), offsets)
+        if not busy:
+            await self._finish_storing()
         return busy
 
     async def _take(self, topic: str, wait: float) -> Sequence[Message]:
@@ -163,7 +172,7 @@ class Copier:
         if translation is None:
             first, rest = messages[: len(messages) // 2], messages[len(messages) // 2 :]
             reached = _by_topic({each.partition: each.position + 1 for each in first}, topic)
-            await self._copy_batch(topic, first, self._term.offsets | reached)
+            await self._copy_batch(topic, first, self._offsets | reached)
             await self._copy_batch(topic, rest, offsets)
             return
         with _naming(topic):
@@ -172,9 +181,14 @@ class Copier:
             for event in translation.events:
                 if repeats == {True} or event.epoch is not None:
                     event.epoch = max(rewind.epoch, event.epoch or 0)
+        await self._finish_storing()
         bookmarks = {each.partition: each for each in messages}
         self._term.bookmarks |= _by_topic({p: bookmark_of(m) for p, m in bookmarks.items()}, topic)
-        await self._commit(translation, offsets, topic)
+        self._offsets = dict(offsets)
+        self._storing = asyncio.create_task(self._store(translation, offsets, topic))
+        # The next batch is translated meanwhile, unless the translator has to remember this one.
+        if translation.write:
+            await self._finish_storing()
         if translation.leaves_work:
             self._sightings.clear()
 
@@ -184,14 +198,24 @@ class Copier:
         await self._delivery.herald.ask_for_backfills(types, cause)
         ending = Ending(types=types, epoch=rewind.epoch, producers=[Rewind.producer(name)])
         done = Translation(markers=[ending], write=partial(rewinds.save, input=name, rewind=None))
-        await self._commit(done, self._term.offsets)
+        await self._commit(done, self._offsets)
         self._rewind = None
 
     def _renewal_is_due(self) -> bool:
         return monotonic() - self._term.renewed_at > min(self._lease / 3, 1)
 
-    async def _commit(
-        self, translation: Translation, offsets: Mapping[str, int], topic: str | None = None
+    async def _commit(self, translation: Translation, offsets: Mapping[str, int]) -> None:
+        await self._finish_storing()
+        self._offsets = dict(offsets)
+        await self._store(translation, offsets, None)
+
+    async def _finish_storing(self) -> None:
+        storing, self._storing = self._storing, None
+        if storing:
+            await storing
+
+    async def _store(
+        self, translation: Translation, offsets: Mapping[str, int], topic: str | None
     ) -> None:
         delivery, term = self._delivery, self._term
         await delivery.publish(translation)
@@ -230,7 +254,7 @@ class Copier:
             return
         await self._tombstones.has_all_up_to(passed.began)
         if translation := await self._translator.at_the_end():
-            await self._commit(translation, self._term.offsets)
+            await self._commit(translation, self._offsets)
         if self._rewind:
             await self._end_rewind(self._rewind)
         time = passed.sign

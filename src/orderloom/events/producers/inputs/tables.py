@@ -32,7 +32,7 @@ class TableRelay:
         db: Database,
         log: Log,
         promise: Promise,
-        check_type: Callable[[Event], None],
+        check_type: Callable[[str], None],
     ) -> None:
         self._table = table
         self._db = db
@@ -98,7 +98,7 @@ class TableRelay:
             event_id[:MAX_KEY_LENGTH],
         )
         try:
-            self._check_type(event)
+            self._check_type(event.type)
             if (event.type, event.key, event.id) != (event_type, key or None, event_id):
                 raise Invalid("its type, key or id is too long")
             if row["too_large"]:

@@ -98,12 +98,13 @@ class FunctionTranslator(Translator):
         self,
         name: str,
         function: Callable[[Message], object],
-        check_type: Callable[[envelope.Event], None],
+        check_type: Callable[[str], None],
         guard: Guard,
     ) -> None:
         self._name = name
         self._function = function
         self._check_type = check_type
+        self._good_types: set[str] = set()
         self._guard = guard
 
     async def translate(
@@ -124,8 +125,7 @@ class FunctionTranslator(Translator):
     def _events_of(self, message: Message) -> list[envelope.Event] | Refused:
         try:
             made = self._function(message)
-            many = isinstance(made, Iterable) and not isinstance(made, (str, Mapping, BaseModel))
-            events = list(made) if many else [made] if made is not None else []  # type: ignore[call-overload]
+            events = [made] if isinstance(made, Event) else _listed(made)
         except Unavailable:
             raise
         except Exception as error:
@@ -147,31 +147,33 @@ class FunctionTranslator(Translator):
             key = str(key)
         by_place = f"{message.topic[:400]}:{place_of(message)}:{number}"
         event_id = by_place if event.id is None else str(event.id)
-        check_name(event.type, "type", envelope.MAX_TYPE_LENGTH)
+        if not (isinstance(event.type, str) and event.type in self._good_types):
+            check_name(event.type, "type", envelope.MAX_TYPE_LENGTH)
+            self._check_type(event.type)
+            self._good_types.add(event.type)
         check_name(event_id, "id", envelope.MAX_KEY_LENGTH)
         if key is not None:
             check_name(key, "key", envelope.MAX_KEY_LENGTH)
         envelope.check_version(version)
         if not (isinstance(time, datetime) and time.tzinfo and 1 < time.year < 9999):
             raise Invalid.of({"time": "must be a datetime with a time zone"})
-        checked = envelope.Event(
-            event.type,
-            key,
-            version,
-            _json_of(event.data),
-            time.astimezone(UTC),
-            self._name,
-            event_id,
-        )
-        self._check_type(checked)
-        return checked
+        data, time = _json_of(event.data), time.astimezone(UTC)
+        return envelope.Event(event.type, key, version, data, time, self._name, event_id)
+
+
+def _listed(made: object) -> list[object]:
+    if isinstance(made, Iterable) and not isinstance(made, (str, Mapping, BaseModel)):
+        return list(made)
+    return [] if made is None else [made]
 
 
 def _json_of(data: object) -> str | None:
     if data is None:
         return None
-    if not isinstance(data, (BaseModel, Mapping)):
-        raise Invalid.of({"data": "must be a model, a dict, or None for a deletion"})
-    text = to_json(data if isinstance(data, BaseModel) else dict(data), inf_nan_mode="strings")
+    if not isinstance(data, (dict, BaseModel)):
+        if not isinstance(data, Mapping):
+            raise Invalid.of({"data": "must be a model, a dict, or None for a deletion"})
+        data = dict(data)
+    text = to_json(data, inf_nan_mode="strings")
     check_size(text, "data")
     return text.decode()
