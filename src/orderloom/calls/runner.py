@@ -71,7 +71,7 @@ class Runner:
         began, call.started = monotonic(), self.clock()
         call.longest_block = min(call.timeout, call.lease / 2)
         call.over = over = self.loop.create_future()
-        call.task = asyncio.Task(self._perform(call), loop=self.loop)
+        call.task = asyncio.Task(self._perform(call), loop=self.loop, name=call.kind.name)
         self._running.add(call)
         try:
             if not await over and call.stopped:

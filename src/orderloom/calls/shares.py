@@ -73,8 +73,7 @@ class Shares:
         """Nobody goes ahead of the member whose turn it is, or one that needs all would starve."""
         waiting = self._waiting
         while waiting and self._free:
-            is_alone = len(waiting) == 1
-            member = next(iter(waiting)) if is_alone else min(waiting, key=self._held.__getitem__)
+            member = min(waiting, key=self._held.__getitem__)
             line = waiting[member]
             wish = line[0]
             if not wish.granted.done():
@@ -82,10 +81,9 @@ class Shares:
                     return
                 wish.granted.set_result(True)
             line.popleft()
-            if not line:
-                del waiting[member]
-            elif not is_alone:
-                waiting[member] = waiting.pop(member)
+            del waiting[member]
+            if line:
+                waiting[member] = line
 
     def _send_away(self) -> None:
         """One look at all who wait, now and then, costs far less than a timer for each."""
