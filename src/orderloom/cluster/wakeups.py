@@ -13,6 +13,7 @@ from typing import Self
 from orderloom.cluster.loops import in_background
 from orderloom.db.connection import OwnConnection
 from orderloom.db.link import CONNECTION_ERRORS
+from orderloom.db.pacing import gathering_time
 from orderloom.db.pool import Database
 from orderloom.errors import Unavailable
 
@@ -139,10 +140,11 @@ class Wakeups:
             if any(self._next_send[topic] <= now for topic in self._unsent):
                 # Once one topic is due, send all that wait. Busy topics then share a statement.
                 due, self._unsent = self._unsent, set()
-                self._next_send.update(dict.fromkeys(due, now + _SPACING))
                 # Topics are constants of this package, never users' text.
                 notices = ";".join(f'NOTIFY "{_PREFIX}{topic}"' for topic in due)
                 await connection.execute(notices)
+                rest = gathering_time(monotonic() - now, at_least=_SPACING)
+                self._next_send.update(dict.fromkeys(due, monotonic() + rest))
             elif now - connection.asked_at > _LONGEST_QUIET:
                 # Only a connection that waits for an answer can be found to have gone silent.
                 await connection.execute("SELECT")

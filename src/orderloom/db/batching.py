@@ -15,8 +15,8 @@ R = TypeVar("R")
 
 _LOCKED_PAUSE = 0.2
 _LOCKED_TRIES = 40
-_ANSWERS_A_TURN = 12
-"""Of the event loop. Woken all at once, writers would crowd each other out of slots and caches."""
+_ANSWERS_A_TURN = 25
+"""Of the event loop. Woken all at once, writers would mostly wait again, for a slot."""
 
 
 class GroupCommit(Generic[T, R]):
@@ -77,9 +77,10 @@ class GroupCommit(Generic[T, R]):
         _fail(answer, Unavailable("Another transaction keeps the row locked"))
 
     async def _settle(self, batch: list[tuple[T, asyncio.Future[R]]]) -> None:
-        results = await self._write([item for item, _ in batch])
+        items, answers = zip(*batch, strict=True) if batch else ((), ())
+        results = await self._write(list(items))
         is_answering = bool(self._answers)
-        self._answers += zip([answer for _, answer in batch], results, strict=True)
+        self._answers += zip(answers, results, strict=True)
         if not is_answering:
             self._answer_some()
 

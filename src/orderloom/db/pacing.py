@@ -33,12 +33,12 @@ class Sweep:
         self._due_at = monotonic() + min(self._rest * (monotonic() - started), 5)
 
 
-async def let_more_gather(took: float, *, at_least: float) -> None:
-    """Rest after a small batch that `took` that long, so that the next shares its commit with more.
+def gathering_time(took: float, *, at_least: float) -> float:
+    """Seconds to rest after a small batch that `took` that long, so that the next is larger.
 
     A batch is slow when the machine is busy. Fewer, larger ones then leave more time for orders.
     """
-    await asyncio.sleep(max(at_least - took, min(2 * took, _LONGEST_GATHERING)))
+    return max(at_least - took, min(2 * took, _LONGEST_GATHERING))
 
 
 class Pace:

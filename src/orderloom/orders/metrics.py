@@ -11,6 +11,8 @@ from prometheus_client.core import HistogramMetricFamily
 from prometheus_client.registry import Collector
 from prometheus_client.utils import floatToGoString
 
+from orderloom.calls.call import Kind
+
 submitted = Counter("orderloom_orders_submitted", "Orders accepted by this process.", ["flow"])
 ended = Counter("orderloom_orders_ended", "Orders ended by this process.", ["flow", "status"])
 takeovers = Counter("orderloom_takeovers", "Blocked orders taken back by this process.")
@@ -22,13 +24,13 @@ class _AttemptSeconds(Collector):
     """A histogram without locks, which would cost more than an empty step. One loop writes it."""
 
     def __init__(self) -> None:
-        self._series: dict[tuple[str, ...], list[float]] = {}
-        """By labels: the count in each bucket, and then the sum."""
+        self._series: dict[tuple[Kind, str], list[float]] = {}
+        """By function and outcome: the count in each bucket, and then the sum."""
 
-    def observe(self, seconds: float, *labels: str) -> None:
-        series = self._series.get(labels)
+    def observe(self, seconds: float, kind: Kind, outcome: str) -> None:
+        series = self._series.get((kind, outcome))
         if series is None:
-            series = self._series[labels] = [0.0] * (len(_BUCKETS) + 1)
+            series = self._series[kind, outcome] = [0.0] * (len(_BUCKETS) + 1)
         series[bisect_left(_BUCKETS, seconds)] += 1
         series[-1] += seconds
 
@@ -38,9 +40,10 @@ class _AttemptSeconds(Collector):
             "How long attempts took.",
             labels=["flow", "step", "operation", "outcome"],
         )
-        for labels, (*counts, total) in list(self._series.items()):
+        for (kind, outcome), (*counts, total) in list(self._series.items()):
+            work, _, step = kind.part.partition(" ")
             buckets = zip(map(floatToGoString, _BUCKETS), accumulate(counts), strict=True)
-            family.add_metric(labels, list(buckets), total)
+            family.add_metric([kind.name, step, work, outcome], list(buckets), total)
         return [family]
 
 

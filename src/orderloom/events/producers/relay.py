@@ -1,12 +1,13 @@
 """The relay: from one database's outbox to the log, with watermarks."""
 
+import asyncio
 from collections import deque
 from datetime import datetime
 from time import monotonic
 
 from orderloom.cluster.loops import keep_running
 from orderloom.cluster.wakeups import Alarm, Polling, Wakeups
-from orderloom.db.pacing import let_more_gather
+from orderloom.db.pacing import gathering_time
 from orderloom.db.pool import Database
 from orderloom.db.sql import Statements
 from orderloom.events.envelope import Watermark
@@ -71,7 +72,7 @@ class Relay:
             await self._mark(time)
         pause = self._polling.pause(had_work=bool(moved))
         if 0 < moved < _BATCH:
-            await let_more_gather(monotonic() - began, at_least=_GATHERING)
+            await asyncio.sleep(gathering_time(monotonic() - began, at_least=_GATHERING))
         await alarm.wait(0 if moved >= _BATCH else pause)
 
     async def _move_all(self, *, sweep: bool) -> tuple[int, datetime]:

@@ -2,18 +2,19 @@
 
 import math
 import time
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Mapping
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from hashlib import blake2s
 from typing import Any, Generic, Protocol, cast, overload
 
+from msgspec import Struct
 from pydantic import BaseModel
 from typing_extensions import TypeVar
 
 from orderloom.durations import LONGEST, Duration, in_seconds
 from orderloom.errors import Misconfigured
-from orderloom.orders.machine.state import Failure
+from orderloom.orders.machine.state import Failure, Work
 
 D_co = TypeVar("D_co", bound=BaseModel, covariant=True)
 Deps_co = TypeVar("Deps_co", covariant=True, default=Any)
@@ -33,6 +34,29 @@ class SignalOf(Protocol[T_co]):
     @property
     def name(self) -> str: ...
     def read_body(self, text: str) -> T_co: ...
+
+
+class Occasion(Struct, frozen=True):
+    """What a context is made for. Few steps ask, so the answers are worked out only then.
+
+    The answers here are for a context that belongs to no attempt.
+    """
+
+    flow_name: str
+    step_name: str
+    work: Work
+
+    def now(self) -> float:
+        return time.time()
+
+    def reached_at(self) -> float:
+        return self.now()
+
+    def amendment(self, details: Any) -> str:
+        """The new details as they are stored."""
+        raise Misconfigured(
+            "ctx.amend is only for a step: not for an undo, a `when`, or a parallel group"
+        )
 
 
 @dataclass(slots=True)
@@ -57,15 +81,11 @@ class Context(Generic[D_co, Deps_co, Db_co]):
     """The body of the signal that started this step, as plain JSON values."""
     deps: Deps_co = None  # type: ignore[assignment]
     """What the app's lifespan yielded."""
-    _work: tuple[str, str, str] = field(default=("", "", "run"), repr=False)
-    """The names of the flow and the step, and whether this is its run, its check or its undo."""
-    _clock: Callable[[], float] = field(default=time.time, repr=False)
-    _reached_at: float = field(default_factory=time.time, repr=False)
+    _occasion: Occasion = field(default=Occasion("", "", "run"), repr=False)
     signal_name: str | None = None
     """The name of the signal that started this step."""
     _signals: Mapping[str, tuple[str, str]] | None = field(default=None, repr=False)
     """By name, the body and the sender of each that has started a step."""
-    _amend: Callable[[Any], str] | None = field(default=None, repr=False)
     _amended: str | None = field(default=None, repr=False)
     _connection: Any = field(default=None, repr=False)
 
@@ -73,13 +93,13 @@ class Context(Generic[D_co, Deps_co, Db_co]):
     def run_key(self) -> str:
         """The forward step's idempotency key, so that an undo can void it."""
         # A hash, because gateways limit a key's length and alphabet, and ids are the caller's.
-        flow, step, _ = self._work
+        flow, step = self._occasion.flow_name, self._occasion.step_name
         return blake2s(f"{flow}/{step}/{self.order_id}".encode()).hexdigest()[:32]
 
     @property
     def idempotency_key(self) -> str:
         """The same for every attempt of this step. The undo has another."""
-        work = self._work[2]
+        work = self._occasion.work
         return self.run_key if work == "run" else f"{self.run_key}-{work}"
 
     @property
@@ -92,12 +112,12 @@ class Context(Generic[D_co, Deps_co, Db_co]):
     @property
     def now(self) -> datetime:
         """The engine's time, which timers go by and the test harness moves."""
-        return datetime.fromtimestamp(self._clock(), UTC)
+        return datetime.fromtimestamp(self._occasion.now(), UTC)
 
     @property
     def reached_at(self) -> datetime:
         """When the order reached this step, before any wait. It is the same for every attempt."""
-        return datetime.fromtimestamp(self._reached_at, UTC)
+        return datetime.fromtimestamp(self._occasion.reached_at(), UTC)
 
     # An `async def` is unwrapped here and not in `flow.step`. There mypy would find it to fit both
     # overloads, because a context has `Any` in it, and would give the step no types at all.
@@ -133,11 +153,7 @@ class Context(Generic[D_co, Deps_co, Db_co]):
         The order's `revision` rises by one, up to 1,000 times. Submitting the first details again,
         under the same id or key, is still a repeat.
         """
-        if self._amend is None:
-            raise Misconfigured(
-                "ctx.amend is only for a step: not for an undo, a `when`, or a parallel group"
-            )
-        self._amended = self._amend(details)
+        self._amended = self._occasion.amendment(details)
 
 
 class Reject(Exception):

@@ -50,7 +50,7 @@ class Attempts:
         """
         order, step = recorder.order, flow.steps[position]
         if work == "cancel_children":
-            await patiently(lambda: self._store.cancel_children(order))
+            await patiently(partial(self._store.cancel_children, order))
             return Succeeded(), None
         if work == "collect_children":
             return await self._collect_children(order, step.name), None
@@ -61,13 +61,13 @@ class Attempts:
             commit = StepCommit(attempt, call, recorder, partial(self._prepare, flow))
             ended = await commit.run(self._lender)
             for each in commit.earlier:
-                _count(*each, None)
-            attempt, call = commit.attempt, commit.call
+                _count(each, None)
+            call = commit.call
         elif isinstance(outcome := await self._runner.run(call), Returned):
             ended = outcome.value
         else:
             ended = setback_of_step(attempt, outcome)
-        _count(attempt, call, ended)
+        _count(call, ended)
         return ended, call.stopped
 
     async def _prepare(
@@ -78,7 +78,7 @@ class Attempts:
         context = await context_for(flow, order, position, work, self._store, self._deps)
         attempt = Attempt(flow, position, step, work, context, order.priority)
         if name := step.rules.child_flow:
-            chosen = await patiently(lambda: self._store.chosen_version(name))
+            chosen = await patiently(partial(self._store.chosen_version, name))
             attempt.child_flow = self._flows.in_use(name, chosen)
             attempt.secret = await patiently(self._store.secret_of_ids)
         code = self._code_for(step, work)
@@ -117,11 +117,10 @@ def _kind(flow: str, work: Work, step: str) -> Kind:
     return Kind("flow", flow, f"{work} {step}")
 
 
-def _count(attempt: Attempt, call: Call, ended: Ended | None) -> None:
+def _count(call: Call, ended: Ended | None) -> None:
     if call.seconds is not None:
-        flow, step = attempt.flow.name, attempt.step.name
         verdict = ended.reason if type(ended) is Failed else "ok"
-        metrics.attempt_seconds.observe(call.seconds, flow, step, attempt.work, verdict)
+        metrics.attempt_seconds.observe(call.seconds, call.kind, verdict)
 
 
 def _span(attempt: Attempt, traceparent: str | None) -> AbstractContextManager[object]:

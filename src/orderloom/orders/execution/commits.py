@@ -33,7 +33,7 @@ class StepCommit:
     def __init__(self, attempt: Attempt, call: Call, recorder: Recorder, prepare: Prepare) -> None:
         self.attempt, self.call = attempt, call
         """The latest that has begun in this transaction."""
-        self.earlier: list[tuple[Attempt, Call]] = []
+        self.earlier: list[Call] = []
         self._recorder = recorder
         self._prepare = prepare
         self._later_steps = _steps_that_join(attempt, recorder.order)
@@ -92,7 +92,7 @@ class StepCommit:
         order = self._recorder.order_ahead()
         position, work = order.progress.position, order.progress.in_flight
         assert work
-        self.earlier.append((self.attempt, self.call))
+        self.earlier.append(self.call)
         self.attempt, self.call = await self._prepare(order, position, work)
         if work == "check":
             outcome = await runner().run(self.call)

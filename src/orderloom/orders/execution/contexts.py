@@ -8,10 +8,10 @@ from pydantic_core import from_json
 from orderloom.codec import roundtrip
 from orderloom.errors import TooLarge
 from orderloom.orders.client.submission import checked_details
-from orderloom.orders.definition.context import Context
+from orderloom.orders.definition.context import Context, Occasion
 from orderloom.orders.definition.flow import Flow
 from orderloom.orders.execution.recorder import patiently
-from orderloom.orders.machine.state import Work
+from orderloom.orders.machine.state import OrderState, Work
 from orderloom.orders.store.transitions import Assignment, OrderStore
 
 MAX_AMENDMENTS = 1000
@@ -19,7 +19,8 @@ MAX_AMENDMENTS = 1000
 
 def read_on_arrival(flow: Flow[Any], order: Assignment) -> None:
     """Raises if the details or the results no longer fit their models."""
-    _results(flow, order)
+    if order.results:
+        _results(flow, order)
     order.parsed_details = order.details, roundtrip.read(flow.details_type, order.details)
 
 
@@ -46,29 +47,49 @@ def _results(flow: Flow[Any], order: Assignment) -> dict[str, Any]:
     return results
 
 
+class _OfAttempt(Occasion, frozen=True):
+    flow: Flow[Any]
+    order: Assignment
+    progress: OrderState
+    position: int
+
+    def now(self) -> float:
+        return self.order.now()
+
+    def reached_at(self) -> float:
+        return self.progress.reached_at(self.position, self.order.inbox.begins_at)
+
+    def amendment(self, details: Any) -> str:
+        if self.work != "run" or self.progress.lanes:
+            return super().amendment(details)
+        if self.order.revision > MAX_AMENDMENTS:
+            raise TooLarge(f"The order has had its limit of {MAX_AMENDMENTS:,} amendments")
+        return checked_details(self.flow, details)[1].decode()
+
+
 async def context_for(
     flow: Flow[Any], order: Assignment, position: int, work: Work, store: OrderStore, deps: Any
 ) -> Context[Any]:
     progress = order.progress
     state, details = progress.steps[position], order.details
-    if work == "undo" and state.revision != order.revision:
-        details = await patiently(lambda: store.earlier_details(order, state.revision))
-    attempt = state.undo_attempts if work == "undo" else state.attempts
+    attempt, failure = state.attempts, None
+    if work == "check":
+        attempt = progress.lane(position).failures + 1
+    elif work == "undo":
+        attempt, failure = state.undo_attempts, progress.failure
+        if state.revision != order.revision:
+            details = await patiently(partial(store.earlier_details, order, state.revision))
     context: Context[Any] = Context(
         order.id,
         _details(flow, order, details),
         _results(flow, order),
-        progress.lane(position).failures + 1 if work == "check" else attempt,
+        attempt,
         order.fence,
-        progress.failure if work == "undo" else None,
+        failure,
         None,
         deps,
-        (flow.name, state.name, work),
-        order.now,
-        progress.reached_at(position, order.inbox.begins_at),
+        _OfAttempt(flow.name, state.name, work, flow, order, progress, position),
     )
-    if work == "run" and not progress.lanes:
-        context._amend = partial(_check_amendment, flow, order)
     if progress.handled.signals:
         context._signals = signals = await _signals_so_far(store, order, position)
         if state.signal and state.signal_position is not None:
@@ -88,9 +109,3 @@ async def _signals_so_far(
     if not places.items() <= order.signal_bodies.keys():
         order.signal_bodies = await patiently(lambda: store.signal_bodies(order, places))
     return {name: order.signal_bodies[name, place] for name, place in places.items()}
-
-
-def _check_amendment(flow: Flow[Any], order: Assignment, details: Any) -> str:
-    if order.revision > MAX_AMENDMENTS:
-        raise TooLarge(f"The order has had its limit of {MAX_AMENDMENTS:,} amendments")
-    return checked_details(flow, details)[1].decode()

@@ -32,6 +32,9 @@ class OrderStatus(StrEnum):
         return self in ("COMPLETE", "FAILED")
 
 
+_UNDER_WAY = OrderStatus.IN_PROGRESS, OrderStatus.ROLLING_BACK
+
+
 class StepStatus(StrEnum):
     """A step is `COMPLETE` once it has run or been skipped, and `ROLLBACKED` once it is undone."""
 
@@ -211,9 +214,9 @@ class OrderState(Struct, gc=False):
 
     @property
     def current_step(self) -> str | None:
-        position = min(self.lanes) if self.lanes else self.position
-        under_way = self.status in ("IN_PROGRESS", "ROLLING_BACK")
-        return self.steps[position].name if under_way and 0 <= position < len(self.steps) else None
+        if self.status in _UNDER_WAY and 0 <= self.position < len(self.steps):
+            return self.steps[min(self.lanes) if self.lanes else self.position].name
+        return None
 
     @property
     def operation(self) -> Operation | None:

@@ -8,7 +8,7 @@ from time import monotonic
 from typing import Any
 
 from orderloom.cluster.loops import cancel, in_background
-from orderloom.db.pacing import let_more_gather
+from orderloom.db.pacing import gathering_time
 from orderloom.events.envelope import Event
 from orderloom.events.log.protocol import BATCH_BYTES, Batch, Log, LogBroken, Reader
 from orderloom.events.subscriptions.leases import Fenced, Lease, Term
@@ -112,7 +112,7 @@ class Projector:
                 fitting = int(len(batch.records) * _LONGEST_COMMIT / (monotonic() - began))
                 limit = min(max(fitting, BATCH), _LARGEST_BATCH)
                 if not ahead and not term.queued and (batch.records or wait == 0):
-                    await let_more_gather(monotonic() - began, at_least=_GATHERING)
+                    await asyncio.sleep(gathering_time(monotonic() - began, at_least=_GATHERING))
         finally:
             await cancel(ahead, news)
 
