@@ -265,7 +265,8 @@ class OrderState(Struct, gc=False):
         previous = steps[first - 1]
         if previous.group is None:
             return previous.updated_at or begins_at
-        return max(step.updated_at or begins_at for step in steps[previous.group : first])
+        ends = [step.updated_at for step in steps[previous.group : first]]
+        return max(filter(None, ends), default=begins_at)
 
     def late_at(self, plan: Plan, begins_at: float) -> float | None:
         """When it will have been too long at its step."""
