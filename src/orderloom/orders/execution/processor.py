@@ -7,7 +7,6 @@ from typing import Any
 from orderloom.calls.lender import Lender
 from orderloom.calls.quarantine import Slots
 from orderloom.calls.runner import runner
-from orderloom.calls.shares import Shares
 from orderloom.cluster.loops import keep_running
 from orderloom.cluster.nodes import Node
 from orderloom.cluster.wakeups import Alarm, Wakeups
@@ -19,9 +18,6 @@ from orderloom.orders.execution.attempts import Attempts
 from orderloom.orders.execution.recorder import Recorder
 from orderloom.orders.execution.run import Run
 from orderloom.orders.store.transitions import Assignment, OrderStore
-
-_PLACES_A_SLOT = 6
-"""Most of the orders under way wait for a commit, and hold no slot meanwhile."""
 
 
 class Processor:
@@ -42,9 +38,6 @@ class Processor:
         self._poll_interval = poll_interval
         self._store = OrderStore(db, wakeups)
         self.slots = Slots(node.capacity)
-        self._places = Shares(_PLACES_A_SLOT * node.capacity)
-        """For the orders under way. If all that came in advance began at once, they would also end
-        at once, and leave the node idle until the dispatcher's next round."""
         self._attempts = Attempts(flows, self._store, Lender(step_db, node.timeout), deps, node)
         self._innocent: set[str] = set()
         """The orders that were dropped with a lease, until the database has been told."""
@@ -80,7 +73,6 @@ class Processor:
                 await self._node.beat()
                 await self._take_in()
         self.slots.open_wide()
-        self._places.open_wide()
         while any(not run.overrunning for run in self._runs.values()):
             await asyncio.sleep(0.01)
 
@@ -108,13 +100,12 @@ class Processor:
                 self._start(order)
         self._seen = term, newest
         # Only some of the orders go in a batch, so that the others run while it commits.
-        under_way = min(len(self._runs), self._places.size)
-        self._store.batches.limit = min(max(under_way // 3, self._node.capacity // 2, 8), 250)
+        self._store.batches.limit = min(max(len(self._runs) // 4, self._node.capacity // 2, 8), 250)
 
     def _start(self, order: Assignment) -> None:
         flow = self._flows[order.plan_id]
         recorder = Recorder(self._store, self._node, flow.plan, order)
-        run = Run(flow, recorder, self._attempts, self.slots, self._places)
+        run = Run(flow, recorder, self._attempts, self.slots)
         task = asyncio.Task(run.perform())
         self._runs[task] = run
         task.add_done_callback(self._forget)

@@ -6,7 +6,6 @@ from typing import Any
 
 from orderloom.calls.quarantine import LOSSES_BEFORE_ALONE, LOSSES_OF_A_SUSPECT, Slots
 from orderloom.calls.runner import wait_out
-from orderloom.calls.shares import Shares
 from orderloom.orders import metrics
 from orderloom.orders.definition.flow import Flow
 from orderloom.orders.execution.attempts import Attempts
@@ -32,7 +31,7 @@ _CONTINUED = Continued()
 
 class Run:
     def __init__(
-        self, flow: Flow[Any], recorder: Recorder, attempts: Attempts, slots: Slots, places: Shares
+        self, flow: Flow[Any], recorder: Recorder, attempts: Attempts, slots: Slots
     ) -> None:
         self.recorder = recorder
         self.has_begun = False
@@ -40,8 +39,6 @@ class Run:
         self._attempts = attempts
         self._slots = slots
         self._slots_taken = 0
-        self._places = places
-        self._has_place = False
         self._is_suspect = False
         self._siblings: dict[int, asyncio.Task[None]] = {}
         self._overruns: set[int | None] = set()
@@ -82,9 +79,6 @@ class Run:
         if order.progress.in_flight:
             await wait_out("flow", order.id, partial(self._report_overrun, None))
             self._overruns.clear()
-        # An order with a permit must start its step on time.
-        if not order.permitted:
-            self._has_place = await self._places.take(self._flow.name)
         losses = recorder.order.progress.losses_on_arrival(order.inbox)
         if losses >= LOSSES_OF_A_SUSPECT:
             await self._slots.suspects.take(self._flow.name)
@@ -181,6 +175,4 @@ class Run:
         self._slots.give_back(self._flow.name, self._slots_taken)
         if self._is_suspect:
             self._slots.suspects.give_back(self._flow.name)
-        if self._has_place:
-            self._places.give_back(self._flow.name)
-        self._slots_taken, self._is_suspect, self._has_place = 0, False, False
+        self._slots_taken, self._is_suspect = 0, False
