@@ -4,6 +4,7 @@ import asyncio
 import atexit
 import shutil
 import tempfile
+import warnings
 from base64 import urlsafe_b64encode
 from contextlib import asynccontextmanager, suppress
 from pathlib import Path
@@ -147,7 +148,10 @@ class KafkaCluster:
     async def delete(self, *names):
         if names:
             # A broker that restarts would give their settings to later topics of the same names.
-            await done(self.admin.alter_configs([ConfigResource("topic", each) for each in names]))
+            with warnings.catch_warnings(action="ignore", category=DeprecationWarning):
+                # Only this older call resets every setting without being told their names.
+                resets = self.admin.alter_configs([ConfigResource("topic", each) for each in names])
+            await done(resets)
             await done(self.admin.delete_topics(list(names)))
             await eventually(lambda: self.topics().keys().isdisjoint(names))
         # It remembers the topics' ids and its sequence numbers in them.

@@ -4,6 +4,7 @@ import asyncio
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import AbstractContextManager
+from math import inf
 from typing import Any, NamedTuple, TypeVar
 
 from orderloom.calls.interruption import Watch, watched
@@ -12,6 +13,8 @@ from orderloom.calls.threads import Thread
 from orderloom.db.lending.django_connections import DjangoRequest
 
 T = TypeVar("T")
+
+_MOMENT = 0.3
 
 
 class Kind(NamedTuple):
@@ -61,6 +64,9 @@ class Call(Watch):
     """How many other calls of its function have been interrupted while this one ran."""
     given_up_at: float | None = None
     """On the monotonic clock."""
+
+    def longest_block(self) -> float:
+        return min(self.timeout, self.lease / 2, _MOMENT if self.blocks_seen else inf)
 
     def blame(self) -> Kind:
         return self.kind

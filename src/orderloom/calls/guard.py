@@ -21,6 +21,13 @@ class Overrun(Exception):
     """A user's function did not end in time, or its process did not outlive it."""
 
 
+class _Limited(Watch):
+    seconds: float
+
+    def longest_block(self) -> float:
+        return self.seconds
+
+
 class Guard:
     _paused_until = 0.0
     """Shared, so that the slow functions of several views do not take the loop in turns."""
@@ -74,7 +81,7 @@ class Guard:
     def _take_turn(
         self, function: Callable[[T], R], items: Sequence[T], results: list[R | Overrun]
     ) -> None:
-        watch, began = Watch(longest_block=self._seconds), monotonic()
+        watch, began = _Limited(self._seconds), monotonic()
         token = watched.set(watch)
         try:
             with interrupter.armed():

@@ -27,13 +27,15 @@ class Interrupted(BaseException):
 class Watch(Struct, eq=False, kw_only=True):
     """Over one piece of users' code."""
 
-    longest_block: float = 0
     is_running: bool = False
     was_interrupted: bool = False
     """The code may have swallowed that, or wrapped it in an error of its own."""
     blocked: float = 0
     turn: int = -1
     """The turn of the event loop in which it has blocked for that long."""
+
+    def longest_block(self) -> float:
+        raise NotImplementedError
 
     def blame(self) -> Hashable:
         """What has to rest after a long block."""
@@ -117,7 +119,7 @@ class Interrupter:
         if self._blocked >= _LONG_BLOCK:
             self._blockers.add(watch.blame())
             self._rest_ends = now + self._blocked
-        limit = max(watch.longest_block, 1.5 * _SAMPLE)
+        limit = max(watch.longest_block(), 1.5 * _SAMPLE)
         # An import that is cut short can leave its module broken for good.
         if watch.blocked >= (2 * limit if _is_importing(frame) else limit):
             watch.was_interrupted = True

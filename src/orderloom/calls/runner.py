@@ -24,7 +24,6 @@ from orderloom.telemetry.logs import log
 
 _TICK = 0.05
 _CANCEL_GRACE = 1.0
-_MOMENT = 0.3
 _MOMENTS_BEFORE_ALL_ARE_PUT_OFF = 3
 _BLOCKED = "It blocked the event loop: await, or make it a plain def"
 
@@ -48,7 +47,7 @@ class Runner:
         self._running: set[Call] = set()
         self._threads = IdleThreads()
         self._ticker: asyncio.Task[None] | None = None
-        self._ticked_at = monotonic()
+        self._overdue_at = monotonic() + 2 * _TICK
         self._stalled = 0.0
         note_what_calls_start(loop)
 
@@ -62,14 +61,14 @@ class Runner:
 
     def clock(self) -> float:
         """Stands still while the loop does, so that no call times out for another's fault."""
-        return min(monotonic(), self._ticked_at + 2 * _TICK) - self._stalled
+        now = monotonic()
+        return (now if now < self._overdue_at else self._overdue_at) - self._stalled
 
     async def run(self, call: Call) -> Outcome:
         if not self._ticker:
             self._tick()
             self._ticker = asyncio.Task(self._keep_ticking(), context=contextvars.Context())
         began, call.started = monotonic(), self.clock()
-        call.longest_block = min(call.timeout, call.lease / 2)
         call.over = over = self.loop.create_future()
         call.task = asyncio.Task(self._perform(call), loop=self.loop, name=call.kind.name)
         self._running.add(call)
@@ -103,8 +102,8 @@ class Runner:
     def _tick(self) -> None:
         interrupter.note_turn()
         now = self.clock()
-        self._ticked_at = monotonic()
-        self._stalled = self._ticked_at - now
+        self._overdue_at = monotonic() + 2 * _TICK
+        self._stalled = monotonic() - now
         for call in self._running:
             waited = call.django.seconds_waited() if call.django else 0
             if now - call.started - waited >= call.timeout:
@@ -185,7 +184,6 @@ class Runner:
         for other in self._running:
             if other.kind == call.kind and other is not call:
                 other.blocks_seen += 1
-                other.longest_block = min(other.longest_block, _MOMENT)
                 if call.blocks_seen >= _MOMENTS_BEFORE_ALL_ARE_PUT_OFF:
                     self._stop(other, deferred)
         return deferred if call.blocks_seen else TimedOut(_BLOCKED, error)

@@ -35,9 +35,12 @@ class Shares:
         self._waiting: defaultdict[str, deque[_Wish]] = defaultdict(deque)
         self._next_look: asyncio.Handle | None = None
 
+    def take_at_once(self, member: str, count: int = 1) -> bool:
+        return not self._waiting and self._try_to_take(member, count)
+
     async def take(self, member: str, count: int = 1, patience: float = math.inf) -> bool:
         """False if they have not come free after about `patience` seconds."""
-        if not self._waiting and self._try_to_take(member, count):
+        if self.take_at_once(member, count):
             return True
         granted: asyncio.Future[bool] = self._loop.create_future()
         wish = _Wish(count, monotonic() + patience, granted)

@@ -64,13 +64,17 @@ def registry():
         yield registry
 
 
-async def read(registry, value, **settings):
+async def message_of(registry, value, **settings):
     client = SchemaRegistry(registry.url, Settings(**settings))
     try:
         schemas = await client.schemas([schema_id(value)])
     finally:
         client.close()
-    message = Message("topic", value, {}, value, MOMENT, schemas=schemas)
+    return Message("topic", value, {}, value, MOMENT, schemas=schemas)
+
+
+async def read(registry, value, **settings):
+    message = await message_of(registry, value, **settings)
     assert message.record() == message.key_record()
     return message.record()
 
@@ -94,6 +98,25 @@ async def test_avro_keeps_decimals_and_times_exact_through_references(registry):
         "Cart", **types, line=record("shop.Line", price=price), refund=["null", "shop.Price"]
     )
     assert await read(registry, prefix + avro(whole, value)) == value
+
+
+async def test_an_avro_decimal_is_not_rounded_to_the_precision_that_its_schema_claims(registry):
+    fixed = {**MONEY, "type": "fixed", "name": "Money", "size": 17}
+    written = record("Paid", amount=MONEY, fee=fixed, tip="Money")
+    claimed = json.loads(json.dumps(written).replace('"precision": 40', '"precision": 8'))
+    value = dict.fromkeys(["amount", "fee", "tip"], LONG)
+    assert await read(registry, registry.add(claimed) + avro(written, value)) == value
+
+
+async def test_a_message_says_which_of_its_topics_kinds_of_record_it_is(registry):
+    kinds = [record("shop.Created", id="string"), record("shop.Cancelled", id="string")]
+    for schema, value, name in [
+        (kinds, ("shop.Cancelled", {"id": "1"}), "shop.Cancelled"),
+        (kinds[0], {"id": "1"}, "shop.Created"),
+    ]:
+        message = await message_of(registry, registry.add(schema) + avro(schema, value))
+        assert (message.record_type(), message.record()) == (name, {"id": "1"})
+    assert Message("topic", None, {}, b"{}", MOMENT).record_type() is None
 
 
 def proto_file(name, imports, **messages):
@@ -167,6 +190,7 @@ async def test_protobuf_needs_no_generated_class_and_gives_pythons_own_values(re
         "clock": time(23, 0, 0, 1),
     }
     assert await read(registry, prefix + b"\0") == {}
+    assert (await message_of(registry, prefix + second_type)).record_type() == "shop.Cart"
 
 
 async def test_json_keeps_every_digit_with_a_schema_and_without(registry):
@@ -178,7 +202,9 @@ async def test_json_keeps_every_digit_with_a_schema_and_without(registry):
 
 async def test_what_cannot_be_read_is_named_and_not_quoted(registry):
     prefix = registry.add(PAID)
+    never = registry.add(record("Due", at={"type": "long", "logicalType": "timestamp-millis"}))
     for value, cause in [
+        (never + avro("long", 2**63 - 1), "outside the years"),
         (prefix + paid("ann")[:-3], "not the Avro"),
         (prefix + paid("ann") + b"more", "not the Avro"),
         (b"\0\0\0\1\0ann", "the schema 256"),
@@ -189,6 +215,8 @@ async def test_what_cannot_be_read_is_named_and_not_quoted(registry):
         assert "ann" not in str(refusal.value).replace("cannot", "")
     with pytest.raises(Invalid, match="registry="):
         Message("topic", None, {}, prefix + paid("a"), MOMENT).record()
+    with pytest.raises(Invalid, match=r"message\.record"):
+        Message("topic", None, {}, prefix + paid("a"), MOMENT).json()
 
 
 async def test_the_login_and_the_authority_come_from_the_settings(tmp_path):
@@ -221,6 +249,34 @@ async def test_a_registry_that_is_away_makes_the_input_wait_and_no_dead_letter(
                 registry.status = 200
                 await caught_up(runtime)
                 assert await states(runtime) == {"a": {"id": "a", "seq": 1, "amount": str(LONG)}}
+
+
+@pytest.mark.slow
+async def test_a_binary_key_that_starts_like_a_schemas_id_holds_nothing_up(
+    their_kafka, registry, database_url
+):
+    for id, key in [("a", "00f3a1c25b7e4d11"), ("b", "0003a1c25b7e4d11")]:
+        await their_kafka.send("payments", registry.add(PAID) + paid(id), key=bytes.fromhex(key))
+    assert schema_id(bytes.fromhex("00f3a1c25b7e4d11")) is None
+    async with running(reading(their_kafka.url, registry.url), database_url) as runtime:
+        await caught_up(runtime)
+        assert (await states(runtime)).keys() == {"a", "b"}
+
+
+@pytest.mark.slow
+async def test_an_input_that_lacks_its_registry_stops_once_and_names_the_setting(
+    their_nats, registry, database_url
+):
+    for id in "abc":
+        await their_nats.js.publish("payments", registry.add(PAID) + paid(id))
+
+    async with running(reading(their_nats.url, None), database_url) as runtime:
+
+        async def stopped():
+            return any("registry=" in (s.stopped or "") for s in (await statuses(runtime)).values())
+
+        await eventually(stopped)
+        assert await dead_letters(runtime) == []
 
 
 @pytest.mark.slow

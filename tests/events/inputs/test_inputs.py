@@ -6,7 +6,7 @@ from typing import Annotated
 import pytest
 from pydantic import BaseModel
 
-from orderloom import App, Event, Invalid, Message, Misconfigured, One, Personal
+from orderloom import App, Event, Invalid, Message, Misconfigured, One, Personal, Unavailable
 from orderloom.events.producers.inputs.delivery import Delivery
 from orderloom.events.producers.inputs.topics import access_of
 from orderloom.roles.node import running_node
@@ -380,3 +380,30 @@ def test_a_wrong_declaration_is_refused_without_its_secret(options, remedy):
     with pytest.raises(Misconfigured, match=remedy) as refusal:
         payments(**{"url": "nats://b"} | options)
     assert "s3cret" not in str(refusal.value)
+
+
+@pytest.mark.slow
+async def test_waiting_within_the_first_batch_keeps_its_place_in_every_partition(
+    their_kafka, database_url
+):
+    tries = []
+
+    def slow_to_start(message):
+        tries.append(message.position)
+        if message.position == 2 and len(tries) < 30:
+            raise Unavailable("the catalogue is away")
+        return read(message)
+
+    def send_to_each(name):
+        for partition in range(4):
+            body = json.dumps({"id": f"{name}{partition}", "seq": 1, "amount": "1"})
+            their_kafka.cluster.send("payments", body, partition=partition)
+
+    send_to_each("expired")
+    await their_kafka.purge("payments")
+    send_to_each("a")
+    send_to_each("b")
+    app = payments(their_kafka.url, slow_to_start, direct=True)
+    async with running(app, database_url) as runtime:
+        await caught_up(runtime)
+        assert (await states(runtime)).keys() == {f"{n}{p}" for n in "ab" for p in range(4)}

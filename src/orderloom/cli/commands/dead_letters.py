@@ -135,4 +135,4 @@ def _what(letter: DeadLetter) -> str:
         event += f" at version {letter.entity_version}"
     if letter.kind == "row":
         return f"row {letter.row_key}" + (f", after {event}" if letter.event_type else "")
-    return event if letter.kind == "event" else "a message"
+    return event if letter.kind == "event" else f"message {letter.event_id or ''}".strip()

@@ -27,7 +27,7 @@ def _add_group(name: str, about: str, *kinds: Kind) -> typer.Typer:
 
 
 def _add_verb(group: typer.Typer, kind: Kind, verb: Verb, effect: str) -> None:
-    @group.command(verb, help=effect)
+    @group.command(verb, help=f"{verb.capitalize()} one. {effect}")
     @command
     async def act(call: Invocation, name: Name, as_json: AsJson = False) -> None:
         async with call.connect(needs_app=True) as runtime:

@@ -2,6 +2,8 @@
 
 import json
 from collections.abc import Callable, Iterable
+from decimal import MAX_PREC
+from functools import partial
 from io import BytesIO
 from typing import Any
 
@@ -16,11 +18,12 @@ def schema_of(text: str, references: Iterable[str]) -> Schema:
     for each in references:
         parse_schema(json.loads(each), named)
     definition = _written_out(parse_schema(json.loads(text), named), named, set())
-    return Schema("Avro", reader_of(definition), definition)
+    return Schema("Avro", reader_of(definition), partial(_type_of, definition), definition)
 
 
 def reader_of(definition: Any) -> Callable[[bytes], Any]:
     parsed = parse_schema(definition)
+    _lift_precisions(parsed)
 
     def read(body: bytes) -> Any:
         stream = BytesIO(body)
@@ -31,6 +34,24 @@ def reader_of(definition: Any) -> Callable[[bytes], Any]:
         return value
 
     return read
+
+
+def _lift_precisions(schema: Any) -> None:
+    """Kafka Connect writes decimals longer than their schema says, which fastavro would round."""
+    if isinstance(schema, dict):
+        if schema.get("logicalType") == "decimal":
+            schema["precision"] = MAX_PREC
+        schema = list(schema.values())
+    for part in schema if isinstance(schema, list) else ():
+        _lift_precisions(part)
+
+
+def _type_of(definition: Any, body: bytes) -> str | None:
+    """A topic with several kinds of event may have a union of them as its schema."""
+    if isinstance(definition, list):
+        definition = definition[schemaless_reader(BytesIO(body), "long", None)]
+    name: str | None = definition.get("name") if isinstance(definition, dict) else definition
+    return name
 
 
 def _written_out(schema: Any, named: dict[str, Any], seen: set[str]) -> Any:

@@ -50,13 +50,17 @@ def schema_of(text: str, references: Mapping[str, str]) -> Schema:
             found = found.nested_types[index]
         return GetMessageClass(found)
 
-    def read(body: bytes) -> Any:
+    def opened(body: bytes) -> tuple[Any, bytes]:
         # The body starts with the place of its message type in the file.
         prefix = SchemaId("PROTOBUF")
         rest = prefix.from_bytes(BytesIO(_NO_ID + body)).read()
-        return _plain(class_at(*prefix.message_indexes or [0]).FromString(rest))
+        return class_at(*prefix.message_indexes or [0]), rest
 
-    return Schema("Protobuf", read)
+    def read(body: bytes) -> Any:
+        message_class, rest = opened(body)
+        return _plain(message_class.FromString(rest))
+
+    return Schema("Protobuf", read, lambda body: opened(body)[0].DESCRIPTOR.full_name)
 
 
 def _plain(message: Any) -> Any:

@@ -7,7 +7,13 @@ from datetime import UTC, datetime, timedelta
 from typing import Any, NamedTuple, Protocol
 
 from orderloom.codec.exact import load_value
-from orderloom.events.formats.framing import Schemas, record_of
+from orderloom.events.formats.framing import (
+    Schemas,
+    Undecodable,
+    record_of,
+    record_type_of,
+    schema_id,
+)
 from orderloom.events.log.protocol import Bookmark, Bookmarks, Bounds, LogBroken, Offsets
 
 EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
@@ -42,10 +48,16 @@ class Message(NamedTuple):
 
     def key_record(self) -> Any:
         """The key, read as `record` reads the value."""
-        return record_of(self.key, self.schemas)
+        return record_of(self.key, self.schemas, "key")
+
+    def record_type(self) -> str | None:
+        """The full name of the value's Avro record or Protobuf message. None for JSON."""
+        return record_type_of(self.value, self.schemas)
 
     def json(self) -> Any:
         """The value, without the wrappings that Kafka Connect and Debezium's outbox router add."""
+        if schema_id(self.value) is not None:
+            raise Undecodable("It names a schema in a registry. Read it with message.record().")
         value = load_value(self.value, "The value")
         if isinstance(value, dict) and value.keys() == {"schema", "payload"}:
             value = value["payload"]

@@ -11,10 +11,12 @@ from orderloom.orders.client.submission import checked_details
 from orderloom.orders.definition.context import Context, Occasion
 from orderloom.orders.definition.flow import Flow
 from orderloom.orders.execution.recorder import patiently
-from orderloom.orders.machine.state import OrderState, Work
+from orderloom.orders.machine.state import OrderState, StepStatus, Work
 from orderloom.orders.store.transitions import Assignment, OrderStore
 
 MAX_AMENDMENTS = 1000
+
+_NOT_REACHED = StepStatus.SCHEDULED
 
 
 def read_on_arrival(flow: Flow[Any], order: Assignment) -> None:
@@ -36,7 +38,7 @@ def _details(flow: Flow[Any], order: Assignment, text: str) -> Any:
 def _results(flow: Flow[Any], order: Assignment) -> dict[str, Any]:
     results: dict[str, Any] = {}
     for position, state in enumerate(order.progress.steps):
-        if state.status == "SCHEDULED":
+        if state.status is _NOT_REACHED:
             continue
         if text := order.results.get(state.name):
             results[state.name] = flow.steps[position].read_result(text)

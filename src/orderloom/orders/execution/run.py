@@ -101,7 +101,8 @@ class Run:
         recorder = self.recorder
         try:
             if not (self._slots_taken or self._siblings):
-                if not await self._slots.take(self._flow.name, patience=SLOT_PATIENCE):
+                slots, name = self._slots, self._flow.name
+                if not (slots.take_at_once(name) or await slots.take(name, patience=SLOT_PATIENCE)):
                     # The node has turned slow, so the order goes back to its fair place in line.
                     await recorder.record(Postponed(0), position)
                     return

@@ -23,7 +23,8 @@ from orderloom.orders.machine.turn import Decision, Entry, Situation
 
 _UNDER_WAY, _ENDED = OrderStatus.IN_PROGRESS, OrderStatus.COMPLETE
 _RUNNING, _DONE = StepStatus.IN_PROGRESS, StepStatus.COMPLETE
-_AFRESH = Wait(), Trouble(), Losses()
+_AT_WORK, _AT_REST = Lane("run"), Lane()
+_WAIT, _TROUBLE, _LOSSES = Wait(), Trouble(), Losses()
 """States can share these, since a `Turn` changes only its copies."""
 
 
@@ -57,27 +58,38 @@ def go_straight_on(
     else:
         return None
 
-    after = OrderState(
-        steps, _UNDER_WAY, position, None, None, past_pivot, False, None, handled, Lane(), *_AFRESH
-    )
-    if position == len(plan):
+    if has_ended := position == len(plan):
         if any(step.limit_key for step in steps):
             return None
-        after.status = _ENDED
+        status, work, cancellable = _ENDED, _AT_REST, False
         entries.append(("order", None, _ENDED, None))
-        return Decision(after, entries, exits, result, released=True)
-
-    rules = plan[position]
-    if not rules.is_plain:
-        return None
-    steps[position] = replace(
-        steps[position],
-        status=_RUNNING,
-        attempts=1,
-        started_at=now,
-        updated_at=now,
-        revision=situation.revision,
+    else:
+        rules = plan[position]
+        if not rules.is_plain:
+            return None
+        steps[position] = replace(
+            steps[position],
+            status=_RUNNING,
+            attempts=1,
+            started_at=now,
+            updated_at=now,
+            revision=situation.revision,
+        )
+        status, work, cancellable = _UNDER_WAY, _AT_WORK, not (past_pivot or rules.pivot)
+        entries.append(("run", rules.name, _RUNNING, 1))
+    after = OrderState(
+        steps,
+        status,
+        position,
+        None,
+        None,
+        past_pivot,
+        cancellable,
+        None,
+        handled,
+        work,
+        _WAIT,
+        _TROUBLE,
+        _LOSSES,
     )
-    after.work.in_flight, after.cancellable = "run", not (past_pivot or rules.pivot)
-    entries.append(("run", rules.name, _RUNNING, 1))
-    return Decision(after, entries, exits, result)
+    return Decision(after, entries, exits, result, released=has_ended)

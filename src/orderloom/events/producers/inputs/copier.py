@@ -171,8 +171,8 @@ class Copier:
                 raise
         if translation is None:
             first, rest = messages[: len(messages) // 2], messages[len(messages) // 2 :]
-            reached = _by_topic({each.partition: each.position + 1 for each in first}, topic)
-            await self._copy_batch(topic, first, self._offsets | reached)
+            unread = _by_topic({each.partition: each.position for each in reversed(rest)}, topic)
+            await self._copy_batch(topic, first, {**offsets, **unread})
             await self._copy_batch(topic, rest, offsets)
             return
         with _naming(topic):

@@ -16,7 +16,7 @@ from orderloom.codec.storable import check_name, check_size
 from orderloom.db.pool import Connection
 from orderloom.errors import Invalid, Unavailable
 from orderloom.events import envelope
-from orderloom.events.formats.framing import Undecodable
+from orderloom.events.formats.framing import NeedsRegistry, Undecodable
 from orderloom.events.log.protocol import Offsets
 from orderloom.events.log.stream import Message
 from orderloom.events.producers.inputs.definition import Event
@@ -32,6 +32,8 @@ class Refused(Exception):
 
     @classmethod
     def raised_by_function(cls, error: Exception) -> "Refused":
+        if isinstance(error, NeedsRegistry):
+            return WrongFormat(str(error))
         if isinstance(error, Undecodable):
             return cls(str(error))
         if isinstance(error, ValidationError):
@@ -135,7 +137,10 @@ class FunctionTranslator(Translator):
         except Invalid as error:
             return Refused(f"The input's function returned an event that is refused: {error}")
         except ValueError:
-            return Refused("The input's function returned a key or data that is not fit for JSON.")
+            return Refused(
+                "The input's function returned a key or data that JSON cannot hold, such as bytes "
+                "that are no text. Turn those into text, as with .hex()."
+            )
 
     def _checked(self, event: object, message: Message, number: int) -> envelope.Event:
         if not isinstance(event, Event):
