@@ -9,7 +9,7 @@ from typing import Annotated
 
 from pydantic import BaseModel
 
-from orderloom import App, Event, Message, One
+from orderloom import App, Event, Message, One, Reject
 
 APP = f"{__name__}:app"
 app = App()
@@ -46,6 +46,13 @@ noting = app.flow("noting", details=Note)
 @noting.step
 def accept(ctx):
     meet(ctx.details.text, "step")
+    if ctx.details.text == "kill undo":
+        raise Reject("so that it is undone")
+
+
+@accept.undo
+def take_back(ctx):
+    meet(ctx.details.text, "undo")
 
 
 @app.view
@@ -76,6 +83,18 @@ if os.environ.get("ORDERLOOM_TEST_SCHEDULE"):
     def every_second(tick):
         meet("kill schedule", "schedule")
         return {}
+
+
+if os.environ.get("ORDERLOOM_TEST_EXPORT"):
+
+    @app.source("scrap", types=["Scrap.v1"])
+    class Scrap(BaseModel):
+        text: str
+
+    @app.export(Scrap)
+    async def scraps():
+        meet("kill export", "export")
+        yield "a", 1, Scrap(text="a")
 
 
 if url := os.environ.get("ORDERLOOM_TEST_INPUT_URL"):

@@ -50,3 +50,12 @@ async def test_a_slow_call_runs_once_and_other_work_goes_on_before_the_next():
 
     results, _ = await asyncio.gather(Guard(60).map(slow, [1, 2]), other_work())
     assert results == [1, 2] and happened == [1, "other", 2]
+
+
+@pytest.mark.parametrize("error", [SystemExit, KeyboardInterrupt, asyncio.CancelledError])
+async def test_a_call_ends_only_itself_whatever_it_raises(error):
+    def end():
+        raise error
+
+    first, ended, last = await Guard(60).map(lambda each: each(), [int, end, str])
+    assert (first, str(ended), last) == (0, f"raised {error.__name__}", "")

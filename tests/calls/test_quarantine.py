@@ -99,6 +99,38 @@ async def test_so_does_an_inputs_message(serve, their_nats):  # noqa: F811
     assert server.calls("after", "input") and server.calls("kill input", "input") <= 6
 
 
+async def test_an_undo_waits_for_an_operator(serve, database_url):
+    server = await serve()
+    async with fatal.app.connect(database_url=database_url):
+        await fatal.noting.submit({"text": "kill undo"}, id="fatal")
+
+        async def is_set_aside():
+            order = await fatal.app.get("fatal")
+            return order.needs_attention and order.waiting_until is None
+
+        await eventually(is_set_aside, 120)
+        await asyncio.sleep(4)
+        assert server.calls("kill undo", "undo") <= 6
+        (server.folder / "mended").touch()
+        await fatal.app.retry("fatal")
+
+        async def has_failed():
+            return (await fatal.app.get("fatal")).status == "FAILED"
+
+        await eventually(has_failed)
+
+
+async def test_an_export_that_is_new_fails_its_backfill_and_the_views_go_on(serve):
+    server = await serve(test_export=True)
+
+    async def has_failed():
+        return "Its export may be killing them" in str(await server.get("sources"))
+
+    await eventually(has_failed, 180)
+    await server.complete("later")
+    await server.has_done(["later"])
+
+
 async def test_a_schedule_is_paused_and_the_order_beside_it_completes(serve, database_url):
     server = await serve(test_schedule=True)
     async with fatal.app.connect(database_url=database_url) as runtime:

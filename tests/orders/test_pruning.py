@@ -13,6 +13,7 @@ from orderloom import App, Conflict, Lookup, NotFound, One, OrderProgress, Rejec
 from orderloom.importing.files import ImportedOrder
 from orderloom.importing.submitting import Import
 from orderloom.orders.client.census import take_census
+from orderloom.orders.definition.desk import Submission
 from orderloom.orders.store import pruning
 from orderloom.views.projection.forgetting import forget_deleted
 from orderloom.views.reconcile.source_check import SourceCheck
@@ -142,6 +143,16 @@ async def test_an_id_or_a_key_never_makes_a_second_order(flow, start):
         await engine.run_until_idle()
         assert await ids(engine) == {"k"}
         assert [row["key"] for row in (await engine.app.rows("sales")).items] == ["k"]
+
+        names = [("a", "shared"), ("new", "shared"), ("twice", None), ("twice", None)]
+        batch = [Submission({}, *each) for each in names]
+        refused, *taken = await engine.runtime.orders.submit_many(flow, batch)
+        assert isinstance(refused, Conflict)
+        assert [(each.order.id, each.created) for each in taken] == [
+            ("new", True),
+            ("twice", True),
+            ("twice", False),
+        ]
 
 
 class Tally(BaseModel):

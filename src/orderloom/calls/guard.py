@@ -18,7 +18,7 @@ _LONGEST_PAUSE = 0.25
 
 
 class Overrun(Exception):
-    """A user's function did not end in time, or its process did not outlive it."""
+    """A user's function did not end in time, or ended more than itself, such as its process."""
 
 
 class _Limited(Watch):
@@ -98,9 +98,13 @@ class Guard:
         try:
             watch.is_running = True
             result = function(item)
-        except BaseException:
+        except Exception:
             if not watch.was_interrupted:
                 raise
+        except BaseException as error:
+            # SystemExit would end the process, and CancelledError the caller's task.
+            if not watch.was_interrupted:
+                return Overrun(f"raised {type(error).__name__}")
         finally:
             watch.is_running = False
         if watch.was_interrupted:

@@ -104,14 +104,24 @@ class Export:
                 snapshot = connection.transaction(isolation="repeatable_read", readonly=True)
                 await stack.enter_async_context(snapshot)
                 arguments[self._connection_parameter] = connection
-            async with aclosing(iterate(self._function(**arguments))) as items:
-                async for item in items:
-                    if not isinstance(item, (Entity, tuple)):
-                        raise Misconfigured(
-                            f"The export of {self.source.name} must yield "
-                            f"Entity(key, version, state), not {type(item).__name__}"
-                        )
-                    yield item if isinstance(item, Entity) else Entity(*item)
+            try:
+                async with aclosing(iterate(self._function(**arguments))) as items:
+                    async for item in items:
+                        yield item if isinstance(item, Entity) else self._as_entity(item)
+            except (SystemExit, asyncio.CancelledError) as error:
+                if (task := asyncio.current_task()) and task.cancelling():
+                    raise
+                # The function ends only itself: not its process, nor the task that reads it.
+                cause = f"The export of {self.source.name} raised {type(error).__name__}"
+                raise Misconfigured(cause) from error
+
+    def _as_entity(self, item: object) -> Entity:
+        if not isinstance(item, tuple):
+            raise Misconfigured(
+                f"The export of {self.source.name} must yield "
+                f"Entity(key, version, state), not {type(item).__name__}"
+            )
+        return Entity(*item)
 
     def _as_event(self, entity: Entity) -> Event:
         key, state = str(entity.key), entity.state

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from orderloom.db.pool import Database
+from orderloom.errors import Invalid
 from orderloom.events.subscriptions.dead_letters import DeadLetters
 from orderloom.events.subscriptions.reports import SubscriptionStatus
 from orderloom.events.subscriptions.subscriber import Subscriber
@@ -18,6 +19,8 @@ class Subscriptions:
 
     async def statuses(self, *kinds: Kind) -> list[SubscriptionStatus]:
         """Of those kinds, or else of all."""
+        for kind in set(kinds) - set(KINDS):
+            raise Invalid.of({"kinds": f"{kind!r} is none of: {', '.join(KINDS)}"})
         return [each for kind in kinds or KINDS for each in await self._by_kind[kind].statuses()]
 
     async def act(self, verb: Verb, kind: Kind, name: str) -> None:

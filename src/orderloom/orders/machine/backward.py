@@ -1,6 +1,7 @@
 """What comes next for an order that is rolling back. Undos run one at a time, last step first."""
 
-from orderloom.orders.machine.state import OrderStatus
+from orderloom.calls.quarantine import MOST_LOSSES
+from orderloom.orders.machine.state import OrderState, OrderStatus
 from orderloom.orders.machine.turn import Turn
 
 
@@ -24,6 +25,11 @@ def go_back(turn: Turn) -> None:
             return
         elif rules.undo_retry is None or (rules.transactional and not step.returned):
             turn.finish_undo("nothing_to_undo")
+        elif _kills_its_process(order) and not turn.hurried:
+            # Only an operator may have it tried again.
+            order.work.retry_at = None
+            turn.release(None)
+            return
         else:
             if turn.hurried:
                 order.attention = order.work.retry_at = None
@@ -31,6 +37,10 @@ def go_back(turn: Turn) -> None:
             return
     if turn.may_change_status:
         turn.end(OrderStatus.FAILED)
+
+
+def _kills_its_process(order: OrderState) -> bool:
+    return order.attention == "undo_failing" and order.losses.in_a_row >= MOST_LOSSES
 
 
 def _stop_children(turn: Turn) -> None:

@@ -15,7 +15,10 @@ from orderloom.orders.store.encoding import state_from_json
 
 ATTENTION: dict[Attention, str] = {
     "held": "A step has failed, and the order may not roll back by itself. Retry or resolve it.",
-    "undo_failing": "An undo keeps failing. It is still retried; mend its cause or resolve it.",
+    "undo_failing": (
+        "An undo keeps failing. Mend its cause, or resolve it. It is still retried, "
+        "unless it keeps killing its process."
+    ),
     "overrun": "A step is past its timeout and cannot be stopped. Wait, or restart its process.",
     "unreadable": (
         "Its details or results no longer fit their models, or a newer Orderloom wrote its state. "

@@ -20,6 +20,7 @@ DECLARE
     stored_names   text[];
     next_stored    integer := 1;
     numbers        bigint[];  -- Of each submission's new order, or NULL.
+    answer         json;
     answers        json[] := '{}';
 BEGIN
     WITH stored AS (
@@ -78,20 +79,23 @@ BEGIN
                 PERFORM orderloom.add_signal_keys(request.id, request.flow, request.signal_keys);
             END IF;
             answers := answers || json_build_object('created_at', orderloom.now());
-        ELSE
-            answers := answers || coalesce((
-                SELECT json_build_object('existing', document, 'first_details', (
-                    SELECT details FROM orderloom.order_revisions
-                    WHERE order_number = document.number AND revision = 1
-                ))
-                FROM orderloom.order_documents document
-                WHERE id = coalesce(
-                    (SELECT id FROM orderloom.orders
-                     WHERE flow = request.flow AND idempotency_key = request.idempotency_key),
-                    request.id
-                )
-            ), '{}');
+            CONTINUE;
         END IF;
+        SELECT json_build_object('existing', document, 'first_details', (
+            SELECT details FROM orderloom.order_revisions
+            WHERE order_number = document.number AND revision = 1
+        )) INTO answer
+        FROM orderloom.order_documents document
+        WHERE id = coalesce(
+            (SELECT id FROM orderloom.orders
+             WHERE flow = request.flow AND idempotency_key = request.idempotency_key),
+            request.id
+        );
+        -- It may only have shared a name with a pruned one in this batch, so it is tried alone.
+        IF answer IS NULL AND cardinality(submissions) > 1 THEN
+            answer := orderloom.submit(json_build_array(request)::text)::json -> 0;
+        END IF;
+        answers := answers || coalesce(answer, '{}');
     END LOOP;
     RETURN to_json(answers);
 END $$;

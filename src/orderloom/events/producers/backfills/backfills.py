@@ -5,6 +5,7 @@ from collections.abc import Awaitable, Callable, Sequence
 from contextlib import aclosing, suppress
 from datetime import datetime
 
+from orderloom.calls.quarantine import contain
 from orderloom.cluster.loops import in_background, keep_running
 from orderloom.cluster.wakeups import Wakeups
 from orderloom.codec.storable import check_name
@@ -331,12 +332,16 @@ class Backfills:
 
     async def _may_have_entities(self, export: Export) -> bool:
         """True also of an export that fails or is slow, which the backfill will then report."""
-        with suppress(Exception):
+
+        async def probe() -> bool:
             async with (
                 asyncio.timeout(_PROBE_PATIENCE),
                 aclosing(export.events(self._db)) as events,
             ):
                 return await anext(events, None) is not None
+
+        with suppress(Exception):
+            return await contain(f"export {export.source.name}", None, probe)
         return True
 
 

@@ -106,7 +106,8 @@ class FunctionTranslator(Translator):
         self._name = name
         self._function = function
         self._check_type = check_type
-        self._good_types: set[str] = set()
+        self._good_type = ""
+        """The last that was checked."""
         self._guard = guard
 
     async def translate(
@@ -152,10 +153,10 @@ class FunctionTranslator(Translator):
             key = str(key)
         by_place = f"{message.topic[:400]}:{place_of(message)}:{number}"
         event_id = by_place if event.id is None else str(event.id)
-        if not (isinstance(event.type, str) and event.type in self._good_types):
+        if not event.type or event.type != self._good_type:
             check_name(event.type, "type", envelope.MAX_TYPE_LENGTH)
             self._check_type(event.type)
-            self._good_types.add(event.type)
+            self._good_type = event.type
         check_name(event_id, "id", envelope.MAX_KEY_LENGTH)
         if key is not None:
             check_name(key, "key", envelope.MAX_KEY_LENGTH)
