@@ -4,6 +4,7 @@ import asyncio
 import json
 from dataclasses import replace
 from datetime import UTC, datetime, timedelta
+from functools import partial
 
 import pytest
 
@@ -253,14 +254,15 @@ async def test_a_backfill_that_fails_or_would_delete_most_deletes_nothing(databa
         await books.send(*(service.put(key, 1) for key in "abcdef"))
         everything_before = await numbers(books)
 
-        async def fail():
-            raise ZeroDivisionError
+        async def fail(error):
+            raise error
 
         del service.table["a"]
-        service.midway = fail
-        with pytest.raises(Conflict, match="export of item failed: ZeroDivisionError"):
-            await app.backfill(Item)
-        assert (await source(books)).backfill.state == "failed"
+        for error in (ZeroDivisionError, SystemExit, asyncio.CancelledError):
+            service.midway = partial(fail, error)
+            with pytest.raises(Conflict, match=f"export of item failed: .*{error.__name__}"):
+                await app.backfill(Item)
+            assert (await source(books)).backfill.state == "failed"
 
         service.midway = None
         for left in ("bc", ""):

@@ -112,7 +112,7 @@ class Export:
                 if (task := asyncio.current_task()) and task.cancelling():
                     raise
                 # The function ends only itself: not its process, nor the task that reads it.
-                cause = f"The export of {self.source.name} raised {type(error).__name__}"
+                cause = f"The export's function raised {type(error).__name__}"
                 raise Misconfigured(cause) from error
 
     def _as_entity(self, item: object) -> Entity:
