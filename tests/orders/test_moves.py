@@ -6,6 +6,7 @@ import pytest
 from pydantic import BaseModel
 
 from orderloom import App, Conflict, Invalid, KeepWaiting, One, Personal, Reject, RetryAfter
+from orderloom.testing import harness
 from tests.orders.conftest import Details
 from tests.support.waiting import eventually
 
@@ -351,3 +352,73 @@ async def test_a_parent_keeps_the_way_in_which_its_children_were_started(
         await on_version_1(engine, flow, "o")
         refusal = "It has started sellers, which works otherwise in that version"
         assert await move(engine.app, 2) == (0, {refusal: 1})
+
+
+class InDollars(BaseModel):
+    dollars: int = 5
+
+
+def in_cents(details):
+    return InCents(cents=100 * details.dollars)
+
+
+async def test_details_of_another_version_are_converted_or_refused_and_never_misread(postgres):
+    app = App()
+    first = app.flow("parcel", details=InDollars)
+    first.step(name="send")(lambda ctx: None)
+    second = first.next_version(details=InCents, convert=in_cents)
+    parent = app.flow("whole", details=InDollars)
+    parent.children(first, name="split")(lambda ctx: {"a": ctx.details})
+    async with harness(app, server_url=postgres) as engine:
+        await app.use_flow("parcel", 1)
+        with pytest.raises(Invalid, match="those of version 2 of parcel"):
+            await second.submit(InCents(cents=1100))
+        engine.fail("send", times=1)
+        await first.submit(InDollars(dollars=1), id="failed")
+        await engine.run_until_idle()
+
+        await app.use_flow("parcel", "latest")
+        await app.rerun("failed")
+        await first.submit(InDollars(dollars=2))
+        await parent.submit(InDollars(dollars=3))
+        await engine.run_until_idle()
+        done = (await app.list_orders(flow="parcel", status="COMPLETE")).items
+        assert sorted(order.details["cents"] for order in done) == [100, 200, 300]
+
+
+async def test_a_signal_that_was_accepted_outlasts_a_shorter_deadline(flow, add_step, start):
+    add_step("pay", signal="paid", signal_timeout=7 * DAY)
+    second = flow.next_version()
+    second.remove("pay")
+    add_step("pay", to=second, signal="paid", signal_timeout=DAY)
+    async with start() as engine:
+        await on_version_1(engine, flow, "o")
+        await engine.advance(3 * DAY)
+        await engine.app.pause_flow("sale")
+        await engine.app.signal("o", "paid")
+        await engine.run_until_idle()
+        assert await move(engine.app, 2) == (1, {})
+        await engine.app.resume_flow("sale")
+        await engine.run_until_idle()
+        assert (await engine.app.get("o")).status == "COMPLETE"
+
+
+async def test_a_step_that_has_begun_to_wait_gets_the_keys_of_its_new_details(postgres):
+    app = App()
+    first = app.flow("sale", details=InCents)
+    answer = first.signal("answer", InCents, key=lambda ctx: str(ctx.details.cents))
+
+    @first.step(signal=answer)
+    def hear(ctx):
+        if not ctx.received(answer).cents:
+            raise KeepWaiting
+
+    first.next_version(convert=lambda details: InCents(cents=details.cents + 1))
+    async with harness(app, server_url=postgres) as engine:
+        await on_version_1(engine, first, "o", cents=1)
+        await answer.send(InCents(cents=0), key="1")
+        await engine.run_until_idle()
+        assert await move(app, 2) == (1, {})
+        await answer.send(InCents(cents=9), key="2")
+        await engine.run_until_idle()
+        assert (await app.get("o")).status == "COMPLETE"

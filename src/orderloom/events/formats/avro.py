@@ -49,7 +49,8 @@ def _lift_precisions(schema: Any) -> None:
 def _type_of(definition: Any, body: bytes) -> str | None:
     """A topic with several kinds of event may have a union of them as its schema."""
     if isinstance(definition, list):
-        definition = definition[schemaless_reader(BytesIO(body), "long", None)]
+        branch: Any = schemaless_reader(BytesIO(body), "long", None)
+        definition = definition[branch]
     name: str | None = definition.get("name") if isinstance(definition, dict) else definition
     return name
 

@@ -1,14 +1,18 @@
 """Rerunning a FAILED order: a new order with its details, at most once."""
 
+from typing import Any
+
 import asyncpg
 
 from orderloom.codec import storable
 from orderloom.db.pool import Connection, Database
 from orderloom.db.sql import Statements
-from orderloom.errors import Conflict, NotFound
+from orderloom.errors import Conflict, Invalid, NotFound
 from orderloom.orders.client.answers import NO_SUCH_ORDER, check_order_id
 from orderloom.orders.client.commands import check_reason_text
+from orderloom.orders.client.details import checked_details, converted
 from orderloom.orders.client.submission import NewOrder, Submission, read_answers
+from orderloom.orders.definition.flow import Flow
 from orderloom.orders.definition.flows import Flows
 from orderloom.orders.machine.state import OrderStatus
 from orderloom.orders.reports import Order
@@ -43,15 +47,15 @@ async def rerun_within(
         raise AlreadyRerun(rerun_id)
     if refusal := _refusal(flows, failed):
         raise Conflict(refusal)
+    flow, details = await _flow_and_details(db, flows, failed)
     submission = Submission(
-        failed["details"].encode(),
+        details,
         idempotency_key=_key(order_id),
         actor=actor,
         priority=failed["priority"],
         rerun_of=order_id,
     )
-    chosen = await db.fetchval(_sql.chosen_version, failed["flow"])
-    new = NewOrder(flows.in_use(failed["flow"], chosen), submission, secret=await secret_of_ids(db))
+    new = NewOrder(flow, submission, secret=await secret_of_ids(db))
     order = new.accept(*read_answers(await db.fetchval(_sql.submit, f"[{new.json}]"))).order
     message = f"As {order.id}" + (f". {reason}" if reason else "")
     await db.execute(_sql.audit, failed["number"], storable.printable(actor), message)
@@ -61,7 +65,25 @@ async def rerun_within(
 async def why_not_rerun(db: Database, flows: Flows, order_id: str) -> str | None:
     """For a FAILED order. None if it can be."""
     failed = await db.fetchrow(_sql.failed.format(lock=""), order_id)
-    return _refusal(flows, failed) if failed else NO_SUCH_ORDER
+    if failed is None:
+        return NO_SUCH_ORDER
+    if refusal := _refusal(flows, failed):
+        return refusal
+    try:
+        checked_details(*await _flow_and_details(db, flows, failed))
+    except (Conflict, Invalid):
+        return "Its details do not fit the version of its flow that is in use"
+    return None
+
+
+async def _flow_and_details(
+    db: Database | Connection, flows: Flows, failed: asyncpg.Record
+) -> tuple[Flow[Any], bytes]:
+    flow = flows.in_use(failed["flow"], await db.fetchval(_sql.chosen_version, failed["flow"]))
+    details, version = failed["details"], failed["flow_version"]
+    if flow.has_convert_since(version):
+        details = converted(details, version, flow)
+    return flow, details.encode()
 
 
 def _refusal(flows: Flows, failed: asyncpg.Record) -> str | None:

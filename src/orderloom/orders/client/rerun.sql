@@ -1,6 +1,6 @@
 -- name: failed
 -- The walk up from a child reaches an order without a parent only through COMPLETE ones.
-SELECT number, flow, status, priority, details, fingerprint = '' AS erased, (
+SELECT number, flow, flow_version, status, priority, details, fingerprint = '' AS erased, (
     WITH RECURSIVE above (id) AS (
         SELECT failed.parent
         UNION SELECT parent FROM above JOIN orderloom.orders USING (id) WHERE status = 'COMPLETE'

@@ -1,22 +1,19 @@
 """Checking an order on its way in, and reading the database's answer to it."""
 
-import hashlib
-import json
 import time
-from collections.abc import Mapping
 from datetime import UTC, datetime
 from typing import Any, NamedTuple
 
 from msgspec import Raw, Struct, to_builtins
 from msgspec.json import Decoder
-from pydantic import BaseModel, ValidationError
-from pydantic_core import PydanticSerializationError, from_json, to_json
+from pydantic import BaseModel
+from pydantic_core import from_json, to_json
 
-from orderloom.codec import roundtrip, storable
-from orderloom.codec.exact import may_round
+from orderloom.codec import storable
 from orderloom.durations import LONGEST
 from orderloom.errors import IdInUse, Invalid, Pruned
 from orderloom.orders.client import naming
+from orderloom.orders.client.details import checked_details, for_version
 from orderloom.orders.definition.context import Context
 from orderloom.orders.definition.desk import Submission as Submission
 from orderloom.orders.definition.flow import Flow
@@ -86,7 +83,8 @@ class NewOrder:
         self._awaits = awaits_of(plan)
         state = OrderState.scheduled(plan, start_at.timestamp() if start_at else None)
         self._progress = state_to_json(state)
-        details, self._details, self._fingerprint = checked_details(flow, submission.details)
+        given = for_version(flow, submission.details)
+        details, self._details, self._fingerprint = checked_details(flow, given)
         keys = flow.keyed_signals and flow.signal_keys(Context(self.id, details, {}), 0)
         self.json = to_json(
             {
@@ -152,40 +150,6 @@ class NewOrder:
 
 def needs_secret(submission: Submission) -> bool:
     return submission.id is None and submission.idempotency_key is not None
-
-
-def checked_details(
-    flow: Flow[Any], given: BaseModel | Mapping[str, Any] | bytes
-) -> tuple[BaseModel, bytes, str]:
-    """The details as their model and as they are stored, and a hash of them as they were given.
-
-    The hash leaves out defaults, such as the time of day, which differ when a client repeats.
-    """
-    try:
-        if isinstance(given, bytes):
-            storable.check_size(given, "The details")
-            as_given = storable.parse(given)
-            unrounded = to_json(as_given) if may_round(given) else given
-            details = roundtrip.read(flow.details_type, unrounded)
-        else:
-            if isinstance(given, flow.details_model):
-                details = given
-            else:
-                plain = given.model_dump() if isinstance(given, BaseModel) else given
-                storable.check_storable(plain)
-                details = flow.details_model.model_validate(plain, by_alias=True, by_name=True)
-            as_given = None
-        text = roundtrip.write(flow.details_type, details, "The details")
-        if not text.startswith(b"{"):
-            raise Invalid("The details must be a JSON object: give their model fields, not a root")
-        if as_given is None:
-            as_given = details.model_dump(mode="json", exclude_unset=True)
-    except ValidationError as error:
-        raise Invalid.from_validation(error) from None
-    except (PydanticSerializationError, UnicodeError):
-        raise Invalid("The details hold a value that JSON cannot") from None
-    fingerprint = hashlib.sha256(json.dumps(as_given, sort_keys=True).encode()).hexdigest()[:32]
-    return details, text, fingerprint
 
 
 def _tenant_of(flow: Flow[Any], details: BaseModel) -> str:

@@ -53,10 +53,13 @@ class Flow(Generic[D]):
         keep: float | None,
         late_after: float | None,
         desk: Desk,
+        versions: "Mapping[int, Flow[Any]]",
         define: "Callable[..., Flow[Any]]",
     ) -> None:
         self.name = name
         self.version = version
+        self.versions = versions
+        """All that the app has of this flow, this one included."""
         self.details_model = details
         self.details_type = TypeAdapter(details)
         self.fair_by = fair_by
@@ -64,7 +67,7 @@ class Flow(Generic[D]):
         """Seconds for which an order is kept after its end. None: for ever."""
         self.late_after = late_after
         self.convert: Callable[[Any], Any] | None = None
-        """Makes this version's details from the previous version's, for an order that moves."""
+        """Makes this version's details from the previous version's."""
         self.steps: list[Step[D, Any]] = []
         self.signals: dict[str, Signal[Any]] = {}
         self.Details: type[D] = create_model(f"{name}.Details", __base__=details)
@@ -242,7 +245,8 @@ class Flow(Generic[D]):
     ) -> "Flow[Any]":
         """Define the next version, as a copy of this one with all its steps and their options.
 
-        `convert` makes its details from this version's, for orders that are moved to it.
+        `convert` makes its details from this version's: for orders that are moved to it or rerun
+        on it, and for a submission of this version's model.
         """
         flow = self._define(
             self.name,
@@ -313,6 +317,11 @@ class Flow(Generic[D]):
         """
         submission = Submission(details, id, idempotency_key, actor, start_at, priority)
         return self._desk.submit(self.name, submission, db)
+
+    def has_convert_since(self, version: int) -> bool:
+        """Whether a `convert` stands between that version and this one, in either direction."""
+        low, high = sorted([version, self.version])
+        return any(each.convert for each in self.versions.values() if low < each.version <= high)
 
     def check(self) -> None:
         """Refuse at start what would otherwise fail the first order."""

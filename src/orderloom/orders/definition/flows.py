@@ -29,10 +29,10 @@ class Flows:
         """The test harness's way to replace a step."""
         self._sources = sources
         self.desk = open_desk(self)
-        self._flows: dict[tuple[str, int], Flow[Any]] = {}
+        self._versions: dict[str, dict[int, Flow[Any]]] = {}
 
     def __iter__(self) -> Iterator[Flow[Any]]:
-        return iter(self._flows.values())
+        return (flow for versions in self._versions.values() for flow in versions.values())
 
     @property
     def names(self) -> list[str]:
@@ -70,14 +70,15 @@ class Flows:
             raise Misconfigured(f"The details of flow {name} must be a pydantic model")
         if not isinstance(version, int) or version < 1:
             raise Misconfigured(f"The version of flow {name} must be a whole number from 1")
-        if (name, version) in self._flows:
+        if version in self.versions(name):
             raise Misconfigured(f"Version {version} of flow {name} is defined twice")
         if not (fair_by is None or callable(fair_by)):
             raise Misconfigured(f"Flow {name}: fair_by must be a function of the details")
         if fair_by is not None:
             check_answers_at_once(fair_by, f"Flow {name}: fair_by")
         keep = None if keep is None else seconds_of(keep, f"Flow {name}: keep")
-        flow = self._flows[name, version] = Flow(
+        versions = self._versions.setdefault(name, {})
+        flow = versions[version] = Flow(
             name,
             details,
             version,
@@ -85,6 +86,7 @@ class Flows:
             keep=keep,
             late_after=late_after_of(late_after, f"Flow {name}"),
             desk=self.desk,
+            versions=versions,
             define=self.flow,
         )
         self._sources.add(
@@ -130,8 +132,8 @@ class Flows:
         return max(versions, key=lambda flow: flow.version)
 
     def versions(self, name: str) -> dict[int, Flow[Any]]:
-        return {flow.version: flow for flow in self if flow.name == name}
+        return self._versions.get(name, {})
 
     def in_use(self, name: str, chosen: str) -> Flow[Any]:
         """The version that new orders take: the `chosen` one if the app has it, or the highest."""
-        return self._flows.get((name, int(chosen or 0))) or self.newest(name)
+        return self.versions(name).get(int(chosen or 0)) or self.newest(name)

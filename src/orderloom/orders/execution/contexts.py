@@ -7,7 +7,7 @@ from pydantic_core import from_json
 
 from orderloom.codec import roundtrip
 from orderloom.errors import TooLarge
-from orderloom.orders.client.submission import checked_details
+from orderloom.orders.client.details import checked_details
 from orderloom.orders.definition.context import Context, Occasion
 from orderloom.orders.definition.flow import Flow
 from orderloom.orders.execution.recorder import patiently

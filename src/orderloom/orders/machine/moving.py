@@ -172,5 +172,8 @@ def _set_times(turn: Turn, reached_at: float) -> None:
         if was_waiting and step.signal_position is None and not rules.checked:
             wait.signal = rules.signal
         if rules.signal_timeout is not None:
-            wait.deadline = min(starts_at, turn.now) + rules.signal_timeout
+            # A signal that has been accepted stays in time, even if the new deadline is earlier.
+            signals = zip(turn.inbox.signals, turn.inbox.signal_times, strict=True)
+            accepted = [at for name, at in signals if name in rules.signals]
+            wait.deadline = max([min(starts_at, turn.now) + rules.signal_timeout, *accepted])
             wait.goes_on_after_deadline = rules.on_timeout == "continue"

@@ -10,12 +10,12 @@ from pydantic_core import from_json
 from orderloom.codec.storable import check_storable
 from orderloom.declarations import Declarations
 from orderloom.errors import Invalid
+from orderloom.orders.client.details import checked_details
 from orderloom.orders.client.orders import Orders
 from orderloom.orders.client.submission import (
     MAX_KEY_LENGTH,
     PRIORITIES,
     Acceptance,
-    checked_details,
 )
 from orderloom.orders.definition.desk import Submission
 from orderloom.orders.definition.flow import Flow
