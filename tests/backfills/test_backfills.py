@@ -272,11 +272,12 @@ async def test_a_backfill_that_fails_or_would_delete_most_deletes_nothing(databa
         await books.settle()
         assert await numbers(books) == everything_before
         [listed] = (await api.get("/api/sources")).json()["items"]
-        assert (listed["whole"], listed["backfill"]["state"]) == (True, "asking")
+        assert (listed["whole"], listed["backfill"]["state"]) == (False, "asking")
 
         await books.runtime.backfills.confirm("item", listed["backfill"]["id"])
         await settled(books)
         assert await numbers(books) == {}
+        assert await staleness(books) is None
 
 
 async def test_an_empty_export_asks_where_no_view_can_tell_what_it_would_delete(
@@ -291,6 +292,38 @@ async def test_an_empty_export_asks_where_no_view_can_tell_what_it_would_delete(
         assert (await app.backfill(Item, confirm=True)).state == "done"
         with pytest.raises(NotFound, match="no source named"):
             await app.backfill("nothing")
+
+
+async def test_it_asks_before_it_deletes_a_producer_of_which_it_lists_nothing(
+    database_url, service
+):
+    app, other = make_app(service), Service("warehouse")
+    for key in "abcdef":
+        service.put(key, 1)
+    async with serving(app, database_url) as books:
+        await settled(books)
+        await books.send(*(other.put(key, 2) for key in "xy"))
+        with pytest.raises(Conflict, match="none of the 2 entities that came from warehouse"):
+            await app.backfill(Item)
+        report = await books.views.reconcile("items", sample=None, repair=True)
+        assert "came from warehouse" in report.sources[0].unchecked
+        await books.runtime.backfills.run(Request("item", producer="stock"))
+        assert await staleness(books) is None
+        assert await numbers(books) == service.numbers | other.numbers
+
+
+@pytest.mark.parametrize(
+    "row", [("a\0", 1), ("", 1), (None, 1), ("k" * 600, 1), ("a", "7"), ("a", 2**70)], ids=range(6)
+)
+async def test_a_key_or_a_version_that_cannot_be_stored_fails_the_backfill(
+    database_url, service, row
+):
+    app = make_app(service, views=())
+    service.table[row[0]] = row[1], {"n": 1}
+    async with connected(app, database_url) as books:
+        with pytest.raises(Conflict, match=r"export of item failed: .*(key|version)"):
+            await app.backfill(Item)
+        assert (await source(books)).backfill.state == "failed"
 
 
 async def test_a_backfill_and_a_repair_touch_only_their_producers_entities(database_url, service):
@@ -366,6 +399,10 @@ async def test_an_entity_that_cannot_be_read_is_a_dead_letter_and_is_not_deleted
         await app.backfill(Item)
         await books.settle()
         assert await numbers(books) == {"a": 1, "b": 1} and len(await books.letters()) == 1
+        before = await numbers(books)
+        await books.views.rebuilds.run("items")
+        await books.views.promote("items")
+        assert await numbers(books) == before
 
 
 async def test_compaction_keeps_what_a_rebuild_needs_and_one_copy_of_repeated_backfills(

@@ -56,7 +56,7 @@ async def test_the_command_and_the_route_give_a_snapshot_that_reads_back(process
             snapshot = Snapshot(tmp_path / "items.jsonl")
             header = snapshot.header
             assert (header.source, header.log, header.offsets) == ("item", identity, {0: 2})
-            assert snapshot.check() == 4 and "secret" not in text
+            assert len(list(snapshot.events())) == 4 and "secret" not in text
             assert [(e.key, e.version, e.time, source.decode(e)) for e in snapshot.events()] == [
                 ("model", 1, NOON, Item(name='Zoë\n"count"\u2028')),
                 ("deleted", 2, None, None),
@@ -107,9 +107,9 @@ async def test_a_file_that_is_cut_anywhere_or_tampered_with_is_refused(local, tm
     for text in broken:
         file.write_bytes(text)
         with pytest.raises(Invalid, match="orderloom export"):
-            Snapshot(file).check()
+            list(Snapshot(file).events())
     with pytest.raises(Invalid, match="Cannot read"):
-        Snapshot(tmp_path / "missing").check()
+        list(Snapshot(tmp_path / "missing").events())
 
 
 async def test_the_log_is_read_before_the_snapshot_opens_and_the_snapshot_stands_still(local):

@@ -8,6 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import AsyncExitStack, aclosing
 from dataclasses import dataclass
 from datetime import datetime
+from decimal import Decimal
 from itertools import islice
 from typing import Any
 
@@ -124,11 +125,13 @@ class Export:
         return Entity(*item)
 
     def _as_event(self, entity: Entity) -> Event:
-        key, state = str(entity.key), entity.state
+        key, state = "" if entity.key is None else str(entity.key), entity.state
+        # As a `numeric` column gives it.
+        version = int(entity.version) if isinstance(entity.version, Decimal) else entity.version
         event_type = entity.type or self.source.type_of(state)
         if not (state is None or isinstance(state, str)):
             state = self.source.reader_of(event_type).encode(state)
-        return Event(event_type, key, entity.version, state, entity.time, entity.source, key)
+        return Event(event_type, key, version, state, entity.time, entity.source, key)
 
 
 async def iterate(items: Any) -> AsyncGenerator[Any, None]:

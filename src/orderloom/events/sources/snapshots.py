@@ -104,10 +104,6 @@ class Snapshot:
             raise self._refusal("it holds only a part of its source")
         return header
 
-    def check(self) -> int:
-        """Read it all, and count the entities."""
-        return sum(1 for _ in self._entities())
-
     def events(self) -> Iterator[Event]:
         for each in self._entities():
             data = None if each.data is None else to_json(each.data).decode()

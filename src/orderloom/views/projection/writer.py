@@ -79,8 +79,8 @@ class Writer:
                 if (part.rank, part.digest) <= (rival.rank, rival.digest):
                     continue
             best[part_id] = part
-        await doubts.note(self.connection, self.generation, arrivals, self.locked.as_of)
         await self.store(best.values(), heads)
+        await doubts.note(self.connection, self.generation, arrivals, self.locked.as_of)
         await self.rebuild(arrivals.view)
         await self._save(arrivals.letters)
 

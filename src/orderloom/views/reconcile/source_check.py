@@ -22,6 +22,7 @@ from orderloom.events.log.protocol import BATCH_BYTES, Log
 from orderloom.events.producers.backfills.backfills import Backfills
 from orderloom.events.producers.backfills.jobs import Request
 from orderloom.events.producers.backfills.listings import ExportRaised, exported, in_batches
+from orderloom.events.producers.backfills.scope import whose_are_they
 from orderloom.events.sources.epochs import epoch_at, is_among
 from orderloom.events.sources.exports import Export, iterate
 from orderloom.events.sources.remote import ExportFailed
@@ -285,6 +286,8 @@ class SourceCheck:
                     "export reads the right database, run "
                     f"`orderloom backfill {self._source.name} --confirm`"
                 )
+            if self._findings.repair and (other := scope.in_doubt(census, listed, self._producers)):
+                raise _Unchecked(whose_are_they(self._source.name, other, census))
         producers = self._producers or ()
         return [e for e in verdicts if e.exported.event or is_among(e.producer, producers)]
 

@@ -16,7 +16,7 @@ from orderloom.events.producers.backfills.jobs import Job, Jobs, Request
 from orderloom.events.producers.backfills.listings import FileListing, all_of, on_the_log
 from orderloom.events.producers.backfills.publishing import Held, Holders, Publishing
 from orderloom.events.producers.backfills.reports import Backfill, SourceStatus
-from orderloom.events.producers.backfills.scope import ProducerCensus, Scope
+from orderloom.events.producers.backfills.scope import ProducerCensus, Scope, whose_are_they
 from orderloom.events.producers.backfills.statuses import status_of
 from orderloom.events.producers.cdc.snapshot import forget_tables
 from orderloom.events.producers.herald import Herald
@@ -303,14 +303,16 @@ class Backfills:
             producers = scope.producers(known, listed, guess=request.reason != "restore")
             if not request.confirmed:
                 counted = census.unlisted(producers, listed) if census else None
-                await self._refuse_to_delete_most(report, counted)
+                await self._refuse_to_delete_most(report, counted, publishing)
+                if stranger := scope.in_doubt(known, listed, producers):
+                    raise WouldDeleteMost(whose_are_they(source.name, stranger, known))
         except OrderloomError:
             await publishing.abandon()
             raise
         await publishing.end(producers)
 
     async def _refuse_to_delete_most(
-        self, report: Backfill, counted: tuple[int, int] | None
+        self, report: Backfill, counted: tuple[int, int] | None, publishing: Publishing
     ) -> None:
         """`counted` is how many entities it lacks, and of how many, if a view can tell."""
         source = self._sources.named(report.source)
@@ -321,6 +323,8 @@ class Backfills:
             lacking = had - report.published
         is_blind = not (counted or report.published)
         if 2 * lacking > had or (is_blind and await self._has_events(source)):
+            if report.published:
+                await publishing.distrust()
             raise _would_delete(source, report.published, lacking, had)
 
     def _publishing(self, source: Source, epoch: int, scope: Scope) -> Publishing:
@@ -348,7 +352,7 @@ class Backfills:
 def _would_delete(source: Source, published: int, lacking: int, had: int) -> WouldDeleteMost:
     extent = f"about {lacking:,} of its {had:,} entities" if had else "any entities that it has"
     return WouldDeleteMost(
-        f"The backfill of {source.name} listed {published:,} entities, and would delete {extent}. "
-        "Nothing was deleted. Check that the export reads the right database. If it does, run "
-        f"`orderloom backfill {source.name} --confirm`, or pass confirm=True."
+        f"The backfill of {source.name} has published {published:,} entities, and would delete "
+        f"{extent}. Nothing was deleted. Check that the export reads the right database. If it "
+        f"does, run `orderloom backfill {source.name} --confirm`, or pass confirm=True."
     )

@@ -4,9 +4,10 @@ from collections.abc import AsyncGenerator
 from contextlib import aclosing
 from pathlib import Path
 
+from orderloom.codec.storable import check_name
 from orderloom.db.pool import Database
 from orderloom.errors import Invalid, OrderloomError, Unavailable
-from orderloom.events.envelope import VERSIONS, Event
+from orderloom.events.envelope import MAX_KEY_LENGTH, VERSIONS, Event, check_version
 from orderloom.events.log.protocol import BATCH_BYTES, Log, LogBroken, Offsets
 from orderloom.events.sources.exports import Entity, Export, iterate
 from orderloom.events.sources.remote import ExportFailed
@@ -130,6 +131,9 @@ class FileListing:
 def _checked(source: Source, event: Event) -> Event:
     if not source.claims(event.type):
         raise Invalid(f"it holds a {event.type}, which {source.name} is not")
+    if event.key is not None:
+        check_name(event.key, "An entity's key", MAX_KEY_LENGTH)
+    check_version(event.version)
     if not source.versioned and event.source == Entity.source:
         raise Invalid(
             "its source is unversioned, so each entity must give the id and the source of its "

@@ -115,6 +115,11 @@ class Publishing:
         with suppress(Unavailable):
             await self._herald.tell(Ending(types=self._types, epoch=self._epoch))
 
+    async def distrust(self) -> None:
+        """Either what it has published is of the wrong database, or most of the rest is gone."""
+        cause = "a backfill has listed less than half of it, and waits for a confirmation"
+        await self._herald.lose(self._types, self._label, cause, self._epoch - 1)
+
     async def delete(self, keys: Sequence[str]) -> None:
         # Few enough for one message, however long the keys.
         for start in range(0, len(keys), 100):

@@ -64,3 +64,20 @@ class Scope:
             candidates = live if self.is_of_others and not hits else live - foreign
             producers |= candidates if len(candidates) == 1 else set()
         return producers | {""} if live <= producers else producers
+
+    def in_doubt(
+        self, census: ProducerCensus, listed: Collection[str], producers: Collection[str]
+    ) -> str | None:
+        """The one of `producers` that is only a guess. It may as well be a second producer."""
+        drawn, hits = census.counts(listed)
+        unlisted = drawn.keys() - hits.keys() - {self.label, "", *self.presumed}
+        return next((each for each in unlisted if each in producers), None) if hits else None
+
+
+def whose_are_they(source: str, producer: str, census: ProducerCensus) -> str:
+    return (
+        f"The export of {source} lists none of the {census.sizes[producer]:,} entities that came "
+        f"from {producer}. Nothing was deleted. If they are this export's and have gone, run "
+        f"`orderloom backfill {source} --confirm`. If {producer} is another producer, name the "
+        "export's own with producer=."
+    )
