@@ -48,16 +48,16 @@ class Attempts:
 
         If the user's code has been given up, a future comes with that, for when it has stopped.
         """
-        order, step = recorder.order, flow.steps[position]
+        order = recorder.order
         if work == "cancel_children":
             await patiently(partial(self._store.cancel_children, order))
             return Succeeded(), None
         if work == "collect_children":
-            return await self._collect_children(order, step.name), None
+            return await self._collect_children(order, flow.steps[position].name), None
 
         attempt, call = await self._prepare(flow, order, position, work)
         recorder.require_lease()
-        if step.rules.transactional and work != "check":
+        if attempt.step.rules.transactional and work != "check":
             commit = StepCommit(attempt, call, recorder, partial(self._prepare, flow))
             ended = await commit.run(self._lender)
             for each in commit.earlier:

@@ -159,6 +159,10 @@ class Losses(Struct, gc=False):
     """Those whose process lived on, and had only lost its lease."""
 
 
+NOTHING_UNUSUAL = Wait(), Trouble(), Losses()
+"""States can share these, since a `Turn` changes only its copies. They then compare at once."""
+
+
 class Handled(Struct, gc=False):
     """How much of its inbox the order has acted on."""
 
@@ -296,10 +300,10 @@ class OrderState(Struct, gc=False):
 
     def losses_on_arrival(self, inbox: "Inbox") -> int:
         """How many attempts in a row have died with their process, the one in flight included."""
-        if self.only_overruns:
+        losses = self.losses.in_a_row + bool(self.work.in_flight)
+        if not losses or self.only_overruns:
             return 0
-        losses = self.losses.in_a_row + bool(self.in_flight)
-        return losses and losses - self.newly_uncounted_losses(inbox)
+        return losses - self.newly_uncounted_losses(inbox)
 
     @property
     def only_overruns(self) -> bool:

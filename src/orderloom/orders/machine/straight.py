@@ -10,22 +10,19 @@ from orderloom.orders.machine.exits import exit_line
 from orderloom.orders.machine.outcomes import Outcome, Resumed, Succeeded
 from orderloom.orders.machine.rules import Plan
 from orderloom.orders.machine.state import (
+    NOTHING_UNUSUAL,
     Handled,
     Lane,
-    Losses,
     OrderState,
     OrderStatus,
     StepStatus,
-    Trouble,
-    Wait,
 )
 from orderloom.orders.machine.turn import Decision, Entry, Situation
 
 _UNDER_WAY, _ENDED = OrderStatus.IN_PROGRESS, OrderStatus.COMPLETE
 _RUNNING, _DONE = StepStatus.IN_PROGRESS, StepStatus.COMPLETE
 _AT_WORK, _AT_REST = Lane("run"), Lane()
-_WAIT, _TROUBLE, _LOSSES = Wait(), Trouble(), Losses()
-"""States can share these, since a `Turn` changes only its copies."""
+_WAIT, _TROUBLE, _LOSSES = NOTHING_UNUSUAL
 
 
 def go_straight_on(

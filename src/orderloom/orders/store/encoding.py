@@ -5,13 +5,13 @@ The stored text is one flat object, with the fields of all the state's groups si
 
 from functools import lru_cache
 from itertools import accumulate, pairwise
-from operator import attrgetter
 from typing import Any
 
 import msgspec
 from msgspec.structs import astuple, fields
 
 from orderloom.orders.machine.state import (
+    NOTHING_UNUSUAL,
     Handled,
     Lane,
     Losses,
@@ -39,9 +39,8 @@ _UNUSED_FIELDS = b"," + _encode(astuple(StepState(""))[6:])[1:]
 _GROUPS = Handled, Lane, Wait, Trouble, Losses
 _OWN_FIELDS = [each for each in fields(OrderState) if each.type not in _GROUPS]
 _FIELDS = _OWN_FIELDS + [each for group in _GROUPS for each in fields(group)]
-_NOTHING_UNUSUAL = Wait(), Trouble(), Losses()
-_own_values = attrgetter(*(each.name for each in _OWN_FIELDS))
-_ENDS = list(accumulate((len(fields(group)) for group in _GROUPS), initial=len(_OWN_FIELDS)))
+_OWN = len(_OWN_FIELDS)
+_ENDS = list(accumulate((len(fields(group)) for group in _GROUPS), initial=_OWN))
 
 _Stored: Any = msgspec.defstruct(
     "_Stored",
@@ -85,8 +84,9 @@ def state_to_work_on(text: str) -> OrderState | None:
 
 
 def state_to_json(state: OrderState) -> str:
-    values = _own_values(state) + astuple(state.handled) + astuple(state.work)
-    if (state.wait, state.trouble, state.losses) != _NOTHING_UNUSUAL:
+    whole = astuple(state)
+    values = whole[:_OWN] + astuple(state.handled) + astuple(state.work)
+    if whole[-3:] != NOTHING_UNUSUAL:
         values += astuple(state.wait) + astuple(state.trouble) + astuple(state.losses)
     stored = _Stored(*values)
     stored.format = FORMAT
@@ -99,7 +99,7 @@ def _grouped(stored: Any) -> OrderState:
         group(*values[start:end])
         for group, (start, end) in zip(_GROUPS, pairwise(_ENDS), strict=True)
     ]
-    return OrderState(*values[: _ENDS[0]], *groups)
+    return OrderState(*values[:_OWN], *groups)
 
 
 def event_of(state: OrderState, late: bool = False) -> str:
