@@ -100,7 +100,7 @@ class Processor:
                 self._start(order)
         self._seen = term, newest
         # Only some of the orders go in a batch, so that the others run while it commits.
-        self._store.batches.limit = min(max(len(self._runs) // 4, self._node.capacity // 2, 8), 250)
+        self._store.batches.limit = min(max(len(self._runs) // 3, self._node.capacity // 2, 8), 250)
 
     def _start(self, order: Assignment) -> None:
         flow = self._flows[order.plan_id]
