@@ -294,6 +294,25 @@ async def test_an_empty_export_asks_where_no_view_can_tell_what_it_would_delete(
             await app.backfill("nothing")
 
 
+async def test_any_right_backfill_mends_one_that_read_the_wrong_database(database_url, service):
+    app = make_app(service)
+    async with serving(app, database_url) as books:
+        await settled(books)
+        await books.send(*(service.put(key, 1) for key in "abcdef"))
+        right, service.table = service.table, {"a": (1, {"n": 99})}
+        with pytest.raises(Conflict, match="--confirm"):
+            await app.backfill(Item)
+        assert await staleness(books) == "not_whole"
+        asking = (await source(books)).backfill
+        [unfilled] = await unfilled_of(books, "items")
+        await books.runtime.backfills.fill("item", unfilled.created_at, unfilled.lost_at)
+        assert (await source(books)).backfill.id == asking.id
+
+        service.table = right
+        await books.runtime.backfills.run(Request("item", producer="stock"))
+        assert await staleness(books) is None and await numbers(books) == service.numbers
+
+
 async def test_it_asks_before_it_deletes_a_producer_of_which_it_lists_nothing(
     database_url, service
 ):
@@ -302,8 +321,8 @@ async def test_it_asks_before_it_deletes_a_producer_of_which_it_lists_nothing(
         service.put(key, 1)
     async with serving(app, database_url) as books:
         await settled(books)
-        await books.send(*(other.put(key, 2) for key in "xy"))
-        with pytest.raises(Conflict, match="none of the 2 entities that came from warehouse"):
+        await books.send(*(other.put(key, 2) for key in "stuvwxyz"))
+        with pytest.raises(Conflict, match="none of the 8 entities that came from warehouse"):
             await app.backfill(Item)
         report = await books.views.reconcile("items", sample=None, repair=True)
         assert "came from warehouse" in report.sources[0].unchecked

@@ -379,11 +379,28 @@ async def test_details_of_another_version_are_converted_or_refused_and_never_mis
 
         await app.use_flow("parcel", "latest")
         await app.rerun("failed")
+        repeated = await first.submit(InDollars(dollars=1), id="failed")
+        assert repeated.flow_version == 1
         await first.submit(InDollars(dollars=2))
         await parent.submit(InDollars(dollars=3))
         await engine.run_until_idle()
         done = (await app.list_orders(flow="parcel", status="COMPLETE")).items
         assert sorted(order.details["cents"] for order in done) == [100, 200, 300]
+
+
+async def test_a_newer_model_goes_to_an_older_version_only_if_nothing_is_lost(postgres):
+    class Tagged(InDollars):
+        tag: str
+
+    app = App()
+    first = app.flow("parcel", details=InDollars)
+    first.step(name="send")(lambda ctx: None)
+    second = first.next_version(details=Tagged, convert=lambda old: Tagged(**dict(old), tag=""))
+    async with harness(app, server_url=postgres):
+        await app.use_flow("parcel", 1)
+        assert (await second.submit(Tagged(dollars=1, tag=""))).details == {"dollars": 1}
+        with pytest.raises(Invalid, match="cannot hold all"):
+            await second.submit(Tagged(dollars=1, tag="gift"))
 
 
 async def test_a_signal_that_was_accepted_outlasts_a_shorter_deadline(flow, add_step, start):

@@ -126,8 +126,10 @@ class Export:
 
     def _as_event(self, entity: Entity) -> Event:
         key, state = "" if entity.key is None else str(entity.key), entity.state
+        version: Any = entity.version
         # As a `numeric` column gives it.
-        version = int(entity.version) if isinstance(entity.version, Decimal) else entity.version
+        if isinstance(version, Decimal) and version == int(version):
+            version = int(version)
         event_type = entity.type or self.source.type_of(state)
         if not (state is None or isinstance(state, str)):
             state = self.source.reader_of(event_type).encode(state)

@@ -49,22 +49,30 @@ def checked_details(flow: Flow[Any], given: Given) -> tuple[BaseModel, bytes, st
     return details, text, fingerprint
 
 
-def for_version(flow: Flow[Any], given: Given) -> Given:
-    """Code that was written for one version goes on submitting when another is in use."""
-    for model in type(given).__mro__ if len(flow.versions) > 1 else ():
-        if own := [each for each in flow.versions.values() if each.details_model is model]:
-            nearest = min(own, key=lambda each: abs(each.version - flow.version))
-            if not flow.has_convert_since(nearest.version):
-                break
-            text = checked_details(nearest, given)[1].decode()
-            try:
-                return converted(text, nearest.version, flow).encode()
-            except Conflict as refusal:
-                raise Invalid(
-                    f"The details are those of version {nearest.version} of {flow.name}, and "
-                    f"version {flow.version} is in use. {refusal}"
-                ) from None
-    return given
+def submitted_details(flow: Flow[Any], given: Given) -> tuple[BaseModel, bytes, str]:
+    """The same, for code that goes on submitting its own version's model when another is in use."""
+    own = _version_with_model(flow, type(given))
+    if own is flow or not flow.has_convert_since(own.version):
+        return checked_details(flow, given)
+    _, as_given, fingerprint = checked_details(own, given)
+    try:
+        text = converted(as_given.decode(), own.version, flow)
+        if own.version > flow.version and converted(text, flow.version, own).encode() != as_given:
+            raise Conflict("That version cannot hold all of them")
+    except Conflict as refusal:
+        raise Invalid(
+            f"The details are those of version {own.version} of {flow.name}, and version "
+            f"{flow.version} is in use. {refusal}"
+        ) from None
+    return roundtrip.read(flow.details_type, text), text.encode(), fingerprint
+
+
+def _version_with_model(flow: Flow[Any], given: type) -> Flow[Any]:
+    """The nearest to `flow`, or `flow` itself if none has it."""
+    for model in given.__mro__ if len(flow.versions) > 1 else ():
+        if having := [each for each in flow.versions.values() if each.details_model is model]:
+            return min(having, key=lambda each: abs(each.version - flow.version))
+    return flow
 
 
 def converted(text: str, present: int, target: Flow[Any]) -> str:

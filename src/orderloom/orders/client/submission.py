@@ -13,7 +13,7 @@ from orderloom.codec import storable
 from orderloom.durations import LONGEST
 from orderloom.errors import IdInUse, Invalid, Pruned
 from orderloom.orders.client import naming
-from orderloom.orders.client.details import checked_details, for_version
+from orderloom.orders.client.details import submitted_details
 from orderloom.orders.definition.context import Context
 from orderloom.orders.definition.desk import Submission as Submission
 from orderloom.orders.definition.flow import Flow
@@ -83,8 +83,7 @@ class NewOrder:
         self._awaits = awaits_of(plan)
         state = OrderState.scheduled(plan, start_at.timestamp() if start_at else None)
         self._progress = state_to_json(state)
-        given = for_version(flow, submission.details)
-        details, self._details, self._fingerprint = checked_details(flow, given)
+        details, self._details, self._fingerprint = submitted_details(flow, submission.details)
         keys = flow.keyed_signals and flow.signal_keys(Context(self.id, details, {}), 0)
         self.json = to_json(
             {

@@ -47,7 +47,7 @@ _CAUSES: dict[Restored, str] = {
 }
 
 
-class WouldDeleteMost(Conflict):
+class NeedsConfirmation(Conflict):
     """A backfill has stopped before its deletions, and needs a confirmation."""
 
 
@@ -112,6 +112,7 @@ class Backfills:
             latest = (await self.jobs.latest()).get(source)
             if not latest or (
                 latest.finished_at
+                and latest.state != "asking"
                 and (latest.finished_at < created_at or latest.started_at < lost_at)
             ):
                 await self.start(Request(source, "new view"))
@@ -266,7 +267,7 @@ class Backfills:
                 await self._publish(job, count)
         except OrderloomError as error:
             report.error = str(error)
-            if isinstance(error, WouldDeleteMost):
+            if isinstance(error, NeedsConfirmation):
                 report.state = "asking"
             elif isinstance(error, _KeepsDying) or (
                 report.reason == "asked" and not isinstance(error, Unavailable)
@@ -302,10 +303,11 @@ class Backfills:
             listed = await publishing.publish_all(listing, known, self.holders, count)
             producers = scope.producers(known, listed, guess=request.reason != "restore")
             if not request.confirmed:
-                counted = census.unlisted(producers, listed) if census else None
+                stranger = scope.in_doubt(known, listed, producers)
+                counted = census.unlisted(producers - {stranger}, listed) if census else None
                 await self._refuse_to_delete_most(report, counted, publishing)
-                if stranger := scope.in_doubt(known, listed, producers):
-                    raise WouldDeleteMost(whose_are_they(source.name, stranger, known))
+                if stranger:
+                    raise NeedsConfirmation(whose_are_they(source.name, stranger, known))
         except OrderloomError:
             await publishing.abandon()
             raise
@@ -349,9 +351,9 @@ class Backfills:
         return True
 
 
-def _would_delete(source: Source, published: int, lacking: int, had: int) -> WouldDeleteMost:
+def _would_delete(source: Source, published: int, lacking: int, had: int) -> NeedsConfirmation:
     extent = f"about {lacking:,} of its {had:,} entities" if had else "any entities that it has"
-    return WouldDeleteMost(
+    return NeedsConfirmation(
         f"The backfill of {source.name} has published {published:,} entities, and would delete "
         f"{extent}. Nothing was deleted. Check that the export reads the right database. If it "
         f"does, run `orderloom backfill {source.name} --confirm`, or pass confirm=True."

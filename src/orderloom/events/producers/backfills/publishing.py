@@ -116,9 +116,10 @@ class Publishing:
             await self._herald.tell(Ending(types=self._types, epoch=self._epoch))
 
     async def distrust(self) -> None:
-        """Either what it has published is of the wrong database, or most of the rest is gone."""
+        """End the source's wholeness: it has the wrong database's rows, or many that are gone."""
         cause = "a backfill has listed less than half of it, and waits for a confirmation"
-        await self._herald.lose(self._types, self._label, cause, self._epoch - 1)
+        # Just before this epoch, so that the same file mends it once it is confirmed.
+        await self._herald.lose(self._types, "", cause, self._epoch - 1)
 
     async def delete(self, keys: Sequence[str]) -> None:
         # Few enough for one message, however long the keys.

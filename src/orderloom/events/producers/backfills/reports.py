@@ -17,7 +17,7 @@ class Backfill(BaseModel):
     source: str
     reason: Reason
     state: Literal["running", "done", "failed", "asking"] = Field(
-        description="One that is asking would delete most of its source, and has deleted nothing."
+        description="One that is asking has deleted nothing yet. Its `error` says what it would."
     )
     published: int = Field(description="Entities so far.")
     expected: int | None = Field(description="An estimate of how many there are.")

@@ -79,5 +79,5 @@ def whose_are_they(source: str, producer: str, census: ProducerCensus) -> str:
         f"The export of {source} lists none of the {census.sizes[producer]:,} entities that came "
         f"from {producer}. Nothing was deleted. If they are this export's and have gone, run "
         f"`orderloom backfill {source} --confirm`. If {producer} is another producer, name the "
-        "export's own with producer=."
+        "export's own with --producer or producer=."
     )

@@ -25,6 +25,8 @@ def status_of(
         remedy = None
     elif latest and latest.state == "running":
         remedy = "Wait for the backfill that has begun. A relay must be running."
+    elif latest and latest.state == "asking":
+        remedy = f"Check what the export reads. Then run `{command}`, if need be with --confirm."
     elif all(each.producer.endswith(Rewind.producer("")) for each in losses):
         input = losses[0].producer.removesuffix(Rewind.producer(""))
         remedy = (
