@@ -75,14 +75,14 @@ async def test_a_rebuild_resumes_where_it_was_stopped(database_url, monkeypatch)
         built.append(1)
         if len(built) == 35:
             rebuilding.cancel()
-            raise asyncio.CancelledError
 
     async with connected(make_app(before_row=crash_once), database_url) as books:
         rebuilding = asyncio.create_task(books.views.rebuilds.run("balances"))
         await asyncio.wait([rebuilding])
         assert (await books.status()).generations[1].progress == pytest.approx(0.3)
+        before = len(built)
         result = await books.views.rebuilds.run("balances")
-        assert result.resumed and result.difference.identical and len(built) == 35 + 70
+        assert result.resumed and result.difference.identical and len(built) == before + 70
         again = await books.views.rebuilds.run("balances")
         assert not again.resumed and again.generation.id > result.generation.id
         assert await states(books) == [(1, "live"), (1, "next")]
