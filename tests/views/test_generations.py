@@ -75,6 +75,8 @@ async def test_a_rebuild_resumes_where_it_was_stopped(database_url, monkeypatch)
         built.append(1)
         if len(built) == 35:
             rebuilding.cancel()
+            # The projector too, which could otherwise commit this batch before it is told.
+            asyncio.current_task().cancel()
 
     async with connected(make_app(before_row=crash_once), database_url) as books:
         rebuilding = asyncio.create_task(books.views.rebuilds.run("balances"))
