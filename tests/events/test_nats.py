@@ -2,9 +2,11 @@
 
 import asyncio
 import base64
+import itertools
 import json
+import random
 import shutil
-from contextlib import asynccontextmanager
+from contextlib import aclosing, asynccontextmanager, suppress
 
 import nacl.signing
 import nats
@@ -12,13 +14,17 @@ import nkeys
 import pytest
 
 from orderloom import App, Misconfigured, Unavailable
+from orderloom.cluster.loops import in_background
 from orderloom.events.log import protocol
+from orderloom.events.log.access import Access
+from orderloom.events.log.nats.log import NatsLog
 from orderloom.events.log.nats.receiver import NatsReceiver
 from orderloom.roles.node import running_node
+from orderloom.settings import Settings
 from tests.events.helpers import INSERT, event, everything, keys, patiently, tail
 from tests.events.test_brokers import orders, until_status
 from tests.support import northwind
-from tests.support.brokers import NEW_NATS, nats_server
+from tests.support.brokers import NEW_NATS, nats_cluster, nats_server
 from tests.support.waiting import eventually
 
 
@@ -218,3 +224,44 @@ async def test_a_relay_with_a_backlog_goes_on_whenever_its_server_is_killed(tmp_
             await server.start()
             await eventually(emptied, timeout=60)
         assert {each.key for each in await everything(runtime.log)} == written
+
+
+@pytest.mark.slow
+async def test_processes_that_start_together_on_a_slow_cluster_agree_on_the_logs_identity(tmp_path):
+    chance = random.Random(1)
+
+    async def stutter():
+        while True:
+            frozen = chance.sample(list(servers.values()), chance.choice([1, 2]))
+            for server in frozen:
+                server.freeze()
+            await asyncio.sleep(chance.uniform(0, 0.15))
+            for server in frozen:
+                server.thaw()
+            await asyncio.sleep(chance.uniform(0, 0.01))
+
+    async def look(stream, log):
+        await asyncio.sleep(chance.uniform(0, 0.2))
+        for _ in range(12):
+            seen.append((stream, (await patiently(log.bounds)).identity))
+
+    async def start_process(stream):
+        access = Access.of(url, Settings.load(broker_stream=stream))
+        async with aclosing(NatsLog(access, None)) as log:
+            # Such a cluster may take very long to elect a stream's leader.
+            with suppress(TimeoutError):
+                async with asyncio.timeout(3), asyncio.TaskGroup() as group:
+                    for _ in range(3):
+                        group.create_task(look(stream, log))
+
+    async def start_logs():
+        streams = [f"log{next(numbers)}" for _ in range(8)]
+        await asyncio.gather(*(start_process(stream) for stream in streams for _ in range(3)))
+
+    seen, numbers = [], itertools.count()
+    async with nats_cluster(tmp_path) as servers:
+        url = ",".join(server.url for server in servers.values())
+        async with in_background(stutter()):
+            while len(dict(seen)) < 60:
+                await start_logs()
+    assert set(seen) == dict(seen).items()

@@ -1,9 +1,9 @@
 """The two streams of a log: making them, and asking about them."""
 
 import re
+from copy import deepcopy
 from hashlib import sha256
-from typing import Any
-from uuid import uuid4
+from typing import Any, cast
 
 from nats.aio.client import Client
 from nats.js.api import RawStreamMsg, StreamConfig, StreamInfo
@@ -57,15 +57,11 @@ class Streams:
         self._latest: tuple[object, list[RawStreamMsg]] = None, []
 
     async def describe_events(self, client: Client) -> StreamInfo:
-        stamp = f"Orderloom log {uuid4().hex}"
-        info = await self._describe(client, self.events, description=stamp)
+        info = await self._describe(client, self.events)
         if not identity_of(info) or (
             info.created != self._trusted and await self._is_a_copy(client)
         ):
-            # Made by somebody else. Processes that find it at once must agree on the id.
-            stamp = f"Orderloom log {sha256(str(info.created).encode()).hexdigest()[:32]}"
-            description = f"{_STAMP.sub('', info.config.description or '')} {stamp}".strip()
-            info = await jetstream(client).update_stream(info.config, description=description)
+            info = await self._stamp(client)
         self._trusted = info.created
         return info
 
@@ -80,6 +76,24 @@ class Streams:
         """So that a process that only writes refuses an unsafe stream too."""
         if self.watermarks not in self._checked:
             await self.latest_watermarks(client)
+
+    async def _stamp(self, client: Client) -> StreamInfo:
+        """Give the stream its id. Processes that do so at once must agree on it."""
+
+        async def update(config: dict[str, Any]) -> StreamInfo:
+            answer = await request(client, f"STREAM.UPDATE.{self.events}", **config)
+            return cast(StreamInfo, StreamInfo.from_response(answer))
+
+        answer = await request(client, f"STREAM.INFO.{self.events}")
+        config = deepcopy(answer["config"])
+        info = StreamInfo.from_response(answer)
+        if not identity_of(info):
+            # A cluster may accept several creations at once, each with its own time. An update is
+            # carried out after them all, so its answer has the time that stays.
+            info = await update(config)
+        stamp = f"Orderloom log {sha256(str(info.created).encode()).hexdigest()[:32]}"
+        description = f"{_STAMP.sub('', info.config.description or '')} {stamp}".strip()
+        return await update(config | {"description": description})
 
     async def _is_a_copy(self, client: Client) -> bool:
         """Whether the stream was deleted and made again with its old configuration and id.
