@@ -109,7 +109,7 @@ def _effect_faults(status, effects, went_back):
     # A node that was at a step when the database went back records it in a past that lacks the
     # steps before. A fence is the time of its drawing, in microseconds.
     for time in went_back:
-        if any(row["fence"] / 1e6 < time - 0.5 < row["at"].timestamp() for row in effects):
+        if any(row["fence"] / 1e6 < time < row["at"].timestamp() for row in effects):
             return
 
     if len({(row["work"], row["step"], row["fence"]) for row in effects}) < len(effects):

@@ -114,6 +114,7 @@ class Cluster:
             await servers.restore(backup, moment)
         else:
             await servers.fail_over()
+        # The proxy runs on this loop, so nobody has reached the new server yet.
         came_back = time.time()
         await servers.add_replica()
         return came_back

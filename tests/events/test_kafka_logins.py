@@ -94,10 +94,8 @@ def token_options(user, asked):
     """As for AWS's IAM, but with a token that this broker takes unsigned."""
 
     def token(_):
-        asked.append(now := time.time())
-        return jwt.encode(
-            {"sub": user, "iat": int(now), "exp": int(now) + 5}, None, "none"
-        ), now + 5
+        asked.append(now := int(time.time()))
+        return jwt.encode({"sub": user, "iat": now, "exp": now + 5}, None, "none"), now + 5
 
     return {"sasl.mechanism": "OAUTHBEARER", "oauth_cb": token}
 
@@ -110,7 +108,8 @@ async def test_a_function_gives_the_log_its_tokens_and_renews_them(kafka, user, 
         first = len(asked)
         async with tail(runtime.log) as seen:
             await seen.count(2)
-            await seen.read(wait=6)
+            # Logging in again on an open connection may fail, which is an outage like any other.
+            await patiently(lambda: seen.read(wait=6))
             await runtime.log.append([event("c")])
         assert len(await everything(runtime.log)) == 3 and len(asked) > first + 3
 

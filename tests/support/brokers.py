@@ -37,6 +37,9 @@ class NatsServer:
     def freeze(self):
         self._process.send_signal(signal.SIGSTOP)
 
+    def thaw(self):
+        self._process.send_signal(signal.SIGCONT)
+
     def kill(self):
         if self._process:
             self._process.kill()
