@@ -94,7 +94,7 @@ class Settings(BaseSettings):
     export_key: SecretStr | None = None
     """A viewer's key for other services' export routes, or a JSON object of keys by source."""
     export_timeout: float = Field(default=60, gt=0)
-    """Seconds of silence after which the service behind an export_url counts as away."""
+    """Seconds of silence after which an export has failed, here or behind an export_url."""
     api_key: SecretStr | None = None
     """An operator's key. Unset: the first start makes one and shows it."""
     oidc_issuer: str | None = None

@@ -13,7 +13,6 @@ from orderloom.db.lending.protocol import (
     FORBID_COMMIT,
     Adapter,
     BlockingTransaction,
-    Transaction,
     Wrapped,
     for_another_server,
     set_locally,
@@ -54,7 +53,7 @@ class SQLAlchemy(Adapter):
     def __hash__(self) -> int:
         return hash(self._sessions)
 
-    def transaction(self) -> Transaction | BlockingTransaction:
+    def transaction(self) -> Wrapped | BlockingTransaction:
         session: Any = self._sessions()
         return _AsyncSessionTransaction(session) if self.is_async else _SessionTransaction(session)
 

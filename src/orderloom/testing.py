@@ -15,6 +15,7 @@ from pydantic import SecretStr
 from pydantic_core import to_json
 
 from orderloom.app import App
+from orderloom.calls.code import Code
 from orderloom.db.address import parameters_of, with_database
 from orderloom.db.embedded import throwaway_server
 from orderloom.db.pool import Database
@@ -22,7 +23,6 @@ from orderloom.durations import Duration, in_seconds, seconds_of
 from orderloom.errors import Misconfigured
 from orderloom.events.log.stream import Message
 from orderloom.orders.client.flows import EVERYTHING
-from orderloom.orders.definition.code import Code
 from orderloom.orders.definition.context import Context, Reject
 from orderloom.orders.definition.steps import Step
 from orderloom.orders.machine.rules import DEFAULT_RETRY

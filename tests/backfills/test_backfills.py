@@ -486,6 +486,28 @@ async def test_a_relay_goes_on_with_a_backfill_whose_command_was_killed(
             )
 
 
+async def test_an_export_that_hangs_is_reported_and_does_not_hold_the_relay_for_ever(
+    database_url, service
+):
+    async with serving(make_app(service), database_url, export_timeout=0.5) as books:
+        await settled(books)
+        await books.send(service.put("a", 1))
+        service.answering.clear()
+        [checked] = (await books.views.reconcile("items")).sources
+        assert "ORDERLOOM_EXPORT_TIMEOUT" in checked.unchecked
+
+        await books.runtime.backfills.start(Request("item"))
+        await settled(books)
+        failed = (await source(books)).backfill
+        assert failed.state == "failed" and "ORDERLOOM_EXPORT_TIMEOUT" in failed.error
+
+        service.answering.set()
+        service.put("b", 2)
+        await books.runtime.backfills.start(Request("item"))
+        await settled(books)
+        assert await numbers(books) == {"a": 1, "b": 2}
+
+
 async def test_a_backfill_whose_processes_keep_dying_is_set_aside(database_url, service):
     async with connected(make_app(service), database_url) as books:
         await books.runtime.backfills.start(Request("item", "restore"))

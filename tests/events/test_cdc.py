@@ -14,6 +14,7 @@ from orderloom.events.producers.cdc import reader as reading
 from orderloom.events.producers.cdc.reader import CaptureReader
 from orderloom.events.producers.cdc.slot import NeedsSnapshot, Stopped, list_slots
 from orderloom.roles.node import running_node
+from orderloom.settings import Settings
 from tests.events.helpers import changes, everything, newest, tail
 from tests.support.waiting import eventually
 
@@ -218,13 +219,13 @@ async def test_a_captured_source_has_an_export_that_agrees_with_its_events(servi
     await service.published()
     await service.run("DELETE FROM parcels WHERE no = 1", "INSERT INTO parcels VALUES (3, 'c')")
     await service.reader.catch_up()
-    export = app.sources.export_named("shipment")
+    export = app.sources.export_named("shipment", Settings.load())
 
     exported = {each.key: json.loads(each.data) async for each in export.events(service.db)}
     assert exported == await service.published()
     assert [each.key async for each in export.events(service.db, keys=["3"])] == ["3"]
     assert [each.key async for each in export.events(service.db, keys=["3", "x"])] == ["3"]
-    assert len(await export.sample(service.db, 2)) == 2
+    assert len([each async for each in export.sample(service.db, 2)]) == 2
 
 
 async def test_a_row_that_cannot_be_mapped_is_a_dead_letter_and_the_rest_flow(service):

@@ -128,7 +128,8 @@ async def test_a_table_with_a_composite_key_is_captured_and_exported(database_ur
         await table.run("UPDATE lines SET no = 2 WHERE status = 'x'")
         expected = {"a%2Fb/2": "x", "a%252Fb/1": "y", "/1": "z"}
         assert statuses(await table.published()) == expected
-        exported = [each async for each in lines.sources.export_named("line").events(runtime.db)]
+        export = lines.sources.export_named("line", runtime.settings)
+        exported = [each async for each in export.events(runtime.db)]
         assert {each.key: json.loads(each.data) for each in exported} == await table.published()
 
 

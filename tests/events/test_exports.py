@@ -1,4 +1,6 @@
+import asyncio
 import json
+import subprocess
 
 import httpx
 import pytest
@@ -7,10 +9,12 @@ from pydantic import BaseModel
 from orderloom import App, Entity, Invalid
 from orderloom.events.sources.exports import Export
 from orderloom.events.sources.snapshots import Snapshot, write_snapshot
+from orderloom.settings import Settings
 from orderloom.web.listening import listen, url_of
 from orderloom.web.server import serving
 from tests.events.helpers import NOON, event, keys
 from tests.support.api import api_client
+from tests.support.processes import ORDERLOOM, environment
 from tests.support.waiting import eventually
 
 app = App()
@@ -35,6 +39,14 @@ async def items(db):
 
 
 source = app.sources.of(Item)
+
+large = App()
+large.source("item", types=["ItemChanged.v1"])(Item)
+large.export(Item)(lambda: (Entity(key, 1, Item(name="x" * 1000)) for key in range(2000)))
+
+
+def export_of(function, **settings):
+    return Export(source, function).under(Settings.load(**settings))
 
 
 async def snapshot_of(export, runtime):
@@ -68,6 +80,18 @@ async def test_the_command_and_the_route_give_a_snapshot_that_reads_back(process
             assert answer.status_code == 404 and remedy in answer.json()["detail"]
 
 
+@pytest.mark.slow
+async def test_the_command_prints_all_to_a_slow_reader_though_python_is_unbuffered(database_url):
+    env = environment(database_url=database_url, app=f"{__name__}:large")
+    command = await asyncio.create_subprocess_exec(
+        *ORDERLOOM, "export", "item", env=env | {"PYTHONUNBUFFERED": "1"}, stdout=subprocess.PIPE
+    )
+    header = await command.stdout.readline()
+    await asyncio.sleep(1)
+    rest, _ = await command.communicate()
+    assert (command.returncode, len((header + rest).splitlines())) == (0, 2002)
+
+
 async def test_a_download_that_is_abandoned_frees_its_snapshot(database_url):
     endless = App()
     endless.source("item", types=["ItemChanged.v1"])(Item)
@@ -98,7 +122,7 @@ async def test_a_download_that_is_abandoned_frees_its_snapshot(database_url):
 
 
 async def test_a_file_that_is_cut_anywhere_or_tampered_with_is_refused(local, tmp_path):
-    whole = await snapshot_of(app.sources.export_of(source), local)
+    whole = await snapshot_of(app.sources.export_of(source, local.settings), local)
     header, first, *rest = whole.splitlines(keepends=True)
     broken = [whole[:length] for length in range(len(whole) - 1)]
     broken += [b"".join([header, *rest]), b"".join([first, *rest]), whole + whole]
@@ -118,7 +142,7 @@ async def test_the_log_is_read_before_the_snapshot_opens_and_the_snapshot_stands
             yield Entity(key, await db.fetchval("SELECT count(*) FROM orderloom.log"), None)
             await local.log.append([event(key)])
 
-    lines = (await snapshot_of(Export(source, racing), local)).splitlines()
+    lines = (await snapshot_of(export_of(racing), local)).splitlines()
     header, first, second, _ = map(json.loads, lines)
     assert (header["offsets"], first["version"], second["version"]) == ({"0": 0}, 0, 0)
 
@@ -135,8 +159,8 @@ async def test_keys_and_samples_work_whether_or_not_the_function_takes_them(db):
             yield Entity(key, 1, None)
 
     for function in (plain, selective):
-        export = Export(source, function)
+        export = export_of(function)
         assert [each.key async for each in export.events(db, keys=["5", "1100"])] == ["5", "1100"]
-        assert len({each.key for each in await export.sample(db, 30)}) == 30
+        assert len({each.key async for each in export.sample(db, 30)}) == 30
     assert asked == [(["5", "1100"], None), (None, 30)]
-    assert max(int(each.key) for each in await Export(source, plain).sample(db, 100)) > 600
+    assert max([int(each.key) async for each in export_of(plain).sample(db, 100)]) > 600

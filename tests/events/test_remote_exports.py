@@ -7,7 +7,7 @@ import pytest
 from pydantic import BaseModel
 
 from orderloom import App, Entity, Invalid, Misconfigured
-from orderloom.events.sources.remote import ExportFailed
+from orderloom.events.sources.exports import ExportFailed
 from orderloom.events.sources.snapshots import Snapshot, write_snapshot
 from orderloom.settings import Settings
 from orderloom.web.listening import listen, url_of
@@ -69,7 +69,7 @@ async def answering(answer):
 async def test_another_services_export_gives_all_some_keys_or_a_sample(producer, tmp_path):
     export, runtime = export_at(producer.url, export_key='{"item": "key"}'), producer.opened
 
-    assert len({each.key for each in await export.sample(None, 7)}) == 7
+    assert len({each.key async for each in export.sample(None, 7)}) == 7
     assert [each.key async for each in export.events(None, keys=KEYS[:300])] == KEYS[:300]
     assert producer.asked[0] == 7 and sum(producer.asked[1:]) == 300 and len(producer.asked) > 2
 
@@ -91,7 +91,7 @@ async def test_a_part_of_an_export_is_no_snapshot(producer, tmp_path):
 @pytest.mark.parametrize("key", [None, "wrong", '{"another source": "key"}'])
 async def test_a_refused_key_names_the_setting(producer, key):
     with pytest.raises(ExportFailed, match=r"HTTP 401.*ORDERLOOM_EXPORT_KEY"):
-        await export_at(producer.url, export_key=key).sample(None, 1)
+        await anext(export_at(producer.url, export_key=key).sample(None, 1))
 
 
 @pytest.mark.parametrize(
@@ -107,9 +107,9 @@ async def test_a_service_that_is_away_or_breaks_off_is_said_to(answer, cause):
     async with answering(lambda _: answer) as url:
         export = export_at(url, export_timeout=60 if answer else 0.3)
         with pytest.raises(ExportFailed, match=cause):
-            await export.sample(None, 1)
+            await anext(export.sample(None, 1))
     with pytest.raises(ExportFailed, match=f"item, at {url}/api/sources/item/export, is away"):
-        await export.sample(None, 1)
+        await anext(export.sample(None, 1))
 
 
 async def test_a_service_that_only_gives_its_whole_export_is_asked_for_it_once():

@@ -16,10 +16,6 @@ from tests.support.waiting import eventually
 from tests.views.books import connected, event, invoice, make_app, serving
 
 
-async def leave_as_they_are(connection, events):
-    return {}
-
-
 class Inputs(Subscriber):
     kind = "input"
     declared = ()
@@ -29,7 +25,7 @@ class Inputs(Subscriber):
 
     async def retry(self, subscription, identity):
         letter = await letters.read(self.db, subscription, identity)
-        if letter.message != "mendable":
+        if letter.place != "payments/0/0":
             return f"{letter.place} is still wrong"
         await letters.clear(self.db, subscription, [identity])
         return None
@@ -99,12 +95,9 @@ async def test_the_dead_letters_of_all_subscriptions_are_in_one_list(new_databas
         db = books.runtime.db
         await books.send(event("InvoiceIssued.v1", "i1", 1, {}))
         subscription = await progress.subscribe(db, "input", "payments")
-        found = [
-            Letter("Not JSON", place=f"payments/0/{n}", message=text)
-            for n, text in enumerate(["mendable", "hopeless"])
-        ]
+        found = [Letter("Not JSON", place=f"payments/0/{n}") for n in range(2)]
         async with db.transaction() as connection:
-            await letters.save(connection, subscription, found, leave_as_they_are)
+            await letters.save(connection, subscription, found)
         dead = Subscriptions([books.views.subscriber, Inputs(db)], books.db).dead_letters
 
         first = await dead.page(limit=2)
@@ -127,7 +120,7 @@ async def test_subscriptions_are_shown_over_http_and_in_the_metrics(database_url
         subscription = await progress.subscribe(books.db, "input", "payments")
         async with books.db.transaction() as connection:
             refused = [Letter("Not JSON", place="payments 0")]
-            await letters.save(connection, subscription, refused, leave_as_they_are)
+            await letters.save(connection, subscription, refused)
 
         metrics = (await client.get("/metrics")).text
         assert 'orderloom_subscription_dead_letters{kind="input",name="payments"} 1.0' in metrics

@@ -266,9 +266,7 @@ async def test_the_dispatchers_tidying_counts_the_exits(flow, add_step, start):
     async with start() as engine:
         await flow.submit({})
         await engine.run_until_idle()
-        tidying = upkeep.Upkeep(
-            engine.db, engine.runtime.wakeups, "test", node_timeout=4, stall_after=60
-        )
+        tidying = upkeep.Upkeep(engine.db, engine.runtime.wakeups, "test", engine.runtime.settings)
         tidying._folded_at -= 60
         await tidying._tidy_and_rest()
         assert await engine.db.fetchval("SELECT sum(orders) FROM orderloom.step_counts") == 1

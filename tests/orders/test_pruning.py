@@ -12,9 +12,9 @@ from benchmarks.pruning import bytes_per_order
 from orderloom import App, Conflict, Lookup, NotFound, One, OrderProgress, Reject, Sum
 from orderloom.importing.files import ImportedOrder
 from orderloom.importing.submitting import Import
+from orderloom.orders.client import pruning
 from orderloom.orders.client.census import take_census
 from orderloom.orders.definition.desk import Submission
-from orderloom.orders.store import pruning
 from orderloom.views.projection.forgetting import forget_deleted
 from orderloom.views.reconcile.source_check import SourceCheck
 from tests.orders.conftest import Details

@@ -109,7 +109,8 @@ def surround(method, before, after):
 
 if os.environ.get("STOP_AT"):
     Loan.call = surround(Loan.call, "before the save", "after the save")
-    Loan.commit = surround(Loan.commit, None, "committed")
+    for kind in Loan.__subclasses__():
+        kind.commit = surround(kind.commit, None, "committed")
 
 
 async def through_asyncpg(ctx, entry, sql):

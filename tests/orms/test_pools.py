@@ -12,7 +12,7 @@ from sqlalchemy.orm import sessionmaker
 
 from orderloom import App, Misconfigured, RetryPolicy
 from orderloom.db.address import parameters_of
-from orderloom.db.pool import Database
+from orderloom.db.pool import RESET_SESSION, Database
 from orderloom.django import Django
 from orderloom.sqlalchemy import SQLAlchemy
 from orderloom.testing import harness
@@ -169,7 +169,8 @@ async def test_djangos_url_keeps_its_options_and_its_role(django_on, database_ur
     await admin.execute(f'CREATE ROLE "{role}"')
     await admin.close()
     set_options(options="-c work_mem=77kB", assume_role=role, pool=True, isolation_level=2)
-    async with Database.open(Django().url) as db, db.transaction(fresh=True) as own:
+    async with Database.open(Django().url) as db, db.transaction() as own:
+        await own.execute(RESET_SESSION)
         found = await own.fetchrow("SELECT current_user, current_setting('work_mem')")
     assert tuple(found) == (role, "77kB")
 

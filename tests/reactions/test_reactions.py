@@ -208,12 +208,17 @@ def test_mistakes_are_refused_when_it_is_declared():
     def generator(ctx):
         yield
 
+    class Asks:
+        async def __call__(self, state):
+            return False
+
     for options, function, message in [
         ({"transactional": True}, plain, "must be an `async def`"),
         ({"transactional": "yes"}, plain, "transactional is True"),
         ({"retry": 3}, plain, "RetryPolicy"),
         ({"timeout": 0}, plain, "timeout"),
-        ({"when": asyncio.sleep}, plain, "plain def"),
+        ({"when": asyncio.sleep}, plain, "plain `def`"),
+        ({"when": Asks()}, plain, "plain `def`"),
         ({}, generator, "generator"),
         ({}, lambda ctx: None, "needs a name"),
     ]:

@@ -125,5 +125,5 @@ async def test_the_exports_agree_with_the_events(shop, api):
         report = await shop.runtime.views.reconcile("order_history", sample=sample)
         assert report.examples == []
         assert len(report.sources) == 5 and all(each.checked for each in report.sources)
-    exported = app.sources.export_named("stock").events(shop.db)
+    exported = app.sources.export_named("stock", shop.runtime.settings).events(shop.db)
     assert [(e.key, e.version, e.data) async for e in exported] == [("MUG", 5, '{"available": 3}')]

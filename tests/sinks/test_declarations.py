@@ -22,6 +22,10 @@ def test_a_wrong_declaration_is_refused_with_its_remedy():
     def yields(changes):
         yield
 
+    class Yields:
+        def __call__(self, changes):
+            yield
+
     wrong = {
         "The views are: notes": lambda: app.sink("nope", Redis("redis://127.0.0.1")),
         "another name=": lambda: app.sink("notes", Redis("redis://127.0.0.1/1")),
@@ -30,7 +34,8 @@ def test_a_wrong_declaration_is_refused_with_its_remedy():
         ),
         "another alias=": lambda: app.sink("notes", OpenSearch("http://127.0.0.1/"), name="b"),
         "OpenSearch\\(url\\)": lambda: app.sink("notes", "redis://127.0.0.1"),
-        "must not yield": lambda: app.sink("notes")(yields),
+        "Take out its `yield`": lambda: app.sink("notes")(yields),
+        "is a generator": lambda: app.sink("notes", name="object")(Yields()),
         "a name=": lambda: app.sink("notes")(lambda changes: None),
         "http:// or https://": lambda: OpenSearch("127.0.0.1:9200"),
         "must end in a colon": lambda: Redis("redis://127.0.0.1", prefix=""),

@@ -208,6 +208,7 @@ class Producer:
 
 async def export(books, source, folder):
     runtime, path = books.runtime, folder / f"{source}.jsonl"
-    chunks = write_snapshot(runtime.app.sources.export_named(source), runtime.db, runtime.log)
+    entities = runtime.app.sources.export_named(source, runtime.settings)
+    chunks = write_snapshot(entities, runtime.db, runtime.log)
     path.write_bytes(b"".join([chunk async for chunk in chunks]))
     return path

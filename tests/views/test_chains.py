@@ -12,6 +12,7 @@ from orderloom import App, Conflict, Key, Lookup, Misconfigured, One, Sum
 from orderloom.events.tokens import token_for
 from orderloom.views.generations import reading
 from orderloom.views.projection import lower_views
+from orderloom.web.keys import Keys
 from tests.support.waiting import eventually
 from tests.views import chain, northwind_chain
 from tests.views.books import connected, serving
@@ -370,6 +371,10 @@ async def test_an_app_of_views_alone_shows_what_feeds_what_and_nothing_of_orders
                 ("orders", "cards"),
                 ("totals", "totals.copy"),
             }
+        made = await Keys(books.runtime.db).create(allow=["monitor:limits", "monitor:nodes"])
+        narrow = {"Authorization": f"Bearer {made.key}"}
+        first = await http.get("/console/", headers=narrow, follow_redirects=True)
+        assert (first.status_code, first.url.path) == (200, "/console/nodes")
 
 
 def test_mistakes_in_a_chain_are_refused():

@@ -218,7 +218,7 @@ async def test_every_operators_route_refuses_a_parameter_that_it_does_not_have(c
         if tags.intersection(operation.get("tags", ())) or path.startswith("/api/sinks")
     ]
     assert ("post", "/api/sinks/1/drop") in routes
-    for method, path in routes:
+    for method, path in [*routes, ("post", "/api/reader-tokens")]:
         answer = await client.request(method, f"{path}?pretend=true")
         assert_problem(answer, 422, "pretend: is not a parameter")
     assert (await client.get("/api/dead-letters?limit=1")).status_code == 200

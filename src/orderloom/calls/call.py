@@ -21,7 +21,7 @@ class Kind(NamedTuple):
     """Which function is called."""
 
     role: str
-    """flow, reaction, schedule or sink."""
+    """flow, reaction, schedule, sink or export."""
     name: str
     part: str = ""
     """In a flow: the work and its step, as in "undo charge"."""
@@ -94,9 +94,13 @@ def note_what_calls_start(loop: asyncio.AbstractEventLoop) -> None:
     loop.set_default_executor(_NotedThreads(2000, "asyncio"))
 
 
+def noted(job: Future[T]) -> Future[T]:
+    """Count a thread's job as part of the call that is running, if there is one."""
+    if isinstance(call := watched.get(), Call):
+        call.note_thread(job)
+    return job
+
+
 class _NotedThreads(ThreadPoolExecutor):
     def submit(self, function: Callable[..., T], /, *args: Any, **kwargs: Any) -> Future[T]:
-        job = super().submit(function, *args, **kwargs)
-        if isinstance(call := watched.get(), Call):
-            call.note_thread(job)
-        return job
+        return noted(super().submit(function, *args, **kwargs))

@@ -13,9 +13,9 @@ from orderloom.calls.runner import runner
 from orderloom.calls.shares import Shares
 from orderloom.calls.threads import IdleThreads
 from orderloom.db.errors import is_outage
-from orderloom.db.lending.loan import DEADLINE, Loan
+from orderloom.db.lending.loan import Loan
 from orderloom.db.lending.own import OwnTransaction
-from orderloom.db.lending.protocol import Adapter, BlockingTransaction
+from orderloom.db.lending.protocol import DEADLINE, Adapter, BlockingTransaction
 from orderloom.db.pool import Database
 from orderloom.errors import Misconfigured, Unavailable
 from orderloom.telemetry.logs import log
@@ -61,7 +61,7 @@ class Lender:
         took = 0.0
         try:
             async with self.lend(adapter, max(call.timeout, longest_statement)) as loan:
-                prepare(loan.transaction.db)
+                prepare(loan.db)
                 outcome = await run_within(loan, call)
                 took = runner().clock() - call.started
                 if type(outcome) is not Returned:
@@ -88,27 +88,27 @@ class Lender:
             "orderloom.lent": "on",
             "idle_in_transaction_session_timeout": _milliseconds(self._idle_limit),
         }
-        transaction = adapter.transaction() if adapter else OwnTransaction(self._db)
-        if isinstance(transaction, BlockingTransaction):
-            transaction = InThread(transaction, self._threads)
+        loan = adapter.transaction() if adapter else OwnTransaction(self._db)
+        if isinstance(loan, BlockingTransaction):
+            loan = InThread(loan, self._threads)
         if adapter:
             # A thread's statement cannot be cancelled from here. Under this name, a dispatcher
             # ends the transaction if its process freezes in the middle of a statement.
             settings["statement_timeout"] = _milliseconds(timeout + 1)
             settings["application_name"] = "orderloom"
-        loan, failure, is_open = Loan(transaction), None, False
+        failure, is_open = None, False
         try:
-            await loan.in_time(transaction.open(settings))
+            await loan.open(settings)
             is_open = True
             yield loan
         except Exception as error:
             failure = error
         except BaseException:
-            transaction.abandon()
+            loan.abandon()
             raise
         finally:
             try:
-                is_lost = await loan.in_time(transaction.close())
+                is_lost = await loan.close()
             except TimeoutError:
                 is_lost = True
         if failure and (is_lost or not is_open or is_outage(failure)):
@@ -140,11 +140,11 @@ class Lender:
 
 async def run_within(loan: Loan, call: Call) -> Outcome:
     """A call that is given up takes the transaction with it, and keeps no connection."""
-    if isinstance(loan.transaction, InThread):
-        call.thread = loan.transaction.thread
+    if isinstance(loan, InThread):
+        call.thread = loan.thread
     outcome = await runner().run(call)
     if call.is_running:
-        loan.transaction.abandon()
+        loan.abandon()
     return outcome
 
 
@@ -155,7 +155,7 @@ async def check_adapter(adapter: Adapter, db: Database, user: str) -> None:
     take = "SELECT pg_try_advisory_xact_lock(CAST(CAST({} AS text) AS bigint))"
     try:
         async with Lender(db, DEADLINE).lend(adapter, DEADLINE) as loan:
-            await loan.in_time(loan.transaction.select(take, key))
+            await loan.select(take, key)
             is_unseen = await db.fetchval(take.format("$1"), key)
     except Unavailable as outage:
         raise Misconfigured(

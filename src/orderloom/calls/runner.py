@@ -1,4 +1,4 @@
-"""Running a user's function once, within its timeout: a step, a reaction, a schedule or a sink.
+"""Running a user's function once, within its timeout: a step, a reaction or any other.
 
 An `async def` that is out of time is cancelled, and one that blocks the event loop is interrupted.
 What goes on all the same, as a thread does, is given up. Its caller has its outcome, and it stays
@@ -23,9 +23,9 @@ from orderloom.db.lending.django_connections import DjangoRequest, mend_djangos_
 from orderloom.telemetry.logs import log
 
 _TICK = 0.05
-_CANCEL_GRACE = 1.0
+CANCEL_GRACE = 1.0
 _MOMENTS_BEFORE_ALL_ARE_PUT_OFF = 3
-_BLOCKED = "It blocked the event loop: await, or make it a plain def"
+BLOCKED = "It blocked the event loop: await, or make it a plain def"
 
 _of_thread = threading.local()
 
@@ -74,7 +74,7 @@ class Runner:
         self._running.add(call)
         try:
             if not await over and call.stopped:
-                await asyncio.wait([call.stopped], timeout=_CANCEL_GRACE if call.is_async else 0.01)
+                await asyncio.wait([call.stopped], timeout=CANCEL_GRACE if call.is_async else 0.01)
         except BaseException:
             self._stop(call, Deferred(0))
             raise
@@ -186,7 +186,7 @@ class Runner:
                 other.blocks_seen += 1
                 if call.blocks_seen >= _MOMENTS_BEFORE_ALL_ARE_PUT_OFF:
                     self._stop(other, deferred)
-        return deferred if call.blocks_seen else TimedOut(_BLOCKED, error)
+        return deferred if call.blocks_seen else TimedOut(BLOCKED, error)
 
     def _finish_after_its_threads(self, call: Call) -> None:
         """Nothing of a call that has failed may land after its retry or its undo."""
@@ -228,6 +228,6 @@ def _caught(call: Call) -> tuple[Any, BaseException | None]:
 async def _outlast_its_tasks(call: Call) -> None:
     """A task may be a library's, and run for ever. So it is waited for only until the timeout."""
     with suppress(asyncio.CancelledError, TimeoutError):
-        async with asyncio.timeout(_CANCEL_GRACE / 2 if call.stopped else None):
+        async with asyncio.timeout(CANCEL_GRACE / 2 if call.stopped else None):
             while call.tasks:
                 await asyncio.wait(call.tasks)

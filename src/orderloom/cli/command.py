@@ -1,14 +1,14 @@
-"""What every command shares: the app, its connection, and the way to stop."""
+"""What every command shares: the app, its connection, its report, and the way to stop."""
 
 import asyncio
 import gc
 import getpass
 import signal
-from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Mapping, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass
 from functools import cached_property, wraps
-from typing import Annotated, Any
+from typing import Annotated, Any, TypeVar
 
 import asyncpg
 import typer
@@ -17,24 +17,28 @@ import uvloop
 from orderloom.app import App
 from orderloom.cli.apps import is_the_shops, load_app
 from orderloom.cli.flags import (
-    errors_in_one_line,
-    take_settings,
+    Function,
+    given_flags,
+    setting_options,
+    with_options,
     with_projects_app,
-    with_setting_flags,
 )
+from orderloom.cli.output import Part, print_json, say, table_of, warn
 from orderloom.errors import Misconfigured, OrderloomError
 from orderloom.runtime import Runtime
 from orderloom.settings import Settings
 from orderloom.telemetry.logs import configure_logs
+
+T = TypeVar("T")
 
 _NAME_YOUR_APP = (
     "Name yours with --app module:name, ORDERLOOM_APP, or `app` under [tool.orderloom] in "
     "pyproject.toml."
 )
 
-_COMMON_SETTINGS = ("app", "database_url", "data_dir")
+_SETTINGS = setting_options(shown=("app", "database_url", "data_dir"))
+_JSON = {"as_json": Annotated[bool, typer.Option("--json", help="Print JSON instead of text.")]}
 
-AsJson = Annotated[bool, typer.Option("--json", help="Print JSON instead of text.")]
 DryRun = Annotated[bool, typer.Option("--dry-run", help="Only count them.")]
 Cursor = Annotated[str | None, typer.Option(help="Where the last page ended.")]
 Name = Annotated[str, typer.Argument(metavar="NAME", help="As the command `list` shows it.")]
@@ -45,6 +49,7 @@ class Invocation:
     """The first argument of every command."""
 
     flags: dict[str, str]
+    as_json: bool = False
 
     @cached_property
     def app(self) -> App:
@@ -86,17 +91,51 @@ class Invocation:
                 vars(self)["app"] = App()
             yield await stack.enter_async_context(self.app.connect(**self.flags | settings))
 
+    def report(self, value: object, *text: Part, warnings: Iterable[str] = ()) -> None:
+        """Say what was found or done, or with `--json` print `value` and nothing else."""
+        if self.as_json:
+            print_json(value)
+            return
+        for part in text:
+            say(part)
+        for warning in warnings:
+            warn(warning)
 
-def command(function: Callable[..., Coroutine[Any, Any, None]]) -> Callable[..., None]:
-    """Make `async def name(call: Invocation, ...)` a function that Typer can register."""
+    def report_list(
+        self,
+        items: Sequence[T],
+        row: Callable[[T], Mapping[str, object]],
+        *,
+        empty: str,
+        warnings: Iterable[str] = (),
+    ) -> None:
+        listing = table_of([row(item) for item in items], empty=empty)
+        self.report({"items": items}, listing, warnings=warnings)
 
-    @wraps(function)
-    def run(context: typer.Context, **arguments: Any) -> None:
-        with errors_in_one_line():
-            call = Invocation(with_projects_app(take_settings(context, arguments)))
-            uvloop.run(run_command(call.flags, lambda: function(call, **arguments)))
 
-    return with_setting_flags(run, function, _COMMON_SETTINGS)
+class Commands(typer.Typer):
+    """A group of commands. Without a name, they stand directly under `orderloom`."""
+
+    def __init__(self, name: str | None = None, help: str | None = None) -> None:
+        super().__init__(name=name, help=help, no_args_is_help=True)
+
+    def add(
+        self, name: str | None = None, *, help: str | None = None, reports: bool = True
+    ) -> Callable[[Function], None]:
+        """Register `async def name(call: Invocation, ...)`. One that reports takes `--json`."""
+
+        def register(function: Function) -> None:
+            @self.command(name, help=help)
+            @with_options("call", _JSON | _SETTINGS if reports else _SETTINGS, _invocation)
+            @wraps(function)
+            def run(call: Invocation, **arguments: Any) -> None:
+                uvloop.run(run_command(call.flags, lambda: function(call=call, **arguments)))
+
+        return register
+
+
+def _invocation(as_json: bool = False, **options: Any) -> Invocation:
+    return Invocation(with_projects_app(given_flags(**options)), bool(as_json))
 
 
 async def run_command(flags: dict[str, str], work: Callable[[], Awaitable[None]]) -> None:

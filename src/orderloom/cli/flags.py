@@ -1,31 +1,50 @@
-"""A flag for each setting, on every command."""
+"""Options that many commands share, and among them a flag for each setting."""
 
 import inspect
 import os
 import tomllib
-from collections.abc import Callable, Container, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Container, Mapping
+from functools import wraps
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
-from orderloom.cli.output import warn
-from orderloom.errors import Misconfigured, OrderloomError
+from orderloom.errors import Misconfigured
 from orderloom.settings import Settings
 
+Function = Callable[..., Any]
 
-def with_setting_flags(
-    function: Callable[..., None], own: Callable[..., Any], shown: Container[str]
-) -> Callable[..., None]:
-    """Give `function` a context, `own`'s parameters after its first, and a flag per setting.
 
-    The help lists only the settings in `shown`.
+def with_options(
+    parameter: str, options: Mapping[str, Any], combine: Function
+) -> Callable[[Function], Function]:
+    """Typer sees `options`, by name and annotation, in place of one parameter of a command.
+
+    For that parameter, the command gets what `combine` makes of their values.
     """
-    keyword = inspect.Parameter.KEYWORD_ONLY
-    parameters = [inspect.Parameter("context", keyword, annotation=typer.Context)]
-    for parameter in list(inspect.signature(own).parameters.values())[1:]:
-        parameters.append(parameter.replace(kind=keyword))
+
+    def decorate(function: Function) -> Function:
+        @wraps(function)
+        def run(**arguments: Any) -> Any:
+            values = {name: arguments.pop(name) for name in options}
+            return function(**arguments, **{parameter: combine(**values)})
+
+        keyword = inspect.Parameter.KEYWORD_ONLY
+        own = inspect.signature(function).parameters.values()
+        seen = [each.replace(kind=keyword) for each in own if each.name != parameter]
+        for name, annotation in options.items():
+            seen.append(inspect.Parameter(name, keyword, default=None, annotation=annotation))
+        run.__signature__ = inspect.Signature(seen)  # type: ignore[attr-defined]
+        run.__annotations__ = {each.name: each.annotation for each in seen}
+        return run
+
+    return decorate
+
+
+def setting_options(shown: Container[str]) -> dict[str, Any]:
+    """The options that `given_flags` takes. The help lists only the settings in `shown`."""
+    options: dict[str, Any] = {"context": typer.Context}
     for name, field in Settings.model_fields.items():
         option = typer.Option(
             f"--{name.replace('_', '-')}",
@@ -35,19 +54,15 @@ def with_setting_flags(
             rich_help_panel="Settings (also ORDERLOOM_* variables; `serve --help` has them all)",
             show_default=False if field.default is None else str(field.default),
         )
-        annotation = Annotated[str | None, option]
-        parameters.append(
-            inspect.Parameter(f"setting_{name}", keyword, default=None, annotation=annotation)
-        )
-    function.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
-    function.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
-    return function
+        options[name] = Annotated[str | None, option]
+    return options
 
 
-def take_settings(context: typer.Context, arguments: dict[str, Any]) -> dict[str, str]:
-    """The flags that were given before the command and after it."""
-    values = {name: arguments.pop(f"setting_{name}") for name in Settings.model_fields}
-    return (context.obj or {}) | {name: text for name, text in values.items() if text is not None}
+def given_flags(context: typer.Context, **settings: str | None) -> dict[str, str]:
+    """Those that were given before the command and after it. The context carries the first."""
+    flags: dict[str, str] = context.ensure_object(dict)
+    flags.update({name: text for name, text in settings.items() if text is not None})
+    return flags
 
 
 def with_projects_app(flags: dict[str, str]) -> dict[str, str]:
@@ -62,12 +77,3 @@ def with_projects_app(flags: dict[str, str]) -> dict[str, str]:
     if not isinstance(table, dict) or table.keys() - {"app"}:
         raise Misconfigured(f'[tool.orderloom] in {file.resolve()} takes only app = "module:name"')
     return flags | table
-
-
-@contextmanager
-def errors_in_one_line() -> Iterator[None]:
-    try:
-        yield
-    except OrderloomError as error:
-        warn(f"Error: {error}")
-        raise typer.Exit(1) from None

@@ -1,9 +1,8 @@
 """What commands print. Users' text is never read as markup or as terminal codes."""
 
 import re
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from datetime import datetime
-from typing import TypeVar
 
 from pydantic_core import to_json
 from rich import box
@@ -12,7 +11,8 @@ from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, T
 from rich.table import Column, Table
 from rich.text import Text
 
-T = TypeVar("T")
+Part = str | Table
+"""Of what a command prints."""
 
 _CONTROL = re.compile("[\0-\x09\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
 _STYLES = {
@@ -24,8 +24,14 @@ _STYLES = {
 }
 
 
-def say(message: str) -> None:
-    Console().print(_text(message), soft_wrap=True)
+def say(message: Part) -> None:
+    console = Console()
+    if isinstance(message, Table):
+        if not console.is_terminal:
+            console.width = 1000
+        console.print(message)
+    else:
+        console.print(_text(message), soft_wrap=True)
 
 
 def warn(message: str) -> None:
@@ -37,44 +43,20 @@ def print_json(value: object) -> None:
     print(to_json(value, indent=2).decode())
 
 
-def confirm(value: object, message: str, as_json: bool) -> None:
-    """Say what was done, or with `--json` print what it was done to."""
-    if as_json:
-        print_json(value)
-    else:
-        say(message)
-
-
-def print_list(
-    items: Sequence[T],
-    row: Callable[[T], Mapping[str, object]],
-    *,
-    empty: str,
-    as_json: bool,
-    warnings: Iterable[str] = (),
-) -> None:
-    """A table whose `row` gives an item's cells by heading, or with `--json` the whole items."""
-    if as_json:
-        print_json({"items": items})
-        return
-    rows = [row(item) for item in items]
-    print_table([*rows[0]] if rows else [], [[*each.values()] for each in rows], empty=empty)
-    for warning in warnings:
-        warn(warning)
-
-
-def print_table(
-    headers: Sequence[str], rows: Iterable[Sequence[object]], *, empty: str = "None."
-) -> None:
+def table(
+    headers: Iterable[str], rows: Iterable[Iterable[object]], *, empty: str = "None."
+) -> Part:
     # Folded, never cut: a shortened id is of no use.
     columns = (Column(_text(header), overflow="fold") for header in headers)
-    table = Table(*columns, box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
+    made = Table(*columns, box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
     for row in rows:
-        table.add_row(*map(_text, row))
-    console = Console()
-    if not console.is_terminal:
-        console.width = 1000
-    console.print(table if table.row_count else _text(empty))
+        made.add_row(*map(_text, row))
+    return made if made.row_count else empty
+
+
+def table_of(rows: Sequence[Mapping[str, object]], *, empty: str) -> Part:
+    """Each row has its cells by heading."""
+    return table(rows[0], [row.values() for row in rows]) if rows else empty
 
 
 def progress_bar() -> Progress:

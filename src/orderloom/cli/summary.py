@@ -3,7 +3,8 @@
 import asyncio
 from collections.abc import Collection
 
-from orderloom.cli.output import print_json, print_table, progress_bar, warn
+from orderloom.cli.command import Invocation
+from orderloom.cli.output import progress_bar, table, warn
 from orderloom.importing.outcomes import Outcomes, outcomes_of
 from orderloom.importing.tally import Tally
 from orderloom.runtime import Runtime
@@ -25,7 +26,7 @@ async def await_ends(runtime: Runtime, order_ids: Collection[str]) -> Outcomes:
     return outcomes
 
 
-def report(tally: Tally, outcomes: Outcomes, *, as_json: bool) -> None:
+def sum_up(call: Invocation, tally: Tally, outcomes: Outcomes) -> None:
     counts = {
         "accepted": tally.accepted,
         "already_imported": tally.already_imported,
@@ -34,15 +35,12 @@ def report(tally: Tally, outcomes: Outcomes, *, as_json: bool) -> None:
         "failed": outcomes.failed,
     }
     totals = {currency: f"{total:f}" for currency, total in sorted(tally.totals.items())}
-    if as_json:
-        print_json({**counts, "totals": totals})
-    else:
-        rows: list[tuple[str, object]] = [
-            (name.replace("_", " ").capitalize(), count) for name, count in counts.items()
-        ]
-        rows += [("Unfinished", outcomes.unfinished)] if outcomes.unfinished else []
-        rows += [(f"Total accepted, {currency}", total) for currency, total in totals.items()]
-        print_table(["Orders", ""], rows)
+    rows: list[tuple[str, object]] = [
+        (name.replace("_", " ").capitalize(), count) for name, count in counts.items()
+    ]
+    rows += [("Unfinished", outcomes.unfinished)] if outcomes.unfinished else []
+    rows += [(f"Total accepted, {currency}", total) for currency, total in totals.items()]
+    call.report({**counts, "totals": totals}, table(["Orders", ""], rows))
     if outcomes.need_attention:
         warn(f"Needing attention: {outcomes.need_attention}. See `orderloom orders list --help`.")
 

@@ -1,10 +1,10 @@
 """Run one of Orderloom's SQL functions inside a transaction that belongs to the caller."""
 
 import inspect
-from collections.abc import Awaitable, Callable, Coroutine
-from typing import Any, Protocol, TypeVar
+from collections.abc import Callable, Coroutine
+from typing import Any, Protocol, TypeVar, cast
 
-from orderloom.db.functions import with_installed_names
+from orderloom.db.functions import call_of
 
 T = TypeVar("T")
 
@@ -40,8 +40,8 @@ def call_function(
     db: Any, function: str, argument: str, read: Callable[[str], T]
 ) -> T | Coroutine[Any, Any, T]:
     """`read(orderloom.function(argument))`: awaitable if `db` is asynchronous, else done."""
-    answer = select_value(db, with_installed_names(f"SELECT orderloom.{function}({{}})"), argument)
-    return _read_later(answer, read) if inspect.isawaitable(answer) else read(answer)
+    answer = select_value(db, f"SELECT {call_of(function)}", argument)
+    return cast("T | Coroutine[Any, Any, T]", then(answer, read))
 
 
 def select_value(db: Any, statement: str, argument: str) -> Any:
@@ -63,16 +63,18 @@ def select_value(db: Any, statement: str, argument: str) -> Any:
         # A cursor of our own, because the caller's may have any row factory.
         cursor = getattr(db, "connection", db).cursor(row_factory=scalar_row)
         executed = cursor.execute(statement.format("%s"), [argument])
-        return _fetch_later(executed) if inspect.isawaitable(executed) else cursor.fetchone()
+        return then(executed, lambda _: cursor.fetchone())
     raise TypeError(
         "db must be a connection or session of asyncpg, psycopg 3, SQLAlchemy or Django, "
         f"not {type(db).__name__}"
     )
 
 
-async def _fetch_later(executed: Awaitable[Any]) -> Any:
-    return await (await executed).fetchone()
+def then(answer: Any, go_on: Callable[[Any], Any]) -> Any:
+    """`go_on(answer)`: at once for a connection whose calls block, or else as an awaitable."""
 
+    async def later() -> Any:
+        result = go_on(await answer)
+        return await result if inspect.isawaitable(result) else result
 
-async def _read_later(answer: Awaitable[str], read: Callable[[str], T]) -> T:
-    return read(await answer)
+    return later() if inspect.isawaitable(answer) else go_on(answer)

@@ -7,6 +7,7 @@ One such set is an edition. It stays until a migration retires the releases that
 
 import hashlib
 import re
+from functools import cache
 from pathlib import Path
 
 _SOURCE = "\n".join(
@@ -26,6 +27,12 @@ EDITION = hashlib.sha256("\n".join([_SOURCE, *_MIGRATIONS]).encode()).hexdigest(
 def with_installed_names(sql: str) -> str:
     """`orderloom.save` becomes `orderloom.save_1a2b3c4d5e`, and so on."""
     return _MENTION.sub(lambda found: f"{found[1]}_{EDITION}" if found[1] else found[0], sql)
+
+
+@cache
+def call_of(function: str) -> str:
+    """As SQL, in which `{}` stands for the one argument."""
+    return with_installed_names(f"orderloom.{function}") + "({})"
 
 
 def definitions() -> str:

@@ -41,7 +41,6 @@ async def migrate(
     migrations = read_migrations(folder)
     async with db.connection() as connection:
         migrator = _Migrator(connection, scope, migrations)
-        await _refuse_newer_database(connection)
         # The common case takes no lock and needs no right to create anything.
         missing = await migrator.missing()
         if missing and not allowed:
@@ -67,15 +66,19 @@ async def missing_migrations(
 ) -> list[str]:
     """What `migrate` would apply. It refuses what that would refuse, and writes nothing."""
     async with db.connection() as connection:
-        await _refuse_newer_database(connection)
         return await _Migrator(connection, scope, read_migrations(folder)).missing()
 
 
 async def has_scope(db: Database, scope: str) -> bool:
     """Whether any migration of that scope has been applied."""
+    return bool(await _recorded(db, scope))
+
+
+async def _recorded(db: Connection | Database, scope: str) -> dict[int, str | None]:
+    """By number, the checksum of each migration that has been applied."""
     if not await db.fetchval(_sql.has_table, "orderloom.migrations"):
-        return False
-    return bool(await db.fetch(_sql.applied, scope))
+        return {}
+    return {row["number"]: row["checksum"] for row in await db.fetch(_sql.applied, scope)}
 
 
 def _say_why_it_is_slow(missing: list[str]) -> None:
@@ -120,6 +123,7 @@ class _Migrator:
         self._migrations = migrations
 
     async def missing(self) -> list[str]:
+        await _refuse_newer_database(self._connection)
         if pending := await self._pending():
             return [migration.name for migration in pending]
         return [f"the SQL functions of release {RELEASE}"] if await self._lacks_functions() else []
@@ -135,20 +139,14 @@ class _Migrator:
 
     async def record_checksums(self) -> None:
         """A file that has none yet, or whose checksum was cleared, is taken as it stands now."""
-        recorded = await self._recorded()
+        recorded = await _recorded(self._connection, self._scope)
         if files := [each for each in self._migrations if not recorded[each.number]]:
             numbers, checksums = [each.number for each in files], [each.checksum for each in files]
             await self._connection.execute(_sql.record_checksums, self._scope, numbers, checksums)
 
-    async def _recorded(self) -> dict[int, str | None]:
-        if not await self._connection.fetchval(_sql.has_table, "orderloom.migrations"):
-            return {}
-        rows = await self._connection.fetch(_sql.applied, self._scope)
-        return {row["number"]: row["checksum"] for row in rows}
-
     async def _pending(self) -> list[Migration]:
         """Refuses a file that is no longer what was applied."""
-        recorded = await self._recorded()
+        recorded = await _recorded(self._connection, self._scope)
         for migration in self._migrations:
             if recorded.get(migration.number) not in (None, migration.checksum):
                 raise Misconfigured(

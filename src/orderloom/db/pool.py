@@ -17,6 +17,7 @@ from orderloom.db.link import CONNECTION_ERRORS, Link, ReadOnlyServer
 from orderloom.errors import Misconfigured, Unavailable
 
 RESET_SESSION = "RESET ROLE; RESET ALL"
+"""Drops whatever users' code has set on a connection."""
 
 _RELEASE_TIMEOUT = 5
 _STATEMENT_TIMEOUT = 30
@@ -110,21 +111,13 @@ class Database:
                 await self._pool.release(connection, timeout=_RELEASE_TIMEOUT)
 
     @asynccontextmanager
-    async def transaction(
-        self, *, idle_timeout: float | None = None, fresh: bool = False
-    ) -> AsyncIterator[Connection]:
-        """With `idle_timeout`, the server frees the locks of a process that froze inside it.
-
-        `fresh` drops whatever users' code has set on the connection before.
-        """
-        opening = [RESET_SESSION] if fresh else []
-        if idle_timeout is not None:
-            opening.append(
-                f"SET LOCAL idle_in_transaction_session_timeout = {int(idle_timeout * 1000)}"
-            )
+    async def transaction(self, *, idle_timeout: float | None = None) -> AsyncIterator[Connection]:
+        """With `idle_timeout`, the server frees the locks of a process that froze inside it."""
         async with self.connection() as connection, connection.transaction():
-            if opening:
-                await connection.execute(";".join(opening))
+            if idle_timeout is not None:
+                await connection.execute(
+                    f"SET LOCAL idle_in_transaction_session_timeout = {int(idle_timeout * 1000)}"
+                )
             yield connection
 
     async def fetch(self, statement: str, *arguments: object) -> list[asyncpg.Record]:

@@ -6,8 +6,9 @@ because the order's last steps may have copied a value anywhere, and when more v
 
 import asyncio
 import inspect
-from collections.abc import Awaitable, Sequence
+from collections.abc import Awaitable, Callable, Iterator, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 
 from pydantic_core import to_json
 
@@ -23,12 +24,15 @@ from orderloom.privacy.erased import Erasure, copy_record, plain_id, record
 from orderloom.privacy.searching import pattern_for
 from orderloom.reactions.queue import prepare_erasure
 from orderloom.telemetry.logs import log
+from orderloom.views.generations.generation import Generation
 from orderloom.views.generations.reads import lowest_first
 
 DUE = "erasures"
 """The wake-up that follows an erasure's request or its reopening."""
 
 PAUSE_AFTER_ERROR = 30.0
+
+_Work = Callable[[], Awaitable[None]]
 
 _sql = Statements(__file__)
 
@@ -81,38 +85,34 @@ class Eraser:
             await self._db.execute(_sql.settle, job.id, *outcome)
 
     async def _blank_everything(self) -> None:
-        places = self._places
         await self._find_orders(late=False)
-        await copy_record(places.db, places.read_db)
-        subjects = {who for job in self._jobs for who in job.subjects}
+        await copy_record(self._places.db, self._places.read_db)
         # List the generations only after the erasure is recorded. One that is made later reads the
         # record, and blanks whatever enters it.
-        generations = lowest_first(await places.views.registry.all())
-        in_orders, in_app, in_outbox, in_log, in_letters = (
-            ErasureStep(place=place) for place in ("orders", "app", "outbox", "log", "dead letters")
-        )
-        in_views = [ErasureStep(place="view", view=e.view, generation=e.id) for e in generations]
-        own_log = places.log.stored
-        in_events = [in_outbox, *[in_log] * bool(own_log), in_letters]
-        self._steps = [in_orders, *in_views, *in_events, in_app]
+        plan = list(self._plan(await self._places.views.registry.all()))
+        self._steps = [step for step, _ in plan]
         await self._save_steps()
+        for step, work in plan:
+            await work()
+            step.done = True
+            await self._save_steps()
 
-        await self._step(in_orders, self._blank_orders(subjects))
-        for step, generation in zip(in_views, generations, strict=True):
-            erasing = places.views.eraser.erase(generation, subjects, pattern_for(subjects))
-            await self._step(step, erasing)
+    def _plan(self, generations: list[Generation]) -> Iterator[tuple[ErasureStep, _Work]]:
+        places = self._places
+        subjects = {who for job in self._jobs for who in job.subjects}
+        yield ErasureStep(place="orders"), partial(self._blank_orders, subjects)
+        for each in lowest_first(generations):
+            erase = partial(places.views.eraser.erase, each, subjects, pattern_for(subjects))
+            yield ErasureStep(place="view", view=each.view, generation=each.id), erase
         # Blank the outbox, then the log, then the dead letters. Events travel that way, so none can
         # move into a place that has already been blanked.
-        await self._step(in_outbox, places.blank_events(places.outbox, subjects))
-        if own_log:
+        yield ErasureStep(place="outbox"), partial(places.blank_events, places.outbox, subjects)
+        if own_log := places.log.stored:
             # The log is shared, and others may need the fields that this app does not declare.
             ours = {who for job in self._jobs if not job.heard for who in job.subjects}
-            await self._step(in_log, places.blank_events(own_log, subjects, thorough_for=ours))
-        await self._step(in_letters, self._blank_dead_letters(subjects))
-        # Look for the person's orders once more. This pass has blanked the events of any that came
-        # meanwhile, so those events can no longer reopen the erasure.
-        await self._find_orders(late=True)
-        await self._step(in_app, self._run_hooks())
+            yield ErasureStep(place="log"), partial(places.blank_events, own_log, subjects, ours)
+        yield ErasureStep(place="dead letters"), partial(self._blank_dead_letters, subjects)
+        yield ErasureStep(place="app"), self._run_hooks
 
     async def _find_orders(self, *, late: bool) -> None:
         """Add each person's orders to their job. Those found `late` wait for the next pass."""
@@ -154,6 +154,9 @@ class Eraser:
 
     async def _run_hooks(self) -> None:
         """Only once the orders have ended, since their steps may need the app's tables."""
+        # Look for the person's orders once more. This pass has blanked the events of any that came
+        # meanwhile, so those events can no longer reopen the erasure.
+        await self._find_orders(late=True)
         for job in self._jobs:
             if job.unfinished:
                 continue
@@ -172,11 +175,6 @@ class Eraser:
             for hook in self._hooks:
                 if inspect.isawaitable(outcome := hook(connection, erasure)):
                     await outcome
-
-    async def _step(self, step: ErasureStep, work: Awaitable[None]) -> None:
-        await work
-        step.done = True
-        await self._save_steps()
 
     async def _save_steps(self) -> None:
         def steps_of(job: _Job) -> str:

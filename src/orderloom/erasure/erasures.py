@@ -5,7 +5,7 @@ import asyncio
 import asyncpg
 from pydantic_core import from_json
 
-from orderloom.cluster.loops import keep_running
+from orderloom.cluster.loops import keep_running, until_done
 from orderloom.cluster.wakeups import Wakeups
 from orderloom.codec.storable import check_name, printable
 from orderloom.db.pages import DEFAULT_LIMIT, HIGHEST_ID, Page, cursor_after, read_cursor
@@ -38,7 +38,7 @@ class Erasures:
         self._wakeups = wakeups
         self._lease = settings.node_timeout
         self._service = settings.service_name or "that shares the log"
-        self.finder = PersonFinder(places, app.sources, app.email_finders)
+        self.finder = PersonFinder(places, app.sources, app.email_finders, settings)
         self.follower = ErasureFollower(
             places, wakeups, app.flows.names, self._service, self._lease
         )
@@ -98,21 +98,19 @@ class Erasures:
 
     async def run(self) -> None:
         """Carry out erasures as they come, from here or over the log, until cancelled."""
-        anyone, undeclared = False, self._places.readers
+        places = self._places
 
         async def work_and_wait() -> None:
-            nonlocal anyone, undeclared
-            if undeclared:
-                await undeclared.declare(self._places.blanker.declared)
-                undeclared = None
-            if anyone := anyone or await anyone_erased(self._db):
+            if await anyone_erased(self._db):
                 await self.work()
             await requested.wait(_LOOK_EVERY)
 
         async with asyncio.TaskGroup() as group:
             # An app that holds nothing personal need not read the log.
-            if self._places.blanker.families or self._app.erase_hooks:
+            if places.blanker.families or self._app.erase_hooks:
                 group.create_task(self.follower.run())
+            if readers := places.readers:
+                await until_done("erasure", lambda: readers.declare(places.blanker.declared))
             with self._wakeups.listen(DUE) as requested:
                 await keep_running("erasure", work_and_wait)
 

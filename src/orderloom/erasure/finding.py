@@ -16,6 +16,7 @@ from orderloom.events.subscriptions.subscription import reached
 from orderloom.importing.opaque import OpaqueIds, persons_linked_to
 from orderloom.privacy.erased import Erased, Privacy, plain_id, with_plain
 from orderloom.privacy.searching import pattern_for
+from orderloom.settings import Settings
 
 _BARE_ADDRESS = re.compile(r"[^\s<>,;:@]+@[^\s<>,;:@]+")
 _BROKER_PATIENCE = 20.0
@@ -26,11 +27,16 @@ _AHEAD_OF_TIME = (
 
 class PersonFinder:
     def __init__(
-        self, places: Places, sources: Sources, email_finders: Sequence[EmailFinder]
+        self,
+        places: Places,
+        sources: Sources,
+        email_finders: Sequence[EmailFinder],
+        settings: Settings,
     ) -> None:
         self._places = places
         self._sources = sources
         self._email_finders = email_finders
+        self._settings = settings
 
     async def persons(self, given: str, even_if_unknown: bool) -> list[str]:
         if "@" in given:
@@ -117,7 +123,7 @@ class PersonFinder:
 
     async def _is_exported(self, person: str) -> bool:
         for source in self._sources:
-            export = self._sources.export_of(source)
+            export = self._sources.export_of(source, self._settings, remote=False)
             if export and any(field.person is None for field in source.personal):
                 async with aclosing(export.events(self._places.db, keys=[person])) as events:
                     if await anext(events, None):

@@ -39,7 +39,7 @@ class Places:
         self.outbox = outbox.stored(db)
         self.dead_letters = [letters.stored(each) for each in dict.fromkeys([db, read_db])]
         self.reaction_queue = queue.stored(db)
-        self.readers = log.stored and Readers(db, log.stored.db)
+        self.readers = Readers(db, log.stored.db) if log.stored else None
         self._app = app
         self._idle_timeout = idle_timeout
 

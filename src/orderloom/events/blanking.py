@@ -1,6 +1,6 @@
 """Blanking events as they were published: in an outbox, a log or a dead letter."""
 
-from collections.abc import Awaitable, Callable, Container, Iterable, Iterator, Mapping
+from collections.abc import Awaitable, Callable, Container, Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
@@ -13,6 +13,7 @@ from pydantic_core import PydanticSerializationError, to_json
 
 from orderloom.calls.guard import Guard, Overrun
 from orderloom.codec.exact import load_object, load_value
+from orderloom.codec.leaves import leaves
 from orderloom.db.pool import Connection, Database
 from orderloom.errors import Invalid
 from orderloom.events.envelope import MAX_KEY_LENGTH, Event
@@ -224,7 +225,7 @@ def _read(source: Source, privacy: Privacy, event: Event, *, readable: bool = Tr
     persons = privacy.persons(known, event.key)
     if data is None and not persons:
         # In a shape that nobody knows, any value may be the one that names the person.
-        persons = {value for value in _leaves(raw) if len(value) <= MAX_KEY_LENGTH}
+        persons = {value for value in leaves(raw) if len(value) <= MAX_KEY_LENGTH}
     respelt = []
     if data and any(each.person for each in privacy.fields) and (state := _state(source, event)):
         valid = privacy.persons(state, event.key)
@@ -232,14 +233,6 @@ def _read(source: Source, privacy: Privacy, event: Event, *, readable: bool = Tr
         persons |= valid
     orders = privacy.orders(known, event.key)
     return _Reading(source, privacy, data, persons, orders, respelt)
-
-
-def _leaves(value: object) -> Iterator[str]:
-    if isinstance(value, (dict, list)):
-        for child in value.values() if isinstance(value, dict) else value:
-            yield from _leaves(child)
-    elif value is not None and not isinstance(value, bool):
-        yield str(value)
 
 
 def _with_spellings(erased: Erased, reading: _Reading) -> Erased:

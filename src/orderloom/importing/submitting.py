@@ -3,7 +3,8 @@
 import json
 import uuid
 from collections import ChainMap, Counter
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
+from functools import partial
 from itertools import islice
 from typing import Any
 
@@ -57,8 +58,7 @@ class Import:
         self._orders = orders
         self._flow = flow
         self._origin = origin
-        self._priority = priority
-        self._actor = actor
+        self._submission = partial(Submission, priority=priority, actor=actor)
         self._on_refusal = on_refusal
         self._on_progress = on_progress
         self._tally = Tally()
@@ -78,9 +78,10 @@ class Import:
             if other_ids is None and any(order.key is None for order in orders):
                 other_ids = await self._other_ids(read_again() if read_again else kept, ids)
             instead = ChainMap(await self._ids_under_aliases(orders), other_ids or {})
+            usual_ids = [self._usual_id(order, ids, counts) for order in orders]
             submissions = [
-                self._submission(order, self._usual_id(order, ids, counts), instead)
-                for order in orders
+                self._submission(as_submitted(order), id=instead.get(usual, usual))
+                for order, usual in zip(orders, usual_ids, strict=True)
             ]
             outcomes = await self._orders.submit_many(self._flow, submissions)
             emails: list[tuple[str, str]] = []
@@ -133,14 +134,6 @@ class Import:
 
     def _id(self, identity: object) -> str:
         return str(uuid.uuid5(_IMPORTS, json.dumps([self._flow.name, self._origin, identity])))
-
-    def _submission(
-        self, order: ImportedOrder, usual_id: str, others: Mapping[str, str]
-    ) -> Submission:
-        order_id = others.get(usual_id, usual_id)
-        return Submission(
-            as_submitted(order), id=order_id, priority=self._priority, actor=self._actor
-        )
 
     async def _count(
         self, order: ImportedOrder, order_id: str, outcome: Acceptance | Invalid

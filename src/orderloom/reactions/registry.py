@@ -10,14 +10,14 @@ from pydantic import BaseModel
 from pydantic_core import to_json
 from typing_extensions import TypeVar
 
+from orderloom.calls.code import Code, check_plain, check_runs, name_of
 from orderloom.db.lending.protocol import Adapter
 from orderloom.durations import Duration, seconds_of
 from orderloom.errors import Invalid, Misconfigured
 from orderloom.events.envelope import Event
 from orderloom.events.sources.history import EventHistory
-from orderloom.events.sources.registry import Sources, check_plain
+from orderloom.events.sources.registry import Sources
 from orderloom.events.sources.source import Source, family_of
-from orderloom.orders.definition.code import Code, check_runs, name_of
 from orderloom.orders.definition.options import adapter_of, checked_policy
 from orderloom.orders.definition.steps import DEFAULT_TIMEOUT
 from orderloom.orders.machine.rules import DEFAULT_RETRY, RetryPolicy
@@ -114,7 +114,6 @@ class Rules:
             if its_name in self.by_name:
                 raise Misconfigured(f"{what} is defined twice. Give one of them another name=.")
             if when is not None:
-                check_runs(when, f"{what}: `when`")
                 check_plain(when, f"{what}: `when`")
             code = Code(function, seconds_of(timeout, f"{what}: timeout", above_zero=True))
             self.by_name[its_name] = Rule(

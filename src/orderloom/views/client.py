@@ -137,14 +137,11 @@ class ViewClient:
             await self.registry.prepare(*new)
             statuses = await status.view_statuses(self._db, self._log)
         # A message that an input could not read is missing from each view of its types.
-        for each in statuses:
-            shape = (
-                (await self.registry.live(each.name)).shape
-                if self._backfills.inputs.declared
-                else None
-            )
-            types = {name for stored in shape.parameters for name in stored.types} if shape else ()
-            each.dead_letters += await self._backfills.inputs.dead_letters_of(types)
+        if (inputs := self._backfills.inputs).declared:
+            for each in statuses:
+                shape = await self.shape(each.name)
+                types = {name for stored in shape.parameters for name in stored.types}
+                each.dead_letters += await inputs.dead_letters_of(types)
         return statuses
 
     async def status(self, view: str) -> ViewStatus:

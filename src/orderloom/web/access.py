@@ -91,6 +91,13 @@ def caller_of(request: Request) -> Caller:
     return caller
 
 
+async def _actor(request: Request) -> str:
+    return caller_of(request).actor
+
+
+Actor = Annotated[str, Depends(_actor)]
+
+
 class RequireGrant(HTTPBearer):
     """What every route of the API depends on, unless it is public."""
 

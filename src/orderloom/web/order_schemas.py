@@ -17,8 +17,8 @@ def details_ref(flows: Flows, name: str, schemas: _Schema) -> _Schema:
 def order_answer(flows: Flows, name: str, schemas: _Schema) -> _Schema:
     """An order of the flow, whose details may be those of any of its versions."""
     details = {flows.newest(name).details_model: details_ref(flows, name, schemas)}
-    for flow in flows:
-        if flow.name == name and flow.details_model not in details:
+    for flow in flows.versions(name).values():
+        if flow.details_model not in details:
             title = f"{name}.DetailsV{flow.version}"
             details[flow.details_model] = schema_ref(flow.details_model, schemas, title)
     order = schema_ref(Order, schemas, f"{name}.Order", "serialization")

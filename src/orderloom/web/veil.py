@@ -67,7 +67,7 @@ class Veil:
             return {}
         if self._caller.may("personal", flow):
             return details
-        if not any((each.name, each.version) == (flow, version) for each in self._flows):
+        if version not in self._flows.versions(flow):
             # Without its model, nothing says which of its fields are personal.
             return {}
         details = copy.deepcopy(details)
@@ -123,7 +123,7 @@ class Veil:
 
 def personal_of(flows: Flows, flow: str) -> list[PersonalField]:
     """Of all its versions, since an order may have had the details of another."""
-    models: set[type[BaseModel]] = {each.details_model for each in flows if each.name == flow}
+    models: set[type[BaseModel]] = {each.details_model for each in flows.versions(flow).values()}
     return [field for model in models for field in personal_fields(model)]
 
 

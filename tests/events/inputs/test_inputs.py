@@ -382,6 +382,21 @@ def test_a_wrong_declaration_is_refused_without_its_secret(options, remedy):
     assert "s3cret" not in str(refusal.value)
 
 
+async def test_a_function_may_yield_its_events_unless_it_is_async(postgres):
+    def both(message):
+        for key in "ab":
+            yield Event(type="Paid.v1", key=key, version=1, data={"amount": 2})
+
+    async def awaiting(message):
+        yield
+
+    async with harness(payments("nats://127.0.0.1", both), server_url=postgres) as engine:
+        await engine.deliver("payments", {})
+        assert (await engine.app.count("paid")).count == 2
+    with pytest.raises(Misconfigured, match="input payments"):
+        payments("nats://127.0.0.1", awaiting)
+
+
 @pytest.mark.slow
 async def test_waiting_within_the_first_batch_keeps_its_place_in_every_partition(
     their_kafka, database_url

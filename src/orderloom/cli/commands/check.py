@@ -8,8 +8,7 @@ from typing import Annotated
 import typer
 
 from orderloom.app import App
-from orderloom.cli.command import AsJson, Invocation, command
-from orderloom.cli.output import confirm
+from orderloom.cli.command import Commands, Invocation
 from orderloom.cluster.wakeups import Wakeups
 from orderloom.db.embedded import embedded_server
 from orderloom.db.migrate import OWN_SCOPE, has_scope, missing_migrations
@@ -19,17 +18,15 @@ from orderloom.orders.client.fit import changed_versions, missing_versions
 from orderloom.settings import Settings
 from orderloom.views.generations.registry import Registry
 
-commands = typer.Typer()
+commands = Commands()
 
 
-@commands.command()
-@command
+@commands.add()
 async def check(
     call: Invocation,
     other_flow: Annotated[
         list[str] | None, typer.Option(help="A flow that another app runs in this database.")
     ] = None,
-    as_json: AsJson = False,
 ) -> None:
     """Exit with 1 if this code would be refused at start, or would strand unfinished orders.
 
@@ -39,7 +36,7 @@ async def check(
     await findings.note_refusal(findings.gather(call))
     lines = [*(findings.problems or ["This code can be deployed."]), *findings.unchecked]
     report = {"ok": not findings.problems, "problems": findings.problems}
-    confirm(report | {"unchecked": findings.unchecked}, "\n".join(lines), as_json)
+    call.report(report | {"unchecked": findings.unchecked}, *lines)
     if findings.problems:
         raise typer.Exit(1)
 

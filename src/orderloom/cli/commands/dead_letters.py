@@ -6,8 +6,8 @@ from typing import Annotated, TypeVar
 
 import typer
 
-from orderloom.cli.command import AsJson, Cursor, Invocation, command
-from orderloom.cli.output import confirm, print_json, print_table, say, warn
+from orderloom.cli.command import Commands, Cursor, Invocation
+from orderloom.cli.output import table
 from orderloom.db.pages import MAX_LIMIT
 from orderloom.errors import NotFound
 from orderloom.events.subscriptions.dead_letters import DeadLetters
@@ -15,10 +15,8 @@ from orderloom.events.subscriptions.reports import DeadLetter
 
 T = TypeVar("T")
 
-commands = typer.Typer(
-    name="dead-letters",
-    help="List, retry and discard what views and other subscriptions could not take.",
-    no_args_is_help=True,
+commands = Commands(
+    "dead-letters", "List, retry and discard what views and other subscriptions could not take."
 )
 
 Ids = Annotated[list[int] | None, typer.Argument(metavar="[ID]...", show_default=False)]
@@ -31,25 +29,20 @@ OfOne = Annotated[
 ]
 
 
-@commands.command("list")
-@command
+@commands.add("list")
 async def list_dead_letters(
     call: Invocation,
     subscription: OfOne = None,
     generation: Annotated[int | None, typer.Option(help="Only this generation's.")] = None,
     limit: Annotated[int, typer.Option(min=1, max=MAX_LIMIT)] = 100,
     cursor: Cursor = None,
-    as_json: AsJson = False,
 ) -> None:
     """List them, newest first."""
     async with call.connect() as runtime:
         page = await runtime.subscriptions.dead_letters.page(
             subscription=subscription, generation=generation, limit=limit, cursor=cursor
         )
-    if as_json:
-        print_json(page)
-        return
-    print_table(
+    listing = table(
         ["Id", "Subscription", "What", "Superseded", "Since", "Cause"],
         [
             (each.id, each.subscription, _what(each), each.superseded, each.created_at, each.cause)
@@ -57,44 +50,31 @@ async def list_dead_letters(
         ],
         empty="No dead letters.",
     )
-    if page.next_cursor:
-        warn(f"There are more: add --cursor {page.next_cursor}")
+    more = [f"There are more: add --cursor {page.next_cursor}"] if page.next_cursor else []
+    call.report(page, listing, warnings=more)
 
 
-@commands.command()
-@command
+@commands.add()
 async def retry(
-    call: Invocation,
-    ids: Ids = None,
-    every: Every = False,
-    subscription: OfOne = None,
-    as_json: AsJson = False,
+    call: Invocation, ids: Ids = None, every: Every = False, subscription: OfOne = None
 ) -> None:
     """Try these, or else all, again with this code. Exits 1 if any still fails."""
     results = await _for_each(call, DeadLetters.retry, ids, every or not ids, subscription)
     failed = [each for each in results if not each.mended]
-    if as_json:
-        print_json({"items": results})
-    else:
-        for each in failed:
-            say(f"{each.id} still fails: {each.cause}")
-        say(f"Mended {len(results) - len(failed)} of {len(results)}.")
+    lines = [f"{each.id} still fails: {each.cause}" for each in failed]
+    mended = f"Mended {len(results) - len(failed)} of {len(results)}."
+    call.report({"items": results}, *lines, mended)
     if failed:
         raise typer.Exit(1)
 
 
-@commands.command()
-@command
+@commands.add()
 async def discard(
-    call: Invocation,
-    ids: Ids = None,
-    every: Every = False,
-    subscription: OfOne = None,
-    as_json: AsJson = False,
+    call: Invocation, ids: Ids = None, every: Every = False, subscription: OfOne = None
 ) -> None:
     """Give up on them. Their subscriptions go without them."""
     discarded = await _for_each(call, DeadLetters.discard, ids, every, subscription)
-    confirm({"items": discarded}, f"Discarded {len(discarded)}.", as_json)
+    call.report({"items": discarded}, f"Discarded {len(discarded)}.")
 
 
 async def _for_each(

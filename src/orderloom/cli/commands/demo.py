@@ -6,20 +6,19 @@ import shlex
 import socket
 from collections.abc import Iterator
 from contextlib import AsyncExitStack, suppress
-from dataclasses import replace
 from itertools import islice
 from typing import Annotated, Any
 
 import typer
 
-from orderloom.cli.command import AsJson, Invocation, command, stop_on_signal
+from orderloom.calls.code import Code
+from orderloom.cli.command import Commands, Invocation, stop_on_signal
 from orderloom.cli.output import say, warn
-from orderloom.cli.summary import await_ends, report
+from orderloom.cli.summary import await_ends, sum_up
 from orderloom.db.embedded import throwaway_server
 from orderloom.errors import Misconfigured
 from orderloom.importing.files import ImportedOrder
 from orderloom.importing.submitting import Import
-from orderloom.orders.definition.code import Code
 from orderloom.orders.definition.context import Context
 from orderloom.orders.definition.flow import Flow
 from orderloom.orders.machine.state import StepStatus
@@ -29,7 +28,7 @@ from orderloom.settings import ROLES
 from orderloom.views.query.tokens import LONGEST_TTL
 from orderloom.web.listening import listen, url_of
 
-commands = typer.Typer()
+commands = Commands()
 
 _SECONDS_PER_ORDER = 1.0
 _SECONDS_PER_STEP = 0.4
@@ -40,8 +39,7 @@ _CART = (
 )
 
 
-@commands.command()
-@command
+@commands.add()
 async def demo(
     call: Invocation,
     orders: Annotated[
@@ -50,7 +48,6 @@ async def demo(
     port: Annotated[
         int | None, typer.Option(min=0, max=65535, help="8000, or a free one if that is taken.")
     ] = None,
-    as_json: AsJson = False,
 ) -> None:
     """Watch the shop take orders, some failing, on a throwaway database."""
     # Imported here, so that the other commands start without them.
@@ -65,8 +62,8 @@ async def demo(
         os.environ.pop(f"ORDERLOOM_{name.upper()}", None)
     flags = {name: value for name, value in call.flags.items() if name not in _ELSEWHERE}
     if orders is None:
-        _slow_down(checkout)
-    tell = warn if as_json else say
+        app.flows.stand_in = _slowed
+    tell = warn if call.as_json else say
     async with AsyncExitStack() as stack:
         listener = stack.enter_context(_listen(port))
         stop = stop_on_signal()
@@ -85,7 +82,7 @@ async def demo(
             tell("Ctrl-C stops the demo and deletes its database.\n")
             work = _stream(runtime, checkout, samples.carts())
         else:
-            work = _run_all(runtime, checkout, islice(samples.carts(), orders), as_json=as_json)
+            work = _run_all(call, runtime, checkout, islice(samples.carts(), orders))
         working = asyncio.create_task(work)
         working.add_done_callback(lambda _: stop.set())
         await stop.wait()
@@ -95,11 +92,11 @@ async def demo(
 
 
 async def _run_all(
-    runtime: Runtime, flow: Flow[Any], carts: Iterator[Any], *, as_json: bool
+    call: Invocation, runtime: Runtime, flow: Flow[Any], carts: Iterator[Any]
 ) -> None:
     found = (ImportedOrder(cart, cart.reference, line) for line, cart in enumerate(carts, 1))
     tally = await Import(runtime.db, runtime.orders, flow, actor="demo").submit(found)
-    report(tally, await await_ends(runtime, tally.order_ids), as_json=as_json)
+    sum_up(call, tally, await await_ends(runtime, tally.order_ids))
 
 
 async def _stream(runtime: Runtime, flow: Flow[Any], carts: Iterator[Any]) -> None:
@@ -120,19 +117,14 @@ async def _stream(runtime: Runtime, flow: Flow[Any], carts: Iterator[Any]) -> No
             await asyncio.sleep(_SECONDS_PER_ORDER)
 
 
-def _slow_down(flow: Flow[Any]) -> None:
+def _slowed(_step: str, _work: str, code: Code) -> Code:
     """The shop's steps take a millisecond or so, which nobody could follow in the console."""
 
-    def slowed(code: Code) -> Code:
-        async def pause_and_run(ctx: Context[Any]) -> Any:
-            await asyncio.sleep(_SECONDS_PER_STEP)
-            return await code.function(ctx)
+    async def pause_and_run(ctx: Context[Any]) -> Any:
+        await asyncio.sleep(_SECONDS_PER_STEP)
+        return await code.function(ctx)
 
-        return replace(code, function=pause_and_run)
-
-    for step in flow.steps:
-        step.forward = slowed(step.forward)
-        step.backward = step.backward and slowed(step.backward)
+    return Code(pause_and_run, code.timeout)
 
 
 def _listen(port: int | None) -> socket.socket:

@@ -1,20 +1,20 @@
 """`orderloom erase`."""
 
 import asyncio
+from collections.abc import Iterator
 from time import monotonic
 from typing import Annotated
 
 import typer
 
-from orderloom.cli.command import AsJson, Invocation, command
-from orderloom.cli.output import print_json, print_table, say
+from orderloom.cli.command import Commands, Invocation
+from orderloom.cli.output import Part, table
 from orderloom.erasure.reports import ErasureReport
 
-commands = typer.Typer()
+commands = Commands()
 
 
-@commands.command()
-@command
+@commands.add()
 async def erase(
     call: Invocation,
     person: Annotated[
@@ -31,7 +31,6 @@ async def erase(
     wait: Annotated[
         float, typer.Option(min=0, help="Seconds to wait for unfinished orders and for sinks.")
     ] = 5,
-    as_json: AsJson = False,
 ) -> None:
     """Erase a person's values from orders, events and views. It cannot be undone."""
     if (person is None) == (order is None):
@@ -51,13 +50,13 @@ async def erase(
             await asyncio.sleep(0.1)
     hindmost = min(reports, key=lambda report: ("failed", "waiting", "done").index(report.state))
     hindmost.along_with = [report.id for report in reports if report is not hindmost]
-    print_json(hindmost) if as_json else _tell(reports, hindmost)
+    call.report(hindmost, *_progress(reports, hindmost))
     if hindmost.state == "failed":
         raise typer.Exit(1)
 
 
-def _tell(reports: list[ErasureReport], hindmost: ErasureReport) -> None:
-    print_table(
+def _progress(reports: list[ErasureReport], hindmost: ErasureReport) -> Iterator[Part]:
+    yield table(
         ["Where", "Done"],
         [
             (f"view {s.view}, generation {s.generation}" if s.view else s.place, s.done)
@@ -67,15 +66,15 @@ def _tell(reports: list[ErasureReport], hindmost: ErasureReport) -> None:
     for report in reports:
         whom = f"id {report.person}" if report.person else f"order {report.order_id}"
         if report.state == "done":
-            say(f"Erasure {report.id}, of {whom}, is done. Orders concerned: {report.orders:,}.")
+            yield f"Erasure {report.id}, of {whom}, is done. Orders concerned: {report.orders:,}."
         else:
-            say(f"Erasure {report.id}, of {whom}, is not finished. {_obstacle(report)}.")
+            yield f"Erasure {report.id}, of {whom}, is not finished. {_obstacle(report)}."
     if hindmost.state != "done":
-        say("A running projector will finish it, as will this command when it is run again.")
+        yield "A running projector will finish it, as will this command when it is run again."
     else:
-        say("Other services on the log have been told. Each lists its own progress.")
+        yield "Other services on the log have been told. Each lists its own progress."
     if hindmost.broker_keeps_a_copy:
-        say("The broker keeps its copy of the events until its retention ends.")
+        yield "The broker keeps its copy of the events until its retention ends."
 
 
 def _obstacle(report: ErasureReport) -> str:

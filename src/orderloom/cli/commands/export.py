@@ -6,14 +6,13 @@ from typing import Annotated
 
 import typer
 
-from orderloom.cli.command import Invocation, command
+from orderloom.cli.command import Commands, Invocation
 from orderloom.events.sources.snapshots import write_snapshot
 
-commands = typer.Typer()
+commands = Commands()
 
 
-@commands.command()
-@command
+@commands.add(reports=False)
 async def export(
     call: Invocation, source: Annotated[str, typer.Argument(help="The source's name.")]
 ) -> None:

@@ -4,14 +4,11 @@ from typing import Annotated
 
 import typer
 
-from orderloom.cli.command import AsJson, Invocation, command
-from orderloom.cli.output import confirm, print_json, print_list, print_table, say, warn
+from orderloom.cli.command import Commands, Invocation
+from orderloom.cli.output import table, warn
 from orderloom.orders.client.flows import EVERYTHING, FlowReport, Pause
-from orderloom.orders.client.funnel import read_funnel
 
-commands = typer.Typer(
-    name="flows", help="See flows, choose their versions, and pause them.", no_args_is_help=True
-)
+commands = Commands("flows", "See flows, choose their versions, and pause them.")
 
 FlowName = Annotated[str, typer.Argument(metavar="FLOW")]
 FlowOrAll = Annotated[str | None, typer.Argument(metavar="[FLOW]", show_default=False)]
@@ -19,16 +16,12 @@ StepName = Annotated[str | None, typer.Option(help="Only this step, and its undo
 All = Annotated[bool, typer.Option("--all", help="Every flow, schedule and reaction.")]
 
 
-@commands.command("list")
-@command
-async def list_all(call: Invocation, as_json: AsJson = False) -> None:
+@commands.add("list")
+async def list_all(call: Invocation) -> None:
     """Show each version's unfinished orders, the nodes that run it, and what is paused."""
     async with call.connect() as runtime:
         flows, pauses = await runtime.orders.flows.reports(), await runtime.orders.flows.pauses()
-    if as_json:
-        print_json({"items": flows})
-        return
-    print_table(
+    listing = table(
         ["Flow", "Version", "New orders", "Unfinished", "Nodes"],
         [
             (
@@ -43,18 +36,15 @@ async def list_all(call: Invocation, as_json: AsJson = False) -> None:
         ],
         empty="The app has no flows.",
     )
-    for pause in pauses:
-        say(_described(pause))
+    call.report({"items": flows}, listing, *map(_described, pauses))
 
 
-@commands.command()
-@command
-async def steps(call: Invocation, flow: FlowName, as_json: AsJson = False) -> None:
+@commands.add()
+async def steps(call: Invocation, flow: FlowName) -> None:
     """Show the orders at each step now, and how orders have left it in the last day."""
-    async with call.connect() as runtime:
-        await runtime.orders.flows.report(flow)
-        funnel = await read_funnel(runtime.db, runtime.app.flows, flow)
-    print_list(
+    async with call.connect():
+        funnel = await call.app.list_steps(flow)
+    call.report_list(
         funnel.items,
         lambda each: {
             "Step": each.name,
@@ -67,17 +57,14 @@ async def steps(call: Invocation, flow: FlowName, as_json: AsJson = False) -> No
             "95% (s)": each.p95_seconds,
         },
         empty="It has no steps.",
-        as_json=as_json,
     )
 
 
-@commands.command()
-@command
+@commands.add()
 async def use(
     call: Invocation,
     flow: FlowName,
     version: Annotated[str, typer.Argument(help="A number, or `latest` for the highest.")],
-    as_json: AsJson = False,
 ) -> None:
     """Make new orders take this version. Those under way keep theirs."""
     if not (version == "latest" or version.isdecimal()):
@@ -86,42 +73,35 @@ async def use(
         report = await runtime.orders.flows.use(
             flow, "latest" if version == "latest" else int(version), actor=call.actor
         )
-    confirm(report, f"New orders of {flow} take version {report.version_in_use}.", as_json)
+    call.report(report, f"New orders of {flow} take version {report.version_in_use}.")
     warn_of_no_node(report, report.version_in_use)
 
 
-@commands.command()
-@command
+@commands.add()
 async def pause(
     call: Invocation,
     flow: FlowOrAll = None,
     step: StepName = None,
     everything: All = False,
     reason: Annotated[str | None, typer.Option(help="Why, for whoever finds it paused.")] = None,
-    as_json: AsJson = False,
 ) -> None:
     """Start no more attempts. Orders, signals and cancels are still accepted."""
     name = _flow_or_all(flow, everything)
     async with call.connect(needs_app=step is not None) as runtime:
         pauses = await runtime.orders.flows.pause(name, step, actor=call.actor, reason=reason)
-    confirm({"items": pauses}, "\n".join(map(_described, pauses)), as_json)
+    call.report({"items": pauses}, *map(_described, pauses))
 
 
-@commands.command()
-@command
+@commands.add()
 async def resume(
-    call: Invocation,
-    flow: FlowOrAll = None,
-    step: StepName = None,
-    everything: All = False,
-    as_json: AsJson = False,
+    call: Invocation, flow: FlowOrAll = None, step: StepName = None, everything: All = False
 ) -> None:
     """End that pause, and every narrower one."""
     name = _flow_or_all(flow, everything)
     async with call.connect() as runtime:
         pauses = await runtime.orders.flows.resume(name, step, actor=call.actor)
     lines = ["These pauses still hold:", *map(_described, pauses)] if pauses else ["Resumed."]
-    confirm({"items": pauses}, "\n".join(lines), as_json)
+    call.report({"items": pauses}, *lines)
 
 
 def warn_of_no_node(flow: FlowReport, version: int | None) -> None:

@@ -1,7 +1,6 @@
 """`orderloom import`."""
 
 from dataclasses import replace
-from enum import StrEnum
 from itertools import chain, islice
 from pathlib import Path
 from typing import Annotated, Literal
@@ -11,9 +10,9 @@ import typer
 from pydantic_core import to_json
 
 from orderloom.app import App
-from orderloom.cli.command import AsJson, Invocation, command
-from orderloom.cli.output import print_json, print_table, progress_bar, say, warn
-from orderloom.cli.summary import await_ends, report
+from orderloom.cli.command import Commands, Invocation
+from orderloom.cli.output import progress_bar, say, table, warn
+from orderloom.cli.summary import await_ends, sum_up
 from orderloom.errors import Invalid
 from orderloom.events.subscriptions.leases import COMMAND
 from orderloom.importing.files import Importer, ImportFile, RefusedOrder
@@ -24,16 +23,10 @@ from orderloom.importing.submitting import Import
 from orderloom.orders.client.submission import PRIORITIES
 from orderloom.roles.node import running_node
 
-commands = typer.Typer()
+commands = Commands()
 
 
-class DecimalMark(StrEnum):
-    POINT = "point"
-    COMMA = "comma"
-
-
-@commands.command("import")
-@command
+@commands.add("import")
 async def import_(
     call: Invocation,
     path: Annotated[Path, typer.Argument(metavar="FILE", help="CSV, a workbook or JSON Lines.")],
@@ -51,7 +44,9 @@ async def import_(
     date_order: Annotated[
         Literal["dmy", "mdy", "ymd"] | None, typer.Option(help="How to read 01/02/03.")
     ] = None,
-    decimal: Annotated[DecimalMark | None, typer.Option(help="How to read 1.234.")] = None,
+    decimal: Annotated[
+        Literal["point", "comma"] | None, typer.Option(help="How to read 1.234.")
+    ] = None,
     sheet: Annotated[
         str | None, typer.Option(metavar="NAME", help="Needed if several sheets hold orders.")
     ] = None,
@@ -72,7 +67,6 @@ async def import_(
     dry_run: Annotated[
         bool, typer.Option("--dry-run", help="Show how the file is read, and store nothing.")
     ] = False,
-    as_json: AsJson = False,
 ) -> None:
     """Submit a file of orders. Importing it again adds nothing."""
     read_as: dict[str, str] = {}
@@ -83,7 +77,7 @@ async def import_(
         timezone=_zone(timezone),
         columns=_columns(column or []),
         date_order=date_order,
-        decimal=None if decimal is None else "." if decimal is DecimalMark.POINT else ",",
+        decimal=None if decimal is None else "." if decimal == "point" else ",",
         note=warn,
         sheet=sheet,
         reads=read_as.__setitem__,
@@ -99,7 +93,7 @@ async def import_(
     if not first:
         warn(f"{path.name} holds no orders.")
     if dry_run:
-        _show(preview(chosen, chain(first, found), _tell_refusal), read_as, as_json)
+        _show(call, preview(chosen, chain(first, found), _tell_refusal), read_as)
         return
     async with call.connect(needs_app=True) as runtime:
         await runtime.orders.check_plans()
@@ -124,8 +118,8 @@ async def import_(
                 outcomes = await await_ends(runtime, tally.order_ids)
         else:
             outcomes = await outcomes_of(runtime.orders, tally.order_ids, wait=False)
-    report(tally, outcomes, as_json=as_json)
-    if outcomes.unfinished and not (process or as_json):
+    sum_up(call, tally, outcomes)
+    if outcomes.unfinished and not (process or call.as_json):
         say("`orderloom serve` runs the unfinished orders, as does this command with --process.")
     if tally.refused or outcomes.need_attention:
         raise typer.Exit(1)
@@ -135,28 +129,24 @@ def _tell_refusal(refusal: RefusedOrder) -> None:
     warn(f"Refused, line {refusal.line}: {refusal.cause}")
 
 
-def _show(seen: Preview, read_as: dict[str, str], as_json: bool) -> None:
+def _show(call: Invocation, seen: Preview, read_as: dict[str, str]) -> None:
     tally = seen.tally
     totals = {currency: f"{total:f}" for currency, total in sorted(tally.totals.items())}
-    if as_json:
-        counts = {"accepted": tally.accepted, "refused": tally.refused, "totals": totals}
-        print_json({"dry_run": True, **counts, "columns": read_as, "orders": seen.first})
-    else:
-        if read_as:
-            print_table(["Column", "Read as"], read_as.items())
-            say("")
-        print_table(
-            ["Line", "Order", "Total", "Details"],
-            [
-                (each["line"], each["key"], each["total"], _shortened(each["details"]))
-                for each in seen.first
-            ],
-            empty="No order could be read.",
-        )
-        say("")
-        sums = [(f"Total, {currency}", total) for currency, total in totals.items()]
-        print_table(["Orders", ""], [("Read", tally.accepted), ("Refused", tally.refused), *sums])
-        say("Nothing was stored. Orders that were imported before are counted here too.")
+    counts = {"accepted": tally.accepted, "refused": tally.refused, "totals": totals}
+    columns = [table(["Column", "Read as"], read_as.items()), ""] if read_as else []
+    orders = [
+        (each["line"], each["key"], each["total"], _shortened(each["details"]))
+        for each in seen.first
+    ]
+    sums = [(f"Total, {currency}", total) for currency, total in totals.items()]
+    call.report(
+        {"dry_run": True, **counts, "columns": read_as, "orders": seen.first},
+        *columns,
+        table(["Line", "Order", "Total", "Details"], orders, empty="No order could be read."),
+        "",
+        table(["Orders", ""], [("Read", tally.accepted), ("Refused", tally.refused), *sums]),
+        "Nothing was stored. Orders that were imported before are counted here too.",
+    )
     if tally.refused:
         raise typer.Exit(1)
 

@@ -5,16 +5,15 @@ from typing import Annotated
 
 import typer
 
-from orderloom.cli.command import AsJson, Invocation, command
-from orderloom.cli.output import confirm, print_json, print_list, say, warn
+from orderloom.cli.command import Commands, Invocation
+from orderloom.cli.output import warn
 from orderloom.grants import service_publishing
 from orderloom.web.keys import CACHE_SECONDS, Keys
 
-commands = typer.Typer(name="keys", help="Make, list and revoke API keys.", no_args_is_help=True)
+commands = Commands("keys", "Make, list and revoke API keys.")
 
 
-@commands.command()
-@command
+@commands.add()
 async def create(
     call: Invocation,
     role: Annotated[
@@ -29,7 +28,6 @@ async def create(
         list[str] | None,
         typer.Option(metavar="PATTERN", help="Narrows the role service to these event types."),
     ] = None,
-    as_json: AsJson = False,
 ) -> None:
     """Make a key and print it, this once."""
     if publish:
@@ -38,20 +36,17 @@ async def create(
         name, role, allow = name or role, None, service_publishing(publish)
     async with call.connect() as runtime:
         made = await Keys(runtime.db, roles=runtime.app.roles).create(role, name, allow or None)
-    if as_json:
-        print_json(made)
-    else:
+    if not call.as_json:
         warn(f"Made the key {made.id} ({made.name}). Only its hash is stored, so keep it now:")
-        say(made.key)
+    call.report(made, made.key)
 
 
-@commands.command("list")
-@command
-async def list_keys(call: Invocation, as_json: AsJson = False) -> None:
+@commands.add("list")
+async def list_keys(call: Invocation) -> None:
     """List the keys, without their secrets."""
     async with call.connect() as runtime:
         keys = await Keys(runtime.db).all()
-    print_list(
+    call.report_list(
         keys,
         lambda key: {
             "Id": key.id,
@@ -62,17 +57,13 @@ async def list_keys(call: Invocation, as_json: AsJson = False) -> None:
             "Revoked": key.revoked_at,
         },
         empty="No keys yet. Make one with `orderloom keys create --role service`.",
-        as_json=as_json,
     )
 
 
-@commands.command()
-@command
-async def revoke(
-    call: Invocation, key_id: Annotated[str, typer.Argument(metavar="ID")], as_json: AsJson = False
-) -> None:
+@commands.add()
+async def revoke(call: Invocation, key_id: Annotated[str, typer.Argument(metavar="ID")]) -> None:
     """Revoke a key. When this returns, no server accepts it."""
     async with call.connect() as runtime:
         revoked = await Keys(runtime.db).revoke(key_id)
     await asyncio.sleep(CACHE_SECONDS)
-    confirm(revoked, f"Revoked the key {revoked.id} ({revoked.name}).", as_json)
+    call.report(revoked, f"Revoked the key {revoked.id} ({revoked.name}).")

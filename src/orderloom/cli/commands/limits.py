@@ -1,21 +1,17 @@
 """`orderloom limits`."""
 
-import typer
-
-from orderloom.cli.command import AsJson, Invocation, command
-from orderloom.cli.output import print_list
+from orderloom.cli.command import Commands, Invocation
 from orderloom.orders.dispatch.usage import list_limits
 
-commands = typer.Typer(name="limits", help="The limits that steps wait for.", no_args_is_help=True)
+commands = Commands("limits", "The limits that steps wait for.")
 
 
-@commands.command("list")
-@command
-async def list_all(call: Invocation, as_json: AsJson = False) -> None:
+@commands.add("list")
+async def list_all(call: Invocation) -> None:
     """Show how many orders have passed each limit and are at work, and how many wait for it."""
     async with call.connect() as runtime:
         limits = await list_limits(runtime.db, runtime.app.flows.limits)
-    print_list(
+    call.report_list(
         limits,
         lambda each: {
             "Name": each.name,
@@ -27,5 +23,4 @@ async def list_all(call: Invocation, as_json: AsJson = False) -> None:
             "Clears in (s)": each.clears_in_seconds and round(each.clears_in_seconds, 1),
         },
         empty="The app has no limits. Define one with `app.limit(name, per_second=5)`.",
-        as_json=as_json,
     )

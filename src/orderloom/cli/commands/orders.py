@@ -1,15 +1,14 @@
 """`orderloom orders`."""
 
-import inspect
-from collections.abc import Callable, Coroutine
-from functools import wraps
+from collections.abc import Iterator
 from typing import Annotated, Any
 
 import typer
 
-from orderloom.cli.command import AsJson, Cursor, DryRun, Invocation, command
+from orderloom.cli.command import Commands, Cursor, DryRun, Invocation
 from orderloom.cli.commands.flows import warn_of_no_node
-from orderloom.cli.output import confirm, print_json, print_table, progress_bar, say, warn
+from orderloom.cli.flags import with_options
+from orderloom.cli.output import Part, progress_bar, table, warn
 from orderloom.db.pages import DEFAULT_LIMIT, MAX_LIMIT
 from orderloom.errors import Conflict
 from orderloom.orders.client.bulk import Action, BulkAction, BulkActions, check_reason
@@ -18,12 +17,11 @@ from orderloom.orders.client.orders import Orders
 from orderloom.orders.machine.state import OrderStatus
 from orderloom.orders.reports import AuditEntry, Order
 
-commands = typer.Typer(name="orders", help="See and steer orders.", no_args_is_help=True)
+commands = Commands("orders", "See and steer orders.")
 
 OrderId = Annotated[str, typer.Argument(metavar="ID")]
 Reason = Annotated[str | None, typer.Option(help="Why, for the audit trail.")]
 Yes = Annotated[bool, typer.Option("--yes", "-y", help="Do not ask first.")]
-Command = Callable[..., Coroutine[Any, Any, None]]
 
 
 def _option(help: str, *names: str, **options: Any) -> Any:
@@ -56,86 +54,66 @@ _OUTCOMES = {
 }
 
 
-def _filtered(function: Command) -> Command:
-    """Give a command the ids and the filters. It gets them as its second argument."""
-
-    @wraps(function)
-    async def run(call: Invocation, **arguments: Any) -> None:
-        conditions = {name: arguments.pop(name) for name in _FILTERS}
-        conditions["ids"] = conditions["ids"] or None
-        await function(call, OrderFilter.of(None, **conditions), **arguments)
-
-    call, _, *own = inspect.signature(function).parameters.values()
-    filters = [
-        inspect.Parameter(name, call.kind, default=None, annotation=annotation)
-        for name, annotation in _FILTERS.items()
-    ]
-    run.__signature__ = inspect.Signature([call, *filters, *own])  # type: ignore[attr-defined]
-    return run
+def _filter_of(ids: list[str] | None, **conditions: Any) -> OrderFilter:
+    return OrderFilter.of(None, ids=ids or None, **conditions)
 
 
-@commands.command("list")
-@command
+_filtered = with_options("wanted", _FILTERS, _filter_of)
+
+
+@commands.add("list")
 @_filtered
 async def list_orders(
     call: Invocation,
     wanted: OrderFilter,
     limit: Annotated[int, typer.Option(min=1, max=MAX_LIMIT)] = DEFAULT_LIMIT,
     cursor: Cursor = None,
-    as_json: AsJson = False,
 ) -> None:
     """List orders, newest first."""
     async with call.connect() as runtime:
         page = await runtime.orders.page(limit=limit, cursor=cursor, **wanted.given)
-    if as_json:
-        print_json(page)
-        return
-    print_table(
+    listing = table(
         ["Id", "Flow", "Status", "Created", "Note"],
         [(each.id, each.flow, each.status, each.created_at, _note(each)) for each in page.items],
         empty="No such orders.",
     )
-    if page.next_cursor:
-        say(f"More: add --cursor {page.next_cursor}")
+    more = [f"More: add --cursor {page.next_cursor}"] if page.next_cursor else []
+    call.report(page, listing, *more)
 
 
-@commands.command()
-@command
-async def show(call: Invocation, order_id: OrderId, as_json: AsJson = False) -> None:
+@commands.add()
+async def show(call: Invocation, order_id: OrderId) -> None:
     """Show an order with its steps and its audit trail."""
     async with call.connect() as runtime:
         order = await runtime.orders.get(order_id)
         audit = (await runtime.orders.audit(order_id, limit=1_000_000)).items
-    if as_json:
-        print_json({**order.model_dump(), "audit": audit})
-        return
-    say(f"Order {order.id} of {order.flow} version {order.flow_version} is {order.status}")
+    call.report({**order.model_dump(), "audit": audit}, *_described(order, audit))
+
+
+def _described(order: Order, audit: list[AuditEntry]) -> Iterator[Part]:
+    yield f"Order {order.id} of {order.flow} version {order.flow_version} is {order.status}"
     key = f", under the key {order.parent_key}" if order.parent_key else ""
     family = f"It is a child of {order.parent}{key}" if order.parent else None
     amended = f"Its details are at revision {order.revision}" if order.revision > 1 else None
-    for line in (_note(order), order.attention, family, amended):
-        if line:
-            say(line)
-    say("")
-    print_table(
+    yield from filter(None, (_note(order), order.attention, family, amended))
+    yield ""
+    yield table(
         ["Step", "Status", "Attempts", "Undos", "Skipped", "Resolved", "Updated"],
         [
             (s.name, s.status, s.attempts, s.undo_attempts, s.skipped, s.resolved, s.updated_at)
             for s in order.steps
         ],
     )
-    say("")
-    print_table(["When", "What", "Step", "Now", "Who", "Message"], map(_audit_row, audit))
+    yield ""
+    yield table(["When", "What", "Step", "Now", "Who", "Message"], map(_audit_row, audit))
     if last := next((entry for entry in reversed(audit) if entry.traceback), None):
-        say(f"\nThe last traceback, of {last.step}:")
-        for line in (last.traceback or "").splitlines():
-            say(line)
-    say("\n`--json` shows the details too.")
+        yield f"\nThe last traceback, of {last.step}:"
+        yield from (last.traceback or "").splitlines()
+    yield "\n`--json` shows the details too."
 
 
 def _add_action(action: Action, help: str) -> None:
-    @commands.command(action, help=help)
-    @command
+    @commands.add(action, help=help)
     @_filtered
     async def act(
         call: Invocation,
@@ -143,7 +121,6 @@ def _add_action(action: Action, help: str) -> None:
         reason: Reason = None,
         dry_run: DryRun = False,
         yes: Yes = False,
-        as_json: AsJson = False,
     ) -> None:
         if not wanted.given:
             raise typer.BadParameter("Say which orders: give their ids, or at least one filter.")
@@ -154,14 +131,13 @@ def _add_action(action: Action, help: str) -> None:
             if wanted.flow:
                 runtime.app.flows.newest(wanted.flow)
             if dry_run:
-                counted = await orders.bulk.dry_run(action, wanted, actor=actor)
-                confirm(counted, f"{_orders(counted.matched)} matched. Nothing was done.", as_json)
+                _report(call, await orders.bulk.dry_run(action, wanted, actor=actor))
             elif wanted.ids and wanted == OrderFilter(ids=wanted.ids[:1]):
-                await _act_on_one(orders, action, wanted.ids[0], actor, reason, as_json)
+                await _act_on_one(call, orders, action, wanted.ids[0], reason)
             else:
                 check_reason(action, reason)
                 proposal = await orders.bulk.propose(action, wanted, actor=actor)
-                _report(await _carry_out(orders.bulk, proposal, reason, yes), as_json)
+                _report(call, await _carry_out(orders.bulk, proposal, reason, yes))
 
 
 _add_action("retry", "Try the stuck step or undo of each order once more, now.")
@@ -170,8 +146,7 @@ _add_action("resolve", "Count the stuck step or undo of each order as settled by
 _add_action("rerun", "Make a new order from the details of each FAILED one, once.")
 
 
-@commands.command()
-@command
+@commands.add()
 @_filtered
 async def move(
     call: Invocation,
@@ -181,46 +156,41 @@ async def move(
     reason: Reason = None,
     dry_run: DryRun = False,
     yes: Yes = False,
-    as_json: AsJson = False,
 ) -> None:
     """Move unfinished orders to another version of their flow, where they can."""
     check_reason("move", reason)
     async with call.connect(needs_app=True) as runtime:
         bulk, actor = runtime.orders.bulk, call.actor
         if dry_run:
-            counted = await bulk.dry_run("move", wanted, actor=actor, to_version=to_version)
-            confirm(counted, f"{_orders(counted.matched)} matched. Nothing was done.", as_json)
+            _report(call, await bulk.dry_run("move", wanted, actor=actor, to_version=to_version))
             return
         proposal = await bulk.propose("move", wanted, actor=actor, to_version=to_version)
         if wanted.flow:
             warn_of_no_node(await runtime.orders.flows.report(wanted.flow), to_version)
-        _report(await _carry_out(bulk, proposal, reason, yes), as_json)
+        _report(call, await _carry_out(bulk, proposal, reason, yes))
 
 
-@commands.command("stop-bulk")
-@command
-async def stop_bulk(
-    call: Invocation, number: Annotated[int, typer.Argument()], as_json: AsJson = False
-) -> None:
+@commands.add("stop-bulk")
+async def stop_bulk(call: Invocation, number: Annotated[int, typer.Argument()]) -> None:
     """Stop a bulk action, which otherwise goes on even when its command has ended."""
     async with call.connect() as runtime:
         bulk = await runtime.orders.bulk.stop(number)
     message = f"It is {bulk.state}, and reached {bulk.reached:,} of {_orders(bulk.matched)}."
-    confirm(bulk, message, as_json)
+    call.report(bulk, message)
 
 
 async def _act_on_one(
-    orders: Orders, action: Action, order_id: str, actor: str, reason: str | None, as_json: bool
+    call: Invocation, orders: Orders, action: Action, order_id: str, reason: str | None
 ) -> None:
     """One id needs no bulk action. A refusal is then the command's error."""
     message = f"Order {order_id} {_OUTCOMES[action]}."
     if action == "rerun":
-        order, done = await orders.rerun(order_id, actor=actor, reason=reason)
+        order, done = await orders.rerun(order_id, actor=call.actor, reason=reason)
         message = f"Order {order_id} {'runs again' if done else 'was already rerun'} as {order.id}."
     else:
         act = getattr(orders.commands, action)
-        order, done = await act(order_id, actor=actor, reason=reason), True
-    confirm({**order.model_dump(), "matched": 1, "done": int(done)}, message, as_json)
+        order, done = await act(order_id, actor=call.actor, reason=reason), True
+    call.report({**order.model_dump(), "matched": 1, "done": int(done)}, message)
 
 
 async def _carry_out(
@@ -239,10 +209,13 @@ async def _carry_out(
         raise
 
 
-def _report(bulk: BulkAction, as_json: bool) -> None:
+def _report(call: Invocation, bulk: BulkAction) -> None:
+    if bulk.id is None:  # A dry run.
+        call.report(bulk, f"{_orders(bulk.matched)} matched. Nothing was done.")
+        return
     lines = [f"{bulk.done:,} of {_orders(bulk.matched)} {_OUTCOMES[bulk.action]}."]
     lines += [f"{count:,} left alone: {why}" for why, count in bulk.skipped.items()]
-    confirm(bulk, "\n".join(lines) if bulk.matched else "No order matches.", as_json)
+    call.report(bulk, "\n".join(lines) if bulk.matched else "No order matches.")
     if bulk.state == "stopped":
         raise Conflict("Somebody stopped it before its end")
     if bulk.filter.ids and (missed := len(set(bulk.filter.ids)) - bulk.done):

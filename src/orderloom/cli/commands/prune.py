@@ -1,16 +1,12 @@
 """`orderloom prune`."""
 
-import typer
+from orderloom.cli.command import Commands, DryRun, Invocation
 
-from orderloom.cli.command import AsJson, DryRun, Invocation, command
-from orderloom.cli.output import confirm
-
-commands = typer.Typer()
+commands = Commands()
 
 
-@commands.command()
-@command
-async def prune(call: Invocation, dry_run: DryRun = False, as_json: AsJson = False) -> None:
+@commands.add()
+async def prune(call: Invocation, dry_run: DryRun = False) -> None:
     """Delete, now, the orders that ended longer ago than their flow's `keep`."""
     async with call.connect():
         by_flow = await call.app.prune(dry_run=dry_run)
@@ -26,4 +22,4 @@ async def prune(call: Invocation, dry_run: DryRun = False, as_json: AsJson = Fal
     elif not dry_run:
         lines.append("A running relay and projector take them out of the log and the views.")
     report = {"matched": total, "done": 0 if dry_run else total, "flows": by_flow}
-    confirm(report, "\n".join(lines), as_json)
+    call.report(report, *lines)

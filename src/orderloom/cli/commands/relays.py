@@ -4,22 +4,18 @@ from typing import Annotated
 
 import typer
 
-from orderloom.cli.command import AsJson, Invocation, command
-from orderloom.cli.output import confirm, print_list
+from orderloom.cli.command import Commands, Invocation
 from orderloom.events.producers.relays import expect_relay, list_relays, retire_relay
 
-commands = typer.Typer(
-    name="relays", help="The relays that feed the log, and so every view.", no_args_is_help=True
-)
+commands = Commands("relays", "The relays that feed the log, and so every view.")
 
 
-@commands.command("list")
-@command
-async def list_all(call: Invocation, as_json: AsJson = False) -> None:
+@commands.add("list")
+async def list_all(call: Invocation) -> None:
     """Show how far each relay has come. The one furthest behind sets every view's as_of."""
     async with call.connect() as runtime:
         relays = await list_relays(runtime.log)
-    print_list(
+    call.report_list(
         relays,
         lambda each: {
             "Name": each.name,
@@ -29,31 +25,25 @@ async def list_all(call: Invocation, as_json: AsJson = False) -> None:
             "Retired": each.retired,
         },
         empty="No relay has run yet. Start one with `orderloom serve`.",
-        as_json=as_json,
     )
 
 
-@commands.command()
-@command
+@commands.add()
 async def retire(
-    call: Invocation,
-    relay: Annotated[str, typer.Argument(metavar="NAME_OR_ID")],
-    as_json: AsJson = False,
+    call: Invocation, relay: Annotated[str, typer.Argument(metavar="NAME_OR_ID")]
 ) -> None:
     """Stop waiting for a relay that is gone for good. If it runs again, it counts again."""
     async with call.connect() as runtime:
         retired = await retire_relay(runtime.log, relay)
-    confirm(retired, f"Views no longer wait for {retired.name}.", as_json)
+    call.report(retired, f"Views no longer wait for {retired.name}.")
 
 
-@commands.command()
-@command
+@commands.add()
 async def expect(
     call: Invocation,
     name: Annotated[str, typer.Argument(help="The service's ORDERLOOM_SERVICE_NAME.")],
-    as_json: AsJson = False,
 ) -> None:
     """Make views wait for a service whose relay has not run yet."""
     async with call.connect() as runtime:
         expected = await expect_relay(runtime.log, name)
-    confirm(expected, f"No view is fresh unless the relay of {name} runs.", as_json)
+    call.report(expected, f"No view is fresh unless the relay of {name} runs.")

@@ -1,22 +1,16 @@
 """`orderloom schedules`."""
 
-import typer
+from orderloom.cli.command import Commands, Invocation, Name
 
-from orderloom.cli.command import AsJson, Invocation, Name, command
-from orderloom.cli.output import confirm, print_list
-
-commands = typer.Typer(
-    name="schedules", help="List, pause and resume schedules.", no_args_is_help=True
-)
+commands = Commands("schedules", "List, pause and resume schedules.")
 
 
-@commands.command("list")
-@command
-async def list_all(call: Invocation, as_json: AsJson = False) -> None:
+@commands.add("list")
+async def list_all(call: Invocation) -> None:
     """Show when each schedule last ticked, when it next does, and whether ticks have failed."""
     async with call.connect() as runtime:
         schedules = await runtime.schedules.list()
-    print_list(
+    call.report_list(
         schedules,
         lambda each: {
             "Name": each.name,
@@ -29,32 +23,28 @@ async def list_all(call: Invocation, as_json: AsJson = False) -> None:
             "Failed ticks": f"{each.failed_ticks}: {each.cause}" if each.failed_ticks else None,
         },
         empty="The app has no schedules. Define one with `@app.schedule(flow, cron=...)`.",
-        as_json=as_json,
     )
 
 
-@commands.command()
-@command
-async def pause(call: Invocation, name: Name, as_json: AsJson = False) -> None:
+@commands.add()
+async def pause(call: Invocation, name: Name) -> None:
     """Make no orders until it is resumed. A tick that falls in the pause is skipped."""
     async with call.connect() as runtime:
         schedule = await runtime.schedules.pause(name, actor=call.actor)
-    confirm(schedule, f"Paused {name}. Its ticks make no orders until you resume it.", as_json)
+    call.report(schedule, f"Paused {name}. Its ticks make no orders until you resume it.")
 
 
-@commands.command()
-@command
-async def resume(call: Invocation, name: Name, as_json: AsJson = False) -> None:
+@commands.add()
+async def resume(call: Invocation, name: Name) -> None:
     """Go on with the first tick after now."""
     async with call.connect() as runtime:
         schedule = await runtime.schedules.resume(name, actor=call.actor)
-    confirm(schedule, f"Resumed {name}. Its next tick is at {schedule.next_tick}.", as_json)
+    call.report(schedule, f"Resumed {name}. Its next tick is at {schedule.next_tick}.")
 
 
-@commands.command("give-up")
-@command
-async def give_up(call: Invocation, name: Name, as_json: AsJson = False) -> None:
+@commands.add("give-up")
+async def give_up(call: Invocation, name: Name) -> None:
     """Stop trying its failed ticks. The orders that they have not made are never made."""
     async with call.connect() as runtime:
         schedule = await runtime.schedules.give_up(name, actor=call.actor)
-    confirm(schedule, f"The failed ticks of {name} are no longer tried.", as_json)
+    call.report(schedule, f"The failed ticks of {name} are no longer tried.")

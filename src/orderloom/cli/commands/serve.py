@@ -6,16 +6,11 @@ import json
 import os
 import sys
 from pathlib import Path
-from typing import Annotated, Any, NoReturn
+from typing import Annotated, NoReturn
 
 import typer
 
-from orderloom.cli.flags import (
-    errors_in_one_line,
-    take_settings,
-    with_projects_app,
-    with_setting_flags,
-)
+from orderloom.cli.flags import given_flags, setting_options, with_options, with_projects_app
 from orderloom.cli.output import say
 from orderloom.cli.serving.plan import PLAN_VARIABLE, Duties, Plan
 from orderloom.settings import DEFAULT_CONCURRENCY, ROLES, Settings
@@ -27,6 +22,8 @@ commands = typer.Typer()
 _KINDS = (("web", "dispatcher", "processor"), ("relay", "projector"))
 
 
+@commands.command()
+@with_options("flags", setting_options(shown=Settings.model_fields), given_flags)
 def serve(
     flags: dict[str, str],
     only: Annotated[
@@ -66,7 +63,7 @@ def serve(
     reload: Annotated[bool, typer.Option(help="With --dev: whether to reload.")] = True,
 ) -> None:
     """Run the web server and the workers, or only some roles."""
-    roles = _parse_roles(only)
+    flags, roles = with_projects_app(flags), _parse_roles(only)
     settings = Settings.load(**flags)
     if dev and processes > 1:
         raise typer.BadParameter("--dev runs one process", param_hint="--processes")
@@ -95,16 +92,6 @@ def serve(
             logs_as_text=settings.logs_as_text(dev=dev),
         )
     )
-
-
-def _run(context: typer.Context, **arguments: Any) -> None:
-    with errors_in_one_line():
-        serve(with_projects_app(take_settings(context, arguments)), **arguments)
-
-
-commands.command("serve", help=serve.__doc__)(
-    with_setting_flags(_run, serve, Settings.model_fields)
-)
 
 
 def _divide(whole: Duties) -> list[Duties]:

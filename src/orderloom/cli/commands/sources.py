@@ -5,23 +5,22 @@ from typing import Annotated
 
 import typer
 
-from orderloom.cli.command import AsJson, Invocation, command
-from orderloom.cli.output import confirm, print_list, progress_bar
+from orderloom.cli.command import Commands, Invocation
+from orderloom.cli.output import progress_bar
 from orderloom.events.producers.backfills.jobs import Request
 from orderloom.events.producers.backfills.reports import Backfill
 
-commands = typer.Typer()
-sources = typer.Typer(name="sources", help="The app's kinds of entity.", no_args_is_help=True)
+commands = Commands()
+sources = Commands("sources", "The app's kinds of entity.")
 commands.add_typer(sources)
 
 
-@sources.command("list")
-@command
-async def list_sources(call: Invocation, as_json: AsJson = False) -> None:
+@sources.add("list")
+async def list_sources(call: Invocation) -> None:
     """Show whether each source is whole, the remedy if it is not, and its latest backfill."""
     async with call.connect() as runtime:
         found = await runtime.backfills.statuses()
-    print_list(
+    call.report_list(
         found,
         lambda each: {
             "Name": each.name,
@@ -31,13 +30,11 @@ async def list_sources(call: Invocation, as_json: AsJson = False) -> None:
             "Backfill": each.backfill and f"{each.backfill.state}: {each.backfill.published:,}",
         },
         empty="The app has no sources.",
-        as_json=as_json,
         warnings=[line for each in found for line in each.troubles],
     )
 
 
-@commands.command()
-@command
+@commands.add()
 async def backfill(
     call: Invocation,
     source: Annotated[str, typer.Argument(help="The source's name.")],
@@ -53,7 +50,6 @@ async def backfill(
     confirmed: Annotated[
         bool, typer.Option("--confirm", help="Go on even if that deletes most of the source.")
     ] = False,
-    as_json: AsJson = False,
 ) -> None:
     """Publish a source whole from its export, and delete the entities that the export lacks."""
     request = Request(source, file=file, producer=producer, confirmed=confirmed)
@@ -65,4 +61,4 @@ async def backfill(
                 bar.update(task, completed=so_far.published, total=so_far.expected)
 
             done = await runtime.backfills.run(request, show)
-    confirm(done, f"Published {done.published:,} entities of {source}. Its views follow.", as_json)
+    call.report(done, f"Published {done.published:,} entities of {source}. Its views follow.")

@@ -1,38 +1,33 @@
 """`orderloom subscriptions`, and the same for one kind: `reactions`, `sinks` and `inputs`."""
 
-import typer
-
-from orderloom.cli.command import AsJson, Invocation, Name, command
-from orderloom.cli.output import confirm, print_list
+from orderloom.cli.command import Commands, Invocation, Name
 from orderloom.events.subscriptions.reports import SubscriptionStatus
 from orderloom.events.subscriptions.subscription import KINDS, Kind
 from orderloom.events.subscriptions.verbs import VERBS, Verb
 
 
-def _add_group(name: str, about: str, *kinds: Kind) -> typer.Typer:
-    group = typer.Typer(name=name, help=about, no_args_is_help=True)
+def _add_group(name: str, about: str, *kinds: Kind) -> Commands:
+    group = Commands(name, about)
     commands.add_typer(group)
 
-    @group.command("list")
-    @command
-    async def list_them(call: Invocation, as_json: AsJson = False) -> None:
+    @group.add("list")
+    async def list_them(call: Invocation) -> None:
         """Show each with its state, lag and dead letters, and the node that holds it."""
         async with call.connect() as runtime:
             found = await runtime.subscriptions.statuses(*kinds)
         troubles = [f"{each.trouble}. {each.cause or ''}" for each in found if each.trouble]
         empty = f"No {name} have been deployed."
-        print_list(found, _row, empty=empty, as_json=as_json, warnings=troubles)
+        call.report_list(found, _row, empty=empty, warnings=troubles)
 
     return group
 
 
-def _add_verb(group: typer.Typer, kind: Kind, verb: Verb, effect: str) -> None:
-    @group.command(verb, help=f"{verb.capitalize()} one. {effect}")
-    @command
-    async def act(call: Invocation, name: Name, as_json: AsJson = False) -> None:
+def _add_verb(group: Commands, kind: Kind, verb: Verb, effect: str) -> None:
+    @group.add(verb, help=f"{verb.capitalize()} one. {effect}")
+    async def act(call: Invocation, name: Name) -> None:
         async with call.connect(needs_app=True) as runtime:
             await runtime.subscriptions.act(verb, kind, name)
-        confirm({"name": name}, f"{name}: {effect}", as_json)
+        call.report({"name": name}, f"{name}: {effect}")
 
 
 def _row(each: SubscriptionStatus) -> dict[str, object]:
@@ -50,7 +45,7 @@ def _row(each: SubscriptionStatus) -> dict[str, object]:
     }
 
 
-commands = typer.Typer()
+commands = Commands()
 _add_group("subscriptions", "Watch views, reactions, sinks and inputs.", *KINDS)
 for _kind, _verbs in VERBS.items():
     _group = _add_group(f"{_kind}s", f"Watch and steer the app's {_kind}s.", _kind)

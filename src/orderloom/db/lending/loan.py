@@ -1,55 +1,55 @@
 """A transaction while it is lent: what the engine itself does in it."""
 
-import asyncio
-from collections.abc import Awaitable
-from functools import cache
-from typing import Any, TypeVar
+from abc import ABC, abstractmethod
+from typing import Any
 
-from orderloom.db.functions import with_installed_names
-from orderloom.db.lending.own import OwnTransaction
-from orderloom.db.lending.protocol import EndedByUser, Transaction
-
-T = TypeVar("T")
-
-DEADLINE = 30
-"""For a call on another library's connection, which Orderloom's own watch does not cover."""
+from orderloom.db.functions import call_of
 
 
-class Loan:
-    def __init__(self, transaction: Transaction) -> None:
-        self.transaction = transaction
-        self._deadline = None if isinstance(transaction, OwnTransaction) else DEADLINE
-        self._has_savepoint = False
+class EndedByUser(Exception):
+    """The user's code has committed or rolled back the transaction itself."""
+
+
+class Loan(ABC):
+    """One use of one connection. `close` is always called, even if `open` has failed."""
+
+    db: Any
+    """What the user's code gets as `ctx.db`."""
+
+    @abstractmethod
+    async def open(self, settings: dict[str, str]) -> None:
+        """Begin, with these settings in force until the transaction ends."""
+
+    @abstractmethod
+    async def select(self, statement: str, argument: str) -> Any:
+        """The one value of `statement`, in which `{}` stands for the argument."""
+
+    @abstractmethod
+    async def set_savepoint(self) -> None:
+        """Raises if what has been done so far has left the transaction broken."""
+
+    @abstractmethod
+    async def back_to_savepoint(self) -> None:
+        """To the latest that was set. Raises if that is gone."""
+
+    @abstractmethod
+    async def commit(self) -> None: ...
+
+    @abstractmethod
+    async def close(self) -> bool:
+        """Roll back what was not committed. True if the connection turns out to be lost."""
+
+    def abandon(self) -> None:  # noqa: B027
+        """The user's code cannot be stopped. Free whatever can be freed without it."""
 
     async def call(self, function: str, argument: str) -> Any:
         """The answer of `orderloom.function(argument)`, such as the engine's guarded write."""
-        return await self._select_if_still_lent(_call_of(function), argument)
-
-    async def set_savepoint(self) -> None:
-        # An ORM does not notice a COMMIT in raw SQL. After the first savepoint none can succeed.
-        if not (self._has_savepoint or isinstance(self.transaction, OwnTransaction)):
-            await self._select_if_still_lent("CAST({} AS text)", "")
-        await self.in_time(self.transaction.set_savepoint())
-        self._has_savepoint = True
-
-    async def back_to_savepoint(self) -> None:
-        await self.in_time(self.transaction.back_to_savepoint())
-
-    async def commit(self) -> None:
-        await self.in_time(self.transaction.commit())
-
-    def in_time(self, call: Awaitable[T]) -> Awaitable[T]:
-        return asyncio.wait_for(call, self._deadline) if self._deadline else call
+        return await self._select_if_still_lent(call_of(function), argument)
 
     async def _select_if_still_lent(self, value: str, argument: str) -> Any:
         statement = (
             f"SELECT CASE WHEN current_setting('orderloom.lent', true) = 'on' THEN {value} END"
         )
-        if (answer := await self.in_time(self.transaction.select(statement, argument))) is None:
+        if (answer := await self.select(statement, argument)) is None:
             raise EndedByUser
         return answer
-
-
-@cache
-def _call_of(function: str) -> str:
-    return with_installed_names(f"orderloom.{function}") + "({})"

@@ -6,7 +6,8 @@ from typing import Any, NoReturn, cast
 from asyncpg.connection import _ConnectionProxy
 
 from orderloom.db.connection import OwnConnection
-from orderloom.db.lending.protocol import ALLOW_COMMIT, FORBID_COMMIT, EndedByUser, Transaction
+from orderloom.db.lending.loan import EndedByUser, Loan
+from orderloom.db.lending.protocol import ALLOW_COMMIT, FORBID_COMMIT
 from orderloom.db.pool import RESET_SESSION, Connection, Database, is_broken
 from orderloom.errors import Misconfigured
 
@@ -40,7 +41,7 @@ class LentConnection(_ConnectionProxy):
     terminate = close
 
 
-class OwnTransaction(Transaction):
+class OwnTransaction(Loan):
     db: LentConnection
 
     def __init__(self, pool: Database) -> None:

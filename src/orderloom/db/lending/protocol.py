@@ -1,9 +1,15 @@
 """What an adapter has to do, so that a step can reach the database through its library."""
 
+import asyncio
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Mapping
 from contextlib import AbstractAsyncContextManager
 from typing import Any
+
+from orderloom.db.lending.loan import Loan
+
+DEADLINE = 30
+"""For a call on another library's connection, which Orderloom's own watch does not cover."""
 
 _ABOUT_THE_SERVER = (
     *("host", "hostaddr", "port", "dbname", "database", "dsn", "service", "target_session_attrs"),
@@ -16,45 +22,8 @@ FORBID_COMMIT = "DECLARE orderloom_step CURSOR WITH HOLD FOR SELECT 1 / (random(
 ALLOW_COMMIT = "CLOSE orderloom_step"
 
 
-class EndedByUser(Exception):
-    """The user's code has committed or rolled back the transaction itself."""
-
-
-class Transaction(ABC):
-    """One use of one connection. `close` is always called, even if `open` has failed."""
-
-    db: Any
-    """What the user's code gets as `ctx.db`."""
-
-    @abstractmethod
-    async def open(self, settings: dict[str, str]) -> None:
-        """Begin, with these settings in force until the transaction ends."""
-
-    @abstractmethod
-    async def select(self, statement: str, argument: str) -> Any:
-        """The one value of `statement`, in which `{}` stands for the argument."""
-
-    @abstractmethod
-    async def set_savepoint(self) -> None:
-        """Raises if what has been done so far has left the transaction broken."""
-
-    @abstractmethod
-    async def back_to_savepoint(self) -> None:
-        """To the latest that was set. Raises if that is gone."""
-
-    @abstractmethod
-    async def commit(self) -> None: ...
-
-    @abstractmethod
-    async def close(self) -> bool:
-        """Roll back what was not committed. True if the connection turns out to be lost."""
-
-    def abandon(self) -> None:  # noqa: B027
-        """The user's code cannot be stopped. Free whatever can be freed without it."""
-
-
 class BlockingTransaction(ABC):
-    """As `Transaction`, for a library whose calls block. All are made from one thread."""
+    """As `Loan`, for a library whose calls block. All are made from one thread."""
 
     db: Any
 
@@ -75,32 +44,40 @@ class BlockingTransaction(ABC):
         """Take the connection out of its pool. Called from outside its thread, which may hang."""
 
 
-class Wrapped(Transaction):
+class Wrapped(Loan):
     """A blocking transaction, and a way to await its calls."""
 
     def __init__(self, blocking: BlockingTransaction) -> None:
         self._blocking = blocking
+        self._has_savepoint = False
 
     @abstractmethod
     async def _run(self, call: Callable[..., Any], *arguments: object) -> Any: ...
 
+    async def _in_time(self, call: Callable[..., Any], *arguments: object) -> Any:
+        return await asyncio.wait_for(self._run(call, *arguments), DEADLINE)
+
     async def open(self, settings: dict[str, str]) -> None:
-        await self._run(self._blocking.open, settings)
+        await self._in_time(self._blocking.open, settings)
 
     async def select(self, statement: str, argument: str) -> Any:
-        return await self._run(self._blocking.select, statement, argument)
+        return await self._in_time(self._blocking.select, statement, argument)
 
     async def set_savepoint(self) -> None:
-        await self._run(self._blocking.set_savepoint)
+        # An ORM does not notice a COMMIT in raw SQL. After the first savepoint none can succeed.
+        if not self._has_savepoint:
+            await self._select_if_still_lent("CAST({} AS text)", "")
+        await self._in_time(self._blocking.set_savepoint)
+        self._has_savepoint = True
 
     async def back_to_savepoint(self) -> None:
-        await self._run(self._blocking.back_to_savepoint)
+        await self._in_time(self._blocking.back_to_savepoint)
 
     async def commit(self) -> None:
-        await self._run(self._blocking.commit)
+        await self._in_time(self._blocking.commit)
 
     async def close(self) -> bool:
-        return bool(await self._run(self._blocking.close))
+        return bool(await self._in_time(self._blocking.close))
 
 
 class Adapter(ABC):
@@ -110,7 +87,7 @@ class Adapter(ABC):
     """Whether the user's code must be an `async def`, or else a plain one."""
 
     @abstractmethod
-    def transaction(self) -> Transaction | BlockingTransaction: ...
+    def transaction(self) -> Loan | BlockingTransaction: ...
 
     @abstractmethod
     def pool(self) -> tuple[Hashable, int | None]:

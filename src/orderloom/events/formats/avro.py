@@ -37,7 +37,7 @@ def reader_of(definition: Any) -> Callable[[bytes], Any]:
 
 
 def _lift_precisions(schema: Any) -> None:
-    """Kafka Connect writes decimals longer than their schema says, which fastavro would round."""
+    """A producer may write a decimal longer than its schema says, which fastavro would round."""
     if isinstance(schema, dict):
         if schema.get("logicalType") == "decimal":
             schema["precision"] = MAX_PREC

@@ -1,30 +1,18 @@
 """What the logs on brokers share: their watermarks and their reader."""
 
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from collections.abc import Collection, Sequence
-from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 from datetime import datetime
 from time import monotonic
 
 from pydantic import BaseModel
 
-from orderloom.cluster.wakeups import Alarm
 from orderloom.errors import Misconfigured, OrderloomError, Unavailable
 from orderloom.events.cloudevents import read_from_broker
 from orderloom.events.envelope import Event, Watermark
-from orderloom.events.log.protocol import (
-    Batch,
-    Bookmarks,
-    Bounds,
-    Handover,
-    Moved,
-    Offsets,
-    Record,
-    TypeRule,
-    append_and_commit,
-)
-from orderloom.events.log.stream import LOOK_INTERVAL, Cursor, Message, Receiver
+from orderloom.events.log.protocol import Batch, Bookmarks, Bounds, Log, Offsets, Record
+from orderloom.events.log.stream import LOOK_INTERVAL, Cursor, Message, Stream
 from orderloom.events.log.watermarks import Horizon, Lookout, OwnOutbox
 
 _GRACE = 3
@@ -62,26 +50,14 @@ class Absences:
                 raise Unavailable(f"{name} has been deleted from the broker")
 
 
-class BrokerLog(ABC):
-    """Events are CloudEvents on one stream. Watermarks are on a second, which keeps the latest."""
+class BrokerLog(Log, Stream):
+    """Events are CloudEvents on one stream. Watermarks are on a second, which keeps the latest.
 
-    stored = None
+    Asking for the bounds also makes the streams, if they are not there.
+    """
 
     def __init__(self, outbox: OwnOutbox) -> None:
         self.lookout = Lookout(outbox, self._look)
-
-    @abstractmethod
-    async def bounds(self) -> Bounds:
-        """Also makes the streams, if they are not there."""
-
-    @abstractmethod
-    async def subscribe(self, offsets: dict[int, int], last_read: Bookmarks | None) -> Receiver: ...
-
-    @abstractmethod
-    async def messages_at(self, positions: Offsets) -> list[Message]: ...
-
-    @abstractmethod
-    async def aclose(self) -> None: ...
 
     @abstractmethod
     async def _send(self, events: Sequence[Event]) -> None: ...
@@ -103,21 +79,6 @@ class BrokerLog(ABC):
                 log=bounds.identity, watermark=replace(watermark, offsets=bounds.end)
             )
             await self._store_watermark(watermark.relay, stored.model_dump_json().encode())
-
-    async def take_over(self, handover: Handover) -> Moved:
-        return await append_and_commit(self, handover)
-
-    def listen(self) -> AbstractContextManager[Alarm]:
-        return nullcontext(Alarm())
-
-    async def declare(self, rules: Sequence[TypeRule]) -> None:
-        return None
-
-    async def hold(self, reader: str, offsets: Offsets | None) -> None:
-        return None
-
-    async def compact(self, retention: float) -> int:
-        return 0
 
     async def reader(
         self,

@@ -1,13 +1,12 @@
 """The protocol that every log implements."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Collection, Mapping, Sequence
-from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from datetime import datetime
 from itertools import takewhile
 from typing import NamedTuple, Protocol, Self
 
-from orderloom.cluster.wakeups import Alarm
 from orderloom.db.pool import Database
 from orderloom.errors import OrderloomError
 from orderloom.events.envelope import Event, Unreadable, Watermark
@@ -168,19 +167,25 @@ class Reader(Protocol):
     async def close(self) -> None: ...
 
 
-class Log(Protocol):
+class Log(ABC):
     """Opening a log does no I/O. Any method raises `Unavailable` during an outage."""
 
-    @property
-    def stored(self) -> StoredEvents | None:
-        """Its events, for an erasure to rewrite. None on a broker, where they cannot change."""
+    stored: StoredEvents | None = None
+    """Its events, for an erasure to rewrite. None on a broker, where they cannot change."""
 
+    @abstractmethod
     async def append(self, events: Sequence[Event], watermark: Watermark | None = None) -> None:
         """Return once all are durable. The watermark then takes the log's end as its offsets."""
 
     async def take_over(self, handover: Handover) -> Moved:
         """Append what the call returns. Its deletions commit only once the log has the events."""
+        async with handover.db.transaction(idle_timeout=handover.idle_timeout) as connection:
+            await connection.execute(handover.take_turn)
+            rows = await connection.fetch(f"SELECT * FROM {handover.call}", *handover.arguments)
+            await self.append([Event(*row[:-1]) for row in rows])
+        return Moved(len(rows), max((row[-1] for row in rows), default=None))
 
+    @abstractmethod
     async def reader(
         self,
         offsets: Offsets,
@@ -194,37 +199,30 @@ class Log(Protocol):
         With `types`, which have no versions, `as_of` leaves out relays that bring none of them.
         """
 
+    @abstractmethod
     async def bounds(self) -> Bounds: ...
 
+    @abstractmethod
     async def watermarks(self) -> list[Watermark]:
         """The latest of every relay that the log has heard of."""
-
-    def listen(self) -> AbstractContextManager[Alarm]:
-        """An alarm that may ring when the log has grown. It is a hint, and a broker gives none."""
 
     async def declare(self, rules: Sequence[TypeRule]) -> None:
         """Tell compaction which event types carry whole state.
 
         Once any app has said that a type does not, its events are kept, whatever others say.
         """
+        return
 
     async def hold(self, reader: str, offsets: Offsets | None) -> None:
         """Keep every event from `offsets` on from compaction. None ends this reader's hold.
 
         A broker's own retention knows no holds.
         """
+        return
 
     async def compact(self, retention: float) -> int:
         """Remove the superseded events among those older than `retention` seconds; count them.
 
         Only events of a type that is declared to carry whole state go. A broker removes none.
         """
-
-
-async def append_and_commit(log: Log, handover: Handover) -> Moved:
-    """`take_over` for a log that is outside the database of the handover."""
-    async with handover.db.transaction(idle_timeout=handover.idle_timeout) as connection:
-        await connection.execute(handover.take_turn)
-        rows = await connection.fetch(f"SELECT * FROM {handover.call}", *handover.arguments)
-        await log.append([Event(*row[:-1]) for row in rows])
-    return Moved(len(rows), max((row[-1] for row in rows), default=None))
+        return 0

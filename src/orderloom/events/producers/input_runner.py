@@ -186,7 +186,7 @@ class Inputs(Subscriber):
             async def copy(term: Term) -> None:
                 delivery = self._delivery(input, subscription)
                 translator = self._translator(input, topics)
-                await Copier(input, topics, translator, delivery, term, seconds).run()
+                await Copier(input, topics, translator, delivery, term).run()
 
             await lease.run(copy)
 

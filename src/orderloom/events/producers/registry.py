@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 
 from pydantic import BaseModel, SecretStr, ValidationError
 
+from orderloom.calls.code import check_plain
 from orderloom.errors import Invalid, Misconfigured
 from orderloom.events.producers.cdc.capture import Capture
 from orderloom.events.producers.cdc.snapshot import export_table
@@ -23,7 +24,7 @@ from orderloom.events.producers.inputs.definition import (
 )
 from orderloom.events.producers.keys import KeyColumns
 from orderloom.events.sources.exports import Export
-from orderloom.events.sources.registry import Sources, check_declared_name, check_plain
+from orderloom.events.sources.registry import Sources, check_declared_name
 from orderloom.events.sources.source import Source, family_of
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -93,7 +94,9 @@ class Producers:
         declared = _declaration(name, url, topics, heartbeat, direct, login, registry)
 
         def register(function: F) -> F:
-            check_plain(function, f"The function of the input {name}")
+            # It may yield its events, as well as list them.
+            if not inspect.isgeneratorfunction(function):
+                check_plain(function, f"The function of the input {name}")
             self._add(declared(families=families, reading=function))
             return function
 

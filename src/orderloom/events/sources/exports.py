@@ -1,24 +1,43 @@
 """A producer's own account of one source, read from its tables and not from its events."""
 
-import asyncio
 import inspect
 import random
 from collections.abc import AsyncGenerator, Callable, Collection, Mapping
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import AsyncExitStack, aclosing
+from copy import copy
 from dataclasses import dataclass
 from datetime import datetime
 from decimal import Decimal
-from itertools import islice
-from typing import Any
+from functools import partial
+from typing import Any, Self
 
 from pydantic import BaseModel
 
+from orderloom.calls.call import Call, Kind
+from orderloom.calls.generators import iterate, run_generator
+from orderloom.calls.outcomes import Deferred, Raised, TimedOut
+from orderloom.calls.runner import BLOCKED
 from orderloom.db.address import is_database_url
 from orderloom.db.pool import Database
-from orderloom.errors import Misconfigured
+from orderloom.errors import Conflict, Misconfigured
 from orderloom.events.envelope import Event
 from orderloom.events.sources.source import Source
+from orderloom.settings import Settings
+
+
+class ExportFailed(Conflict):
+    """An export raised or fell silent, or the service that has it is away."""
+
+
+class OwnExportFailed(ExportFailed):
+    """One of this app's own exports has failed, or given a wrong entity."""
+
+    def __init__(self, source: str, cause: str) -> None:
+        super().__init__(source, cause)
+        self.cause = cause
+
+    def __str__(self) -> str:
+        return f"The export of {self.args[0]} failed: {self.cause}"
 
 
 @dataclass(frozen=True)
@@ -49,6 +68,7 @@ class Export:
 
     producer: str | None = None
     reads_own_database = False
+    _settings: Settings
 
     def __init__(
         self,
@@ -72,31 +92,38 @@ class Export:
         self._connection_parameter = next(iter(others), None)
         self.reads_own_database = bool(others) and database_url is None
 
+    def under(self, settings: Settings) -> Self:
+        """It is declared before the settings are known, and can run only with them."""
+        export = copy(self)
+        export._settings = settings
+        return export
+
     async def events(
         self, db: Database, *, keys: Collection[str] | None = None
     ) -> AsyncGenerator[Event, None]:
         """Every entity, or those that have these keys, as events of the source."""
         wanted = None if keys is None else set(keys)
-        async with aclosing(self._run(db, keys=None if keys is None else list(keys))) as entities:
-            async for entity in entities:
-                if wanted is None or str(entity.key) in wanted:
-                    yield self._as_event(entity)
+        async with aclosing(self._run(db, keys=None if keys is None else list(keys))) as events:
+            async for event in events:
+                if wanted is None or event.key in wanted:
+                    yield event
 
-    async def sample(self, db: Database, size: int) -> list[Event]:
+    async def sample(self, db: Database, size: int) -> AsyncGenerator[Event, None]:
         """Up to `size` entities at random, by reservoir sampling."""
-        chosen: list[Entity] = []
+        chosen: list[Event] = []
         seen = 0
-        async with aclosing(self._run(db, sample=size)) as entities:
-            async for entity in entities:
+        async with aclosing(self._run(db, sample=size)) as events:
+            async for event in events:
                 seen += 1
                 if len(chosen) < size:
-                    chosen.append(entity)
+                    chosen.append(event)
                 elif (place := random.randrange(seen)) < size:
-                    chosen[place] = entity
-        return [self._as_event(entity) for entity in chosen]
+                    chosen[place] = event
+        for event in chosen:
+            yield event
 
-    async def _run(self, db: Database, **asked: Any) -> AsyncGenerator[Entity, None]:
-        arguments = {name: asked.get(name) for name in self._parameters}
+    async def _run(self, db: Database, **asked: Any) -> AsyncGenerator[Event, None]:
+        name, arguments = self.source.name, {each: asked.get(each) for each in self._parameters}
         async with AsyncExitStack() as stack:
             if self._connection_parameter:
                 if self._database_url:
@@ -105,16 +132,27 @@ class Export:
                 snapshot = connection.transaction(isolation="repeatable_read", readonly=True)
                 await stack.enter_async_context(snapshot)
                 arguments[self._connection_parameter] = connection
-            try:
-                async with aclosing(iterate(self._function(**arguments))) as items:
-                    async for item in items:
-                        yield item if isinstance(item, Entity) else self._as_entity(item)
-            except (SystemExit, asyncio.CancelledError) as error:
-                if (task := asyncio.current_task()) and task.cancelling():
-                    raise
-                # The function ends only itself: not its process, nor the task that reads it.
-                cause = f"The export's function raised {type(error).__name__}"
-                raise Misconfigured(cause) from error
+            call = Call(
+                Kind("export", name),
+                name,
+                partial(iterate, partial(self._function, **arguments), self._as_event),
+                is_async=True,
+                timeout=self._settings.export_timeout,
+                lease=self._settings.node_timeout,
+            )
+            async for item in await stack.enter_async_context(aclosing(run_generator(call))):
+                match item:
+                    case Event():
+                        yield item
+                    case Raised(Exception() as error):
+                        raise error
+                    case Raised(error):
+                        raise OwnExportFailed(name, type(error).__name__) from error
+                    case TimedOut(message, None):
+                        remedy = "If it needs longer, raise ORDERLOOM_EXPORT_TIMEOUT"
+                        raise OwnExportFailed(name, f"{message}. {remedy}")
+                    case TimedOut() | Deferred():
+                        raise OwnExportFailed(name, BLOCKED)
 
     def _as_entity(self, item: object) -> Entity:
         if not isinstance(item, tuple):
@@ -124,7 +162,8 @@ class Export:
             )
         return Entity(*item)
 
-    def _as_event(self, entity: Entity) -> Event:
+    def _as_event(self, item: object) -> Event:
+        entity = item if isinstance(item, Entity) else self._as_entity(item)
         key, state = "" if entity.key is None else str(entity.key), entity.state
         version: Any = entity.version
         # As a `numeric` column gives it.
@@ -134,24 +173,3 @@ class Export:
         if not (state is None or isinstance(state, str)):
             state = self.source.reader_of(event_type).encode(state)
         return Event(event_type, key, version, state, entity.time, entity.source, key)
-
-
-async def iterate(items: Any) -> AsyncGenerator[Any, None]:
-    if inspect.isawaitable(items):
-        items = await items
-    if inspect.isasyncgen(items):
-        async with aclosing(items):
-            async for item in items:
-                yield item
-        return
-    # A plain generator may block. One thread runs it all, as drivers such as sqlite3 demand.
-    iterator = iter(items)
-    thread = ThreadPoolExecutor(1)
-    try:
-        while chunk := await asyncio.wrap_future(
-            thread.submit(lambda: list(islice(iterator, 500)))
-        ):
-            for item in chunk:
-                yield item
-    finally:
-        thread.shutdown(wait=False)

@@ -1,12 +1,12 @@
 """The sources that an app knows, with their upcasters and exports."""
 
-import inspect
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, TypeVar
 
 from pydantic import BaseModel
 
+from orderloom.calls.code import check_plain
 from orderloom.codec.annotations import is_model
 from orderloom.errors import Misconfigured, NotFound
 from orderloom.events.envelope import MAX_TYPE_LENGTH
@@ -74,17 +74,20 @@ class Sources:
             for event_type in (*source.types, *source.upcasters)
         ]
 
-    def export_of(self, source: Source, settings: Settings | None = None) -> Export | None:
-        """The app's own. Failing that, and given `settings`, the one at its `export_url`."""
-        if source.name not in self._exports and source.name in self._export_urls and settings:
-            return RemoteExport(source, self._export_urls[source.name], settings)
-        return self._exports.get(source.name)
+    def export_of(
+        self, source: Source, settings: Settings, *, remote: bool = True
+    ) -> Export | None:
+        """The app's own. Failing that, and with `remote`, the one at its `export_url`."""
+        if own := self._exports.get(source.name):
+            return own.under(settings)
+        url = self._export_urls.get(source.name)
+        return RemoteExport(source, url, settings) if url and remote else None
 
     def has_export(self, name: str) -> bool:
         return name in self._exports or name in self._export_urls
 
-    def export_named(self, name: str, settings: Settings | None = None) -> Export:
-        if export := self.export_of(source := self.named(name), settings):
+    def export_named(self, name: str, settings: Settings, *, remote: bool = True) -> Export:
+        if export := self.export_of(source := self.named(name), settings, remote=remote):
             return export
         raise NotFound(
             f"The source {name} has no export here. Ask the service that produces it, "
@@ -210,11 +213,6 @@ class Sources:
     def offer_export(self, export: Export) -> None:
         """It serves unless the app has an `@app.export` of that source."""
         self._exports.setdefault(export.source.name, export)
-
-
-def check_plain(function: Callable[..., Any], what: str) -> None:
-    if inspect.iscoroutinefunction(function):
-        raise Misconfigured(f"{what} must be a plain def, which depends on its argument alone")
 
 
 def check_declared_name(name: str, what: str) -> None:

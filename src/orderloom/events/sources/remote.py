@@ -11,9 +11,11 @@ from urllib.parse import quote, urlsplit
 from pydantic import TypeAdapter, ValidationError
 from pydantic_core import to_json
 
+from orderloom.calls.generators import iterate
 from orderloom.db.pool import Database
-from orderloom.errors import Conflict, Invalid, Misconfigured
-from orderloom.events.sources.exports import Entity, Export, iterate
+from orderloom.errors import Invalid, Misconfigured
+from orderloom.events.envelope import Event
+from orderloom.events.sources.exports import Export, ExportFailed
 from orderloom.events.sources.snapshots import Snapshot
 from orderloom.events.sources.source import Source
 from orderloom.settings import Settings
@@ -24,11 +26,8 @@ _REMEDIES = {
     401: "Set ORDERLOOM_EXPORT_KEY to a viewer's key of that service.",
     403: "ORDERLOOM_EXPORT_KEY must be a viewer's key of that service.",
     404: "Check export_url, and that the service has an export of that name.",
+    409: "Its export has failed. Run `orderloom export` in that service to see why.",
 }
-
-
-class ExportFailed(Conflict):
-    """An export raised, or the service that has it is away."""
 
 
 def route_of(export_url: str, source: str) -> str:
@@ -49,16 +48,16 @@ class RemoteExport(Export):
         self._url = url
         self._settings = settings
 
-    async def _run(self, db: Database, **asked: Any) -> AsyncGenerator[Entity, None]:
+    async def _run(self, db: Database, **asked: Any) -> AsyncGenerator[Event, None]:
         for query in _queries(asked.get("keys"), asked.get("sample")):
             # On disk first, so that a slow reader here holds no transaction open over there.
             with tempfile.TemporaryFile() as file:
                 await self._download(query, file)
                 answer = _Answer(file)
                 try:
-                    async with aclosing(iterate(answer.events())) as events:
-                        async for e in events:
-                            yield Entity(str(e.key), e.version, e.data, e.time, e.type, e.source)
+                    async with aclosing(iterate(answer.events)) as events:
+                        async for event in events:
+                            yield event
                 except Invalid as error:
                     raise self._failure(f"gave no whole export: {error}") from None
                 if answer.header.snapshot == 1:

@@ -15,7 +15,7 @@ from orderloom.db.pool import Database
 from orderloom.errors import Invalid
 from orderloom.events.envelope import Event, Name, TypeName, Version
 from orderloom.events.log.protocol import Log
-from orderloom.events.sources.exports import Export, iterate
+from orderloom.events.sources.exports import Export
 
 M = TypeVar("M", bound=BaseModel)
 
@@ -66,7 +66,7 @@ async def write_snapshot(
         offsets=bounds.end,
         taken_at=datetime.now(UTC),
     )
-    chosen = export.events(db, keys=keys) if sample is None else iterate(export.sample(db, sample))
+    chosen = export.events(db, keys=keys) if sample is None else export.sample(db, sample)
     chunk, count = bytearray(to_json(header) + b"\n"), 0
     async with aclosing(chosen) as events:
         async for event in events:

@@ -3,7 +3,7 @@
 import asyncio
 import secrets
 from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Mapping
-from contextlib import asynccontextmanager, suppress
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, suppress
 from dataclasses import dataclass
 from datetime import datetime
 from time import monotonic
@@ -74,9 +74,10 @@ class Term:
         self.caught_up: bool = claim["caught_up"]
         self.asked: bool = claim["asked"]
         """Whether a process that holds fewer subscriptions has asked for this one."""
+        self.seconds = seconds
+        """How long the lease lasts from `renewed_at`."""
         self.renewed_at = 0.0
         self._db = db
-        self._seconds = seconds
         self._first_end: Mapping[int, int] | None = None
 
     @asynccontextmanager
@@ -99,6 +100,10 @@ class Term:
             yield reader
         finally:
             await reader.close()
+
+    def transaction(self) -> AbstractAsyncContextManager[Connection]:
+        """If this process freezes inside it, its locks last no longer than a lease."""
+        return self._db.transaction(idle_timeout=self.seconds)
 
     async def adopt(self, identity: str, offsets: Mapping[Any, int]) -> None:
         """Record which stream is read, and from where."""
@@ -124,7 +129,7 @@ class Term:
             _stored(self.offsets),
             _stored(offsets),
             as_of,
-            self._seconds,
+            self.seconds,
             counts.applied,
             counts.skipped,
             counts.gaps,
@@ -147,7 +152,7 @@ class Term:
 
     async def renew(self, connection: Connection | None = None) -> None:
         """For work that takes long between two advances. In a transaction it is also the fence."""
-        await self._write(connection or self._db, _sql.renew, self._seconds)
+        await self._write(connection or self._db, _sql.renew, self.seconds)
         self.renewed_at = monotonic()
 
     async def _write(self, db: Connection | Database, statement: str, *arguments: object) -> Any:

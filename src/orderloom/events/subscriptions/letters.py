@@ -44,13 +44,11 @@ class Letter:
     attempts: int = 1
     place: str | None = None
     """Where a message that is no event stands in its stream."""
-    message: str | None = None
-    """That message, in whatever form its subscriber needs to try it again."""
 
     @classmethod
     def of(cls, row: asyncpg.Record) -> Self:
         if row["kind"] == "message":
-            return cls(row["cause"], place=row["event_id"], message=row["payload"])
+            return cls(row["cause"], place=row["event_id"])
         names = "event_type entity_key entity_version payload event_time event_source event_id"
         event = Event(*(row[name] for name in names.split())) if row["event_type"] else None
         return cls(row["cause"], event, row["source"], row["row_key"])
@@ -70,13 +68,19 @@ class Letter:
 
 
 async def save(
-    connection: Connection, subscription: Subscription, letters: Sequence[Letter], blank: Blanker
+    connection: Connection,
+    subscription: Subscription,
+    letters: Sequence[Letter],
+    blank: Blanker | None = None,
 ) -> list[int]:
-    """Returns their identities. One that is there already gets the new cause, and more attempts."""
+    """Returns their identities. One that is there already gets the new cause, and more attempts.
+
+    Letters that hold events need `blank`.
+    """
     latest = list({letter.identity: letter for letter in letters}.values())
     if not latest:
         return []
-    if await anyone_erased(connection):
+    if blank and await anyone_erased(connection):
         events = {n: each.event for n, each in enumerate(latest) if each.event and not each.row_key}
         for n, event in (await blank(connection, events)).items():
             latest[n] = replace(latest[n], event=event, cause=ERASED_CAUSE)
@@ -131,7 +135,7 @@ def _columns(letter: Letter) -> tuple[object, ...]:
         letter.source,
         *((event.type, event.key, event.version) if event else (None, None, None)),
         *((event.source, event.id, event.time) if event else (None, letter.place, None)),
-        event.data if event and not letter.row_key else letter.message,
+        event.data if event and not letter.row_key else None,
         printable(letter.cause),
         letter.attempts,
     )

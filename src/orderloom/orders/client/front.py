@@ -4,16 +4,14 @@ from collections.abc import Awaitable, Callable
 from functools import partial
 from typing import Any
 
-from orderloom.db.callers import call_function
+from orderloom.db.callers import call_function, then
 from orderloom.orders.client.commands import Cancellation
 from orderloom.orders.client.orders import Orders
 from orderloom.orders.client.signals import NewSignal
-from orderloom.orders.client.submission import NewOrder, needs_secret, read_answers
+from orderloom.orders.client.submission import submit_within
 from orderloom.orders.definition.desk import Sending, Submission
-from orderloom.orders.definition.flow import Flow
 from orderloom.orders.definition.flows import Flows
 from orderloom.orders.reports import Order
-from orderloom.privacy.secret import secret_of_ids
 
 
 class FrontDesk:
@@ -29,22 +27,12 @@ class FrontDesk:
         async def alone() -> Order:
             return (await (await self._connect()).submit(newest, submission)).order
 
-        def within(version: Flow[Any], secret: bytes) -> Any:
-            order = NewOrder(version, submission, secret=secret)
-            return call_function(
-                db, "submit", f"[{order.json}]", lambda it: order.accept(*read_answers(it)).order
-            )
-
-        def with_version(version: Flow[Any]) -> Any:
-            secret = secret_of_ids(db) if needs_secret(submission) else b""
-            return _then(secret, partial(within, version))
-
         if db is None:
             return alone()
         if len(self._flows.versions(flow)) == 1:
-            return with_version(newest)
+            return submit_within(db, submission, newest)
         in_use = call_function(db, "chosen_version", flow, partial(self._flows.in_use, flow))
-        return _then(in_use, with_version)
+        return then(in_use, partial(submit_within, db, submission))
 
     def send(self, sending: Sending, db: Any) -> Any:
         async def alone() -> Order | None:
@@ -64,12 +52,3 @@ class FrontDesk:
             return alone()
         cancellation = Cancellation(order_id, actor, reason)
         return call_function(db, "cancel", cancellation.json, cancellation.accept)
-
-
-def _then(answer: Any, go_on: Callable[[Any], Any]) -> Any:
-    """`go_on(answer)`. If the caller's connection is asynchronous, both are awaited."""
-
-    async def later() -> Any:
-        return await go_on(await answer)
-
-    return later() if isinstance(answer, Awaitable) else go_on(answer)

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import Any
 
+import asyncpg
 from pydantic_core import from_json
 
 from orderloom.db.pages import (
@@ -51,6 +52,11 @@ class Summary:
     def waiting_until(self) -> datetime | None:
         until = self.progress.waiting_until
         return None if until is None else datetime.fromtimestamp(until, UTC)
+
+
+def _summary_of(row: asyncpg.Record) -> Summary:
+    progress, fields = state_from_json(row["progress"]), from_json(row["fields"] or "{}")
+    return Summary(**{**row, "progress": progress, "fields": fields})
 
 
 class Matches:
@@ -143,22 +149,7 @@ class Listing:
         matches = Matches(wanted, limit + 1, cursor)
         statement = _sql.summaries.format(matches=matches.text)
         rows = await fetch_by_index(self._db, statement, *matches.arguments)
-        items = [
-            Summary(
-                row["id"],
-                row["number"],
-                row["flow"],
-                row["flow_version"],
-                row["parent_key"],
-                state_from_json(row["progress"]),
-                row["cause"],
-                from_json(row["fields"] or "{}"),
-                row["created_at"],
-                row["late"],
-                row["paused"],
-            )
-            for row in rows[:limit]
-        ]
+        items = [_summary_of(row) for row in rows[:limit]]
         return Page.model_construct(items=items, next_cursor=cursor_after(rows, limit, "number"))
 
     async def ids(self, wanted: OrderFilter, *, limit: int, cursor: str | None = None) -> Page[str]:

@@ -4,8 +4,6 @@ import asyncio
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
-from pydantic import BaseModel
-
 from orderloom.cluster.wakeups import Wakeups
 from orderloom.db.batching import GroupCommit
 from orderloom.db.pages import DEFAULT_LIMIT, MAX_LIMIT, Page
@@ -22,6 +20,7 @@ from orderloom.orders.client.filters import OrderFilter
 from orderloom.orders.client.fit import changed_versions
 from orderloom.orders.client.flows import FlowControl
 from orderloom.orders.client.listing import Listing
+from orderloom.orders.client.pruning import Pruner
 from orderloom.orders.client.rerun import AlreadyRerun, rerun_within
 from orderloom.orders.client.submission import (
     Acceptance,
@@ -37,9 +36,7 @@ from orderloom.orders.definition.flow import Flow
 from orderloom.orders.definition.flows import Flows
 from orderloom.orders.machine.state import OrderStatus
 from orderloom.orders.reports import AuditEntry, Order
-from orderloom.orders.store.pruning import Pruner, Retention
 from orderloom.orders.store.stored import order_of
-from orderloom.privacy.personal import personal_fields
 from orderloom.privacy.secret import secret_of_ids
 
 _sql = Statements(__file__)
@@ -68,14 +65,7 @@ class Orders:
         self.unclaimed = UnclaimedSignals(db)
         self.listing = Listing(db)
         self.bulk = BulkActions(db, wakeups, flows, self.commands)
-
-    @property
-    def pruner(self) -> Pruner:
-        versions = {}
-        for flow in self._flows:
-            model: type[BaseModel] = flow.details_model
-            versions[flow.name, flow.version] = Retention(flow.keep, personal_fields(model))
-        return Pruner(self._db, self._wakeups, versions)
+        self.pruner = Pruner(flows, db, wakeups)
 
     async def submit(self, flow: Flow[Any], submission: Submission) -> Acceptance:
         """To the version of `flow` that is in use."""

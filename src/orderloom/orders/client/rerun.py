@@ -11,12 +11,11 @@ from orderloom.errors import Conflict, Invalid, NotFound
 from orderloom.orders.client.answers import NO_SUCH_ORDER, check_order_id
 from orderloom.orders.client.commands import check_reason_text
 from orderloom.orders.client.details import checked_details, converted
-from orderloom.orders.client.submission import NewOrder, Submission, read_answers
+from orderloom.orders.client.submission import Submission, submit_within
 from orderloom.orders.definition.flow import Flow
 from orderloom.orders.definition.flows import Flows
 from orderloom.orders.machine.state import OrderStatus
 from orderloom.orders.reports import Order
-from orderloom.privacy.secret import secret_of_ids
 
 _sql = Statements(__file__)
 
@@ -55,8 +54,7 @@ async def rerun_within(
         priority=failed["priority"],
         rerun_of=order_id,
     )
-    new = NewOrder(flow, submission, secret=await secret_of_ids(db))
-    order = new.accept(*read_answers(await db.fetchval(_sql.submit, f"[{new.json}]"))).order
+    order: Order = await submit_within(db, submission, flow)
     message = f"As {order.id}" + (f". {reason}" if reason else "")
     await db.execute(_sql.audit, failed["number"], storable.printable(actor), message)
     return order

@@ -14,9 +14,6 @@ WHERE id = $1
 -- name: find
 SELECT id FROM orderloom.orders WHERE flow = $1 AND idempotency_key = $2 AND rerun_of = $3;
 
--- name: submit
-SELECT orderloom.submit($1);
-
 -- name: audit
 INSERT INTO orderloom.audit (order_number, actor, entries, message)
 VALUES ($1, $2, '[["rerun",null]]', $3);

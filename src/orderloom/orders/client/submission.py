@@ -10,6 +10,7 @@ from pydantic import BaseModel
 from pydantic_core import from_json, to_json
 
 from orderloom.codec import storable
+from orderloom.db.callers import call_function, then
 from orderloom.durations import LONGEST
 from orderloom.errors import IdInUse, Invalid, Pruned
 from orderloom.orders.client import naming
@@ -22,6 +23,7 @@ from orderloom.orders.machine.state import OrderState
 from orderloom.orders.reports import Order
 from orderloom.orders.store.encoding import event_of, state_to_json
 from orderloom.orders.store.stored import StoredOrder, awaits_of
+from orderloom.privacy.secret import secret_of_ids
 from orderloom.telemetry.traces import current_traceparent
 
 MAX_ID_LENGTH = 128
@@ -145,6 +147,18 @@ class NewOrder:
             updated_at=answer.created_at,
         )
         return Acceptance(stored.to_order(), created=True)
+
+
+def submit_within(db: Any, submission: Submission, flow: Flow[Any]) -> Any:
+    """The order, stored in the caller's transaction. Await it unless `db` is synchronous."""
+
+    def store(secret: bytes) -> Any:
+        order = NewOrder(flow, submission, secret=secret)
+        return call_function(
+            db, "submit", f"[{order.json}]", lambda it: order.accept(*read_answers(it)).order
+        )
+
+    return then(secret_of_ids(db) if needs_secret(submission) else b"", store)
 
 
 def needs_secret(submission: Submission) -> bool:

@@ -10,12 +10,12 @@ from typing import Any, Generic, Protocol, TypeVar, Unpack, overload
 
 from pydantic import BaseModel, TypeAdapter, create_model
 
+from orderloom.calls.code import check_plain
 from orderloom.codec.frozen import is_frozen_throughout
 from orderloom.codec.storable import check_name
 from orderloom.db.callers import AsyncCaller, SyncCaller
 from orderloom.durations import Duration
 from orderloom.errors import Misconfigured
-from orderloom.orders.definition.code import check_answers_at_once
 from orderloom.orders.definition.context import Context, StepReturning
 from orderloom.orders.definition.desk import Desk, Submission
 from orderloom.orders.definition.options import ChildrenOptions, D, StepOptions, signals_in
@@ -223,7 +223,7 @@ class Flow(Generic[D]):
         """
         check_name(name, "A signal's name", 200)
         if key is not None:
-            check_answers_at_once(key, f"The key of signal {name}")
+            check_plain(key, f"The key of signal {name}")
         signal = self.signals[name] = Signal(self._desk, self.name, name, body, key)
         self._settle()
         return signal
@@ -257,7 +257,7 @@ class Flow(Generic[D]):
             late_after=self.late_after if late_after is ... else late_after,
         )
         if convert is not None:
-            check_answers_at_once(convert, f"Flow {self.name}: convert")
+            check_plain(convert, f"Flow {self.name}: convert")
             flow.convert = convert
         flow.signals.update(self.signals)
         for step in self.steps:

@@ -4,13 +4,13 @@ import re
 from collections.abc import Callable, Iterator
 from typing import Any
 
+from orderloom.calls.code import Code, check_plain
 from orderloom.codec.annotations import is_model
 from orderloom.db.lending.protocol import Adapter
 from orderloom.durations import Duration, seconds_of
 from orderloom.errors import Invalid, Misconfigured
 from orderloom.events.sources.registry import Sources
 from orderloom.events.sources.source import Source
-from orderloom.orders.definition.code import Code, check_answers_at_once
 from orderloom.orders.definition.context import Context
 from orderloom.orders.definition.desk import Desk
 from orderloom.orders.definition.flow import Flow
@@ -26,7 +26,7 @@ class Flows:
     def __init__(self, sources: Sources, open_desk: "Callable[[Flows], Desk]") -> None:
         self.limits: dict[str, Limit] = {}
         self.stand_in: StandIn | None = None
-        """The test harness's way to replace a step."""
+        """How the test harness and the demo replace a step."""
         self._sources = sources
         self.desk = open_desk(self)
         self._versions: dict[str, dict[int, Flow[Any]]] = {}
@@ -75,7 +75,7 @@ class Flows:
         if not (fair_by is None or callable(fair_by)):
             raise Misconfigured(f"Flow {name}: fair_by must be a function of the details")
         if fair_by is not None:
-            check_answers_at_once(fair_by, f"Flow {name}: fair_by")
+            check_plain(fair_by, f"Flow {name}: fair_by")
         keep = None if keep is None else seconds_of(keep, f"Flow {name}: keep")
         versions = self._versions.setdefault(name, {})
         flow = versions[version] = Flow(

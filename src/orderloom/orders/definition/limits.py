@@ -6,10 +6,10 @@ from dataclasses import dataclass
 from hashlib import blake2s
 from typing import Any
 
+from orderloom.calls.code import check_plain
 from orderloom.codec.keys import one_spelling
 from orderloom.codec.storable import check_name
 from orderloom.errors import Misconfigured
-from orderloom.orders.definition.code import check_answers_at_once
 from orderloom.orders.definition.context import Context
 
 
@@ -32,7 +32,7 @@ class Limit:
         if not (count is None or (isinstance(count, int) and 0 < count < 2**31)):
             raise Misconfigured(f"Limit {self.name}: at_once must be a whole number from 1")
         if self.key is not None:
-            check_answers_at_once(self.key, f"Limit {self.name}: key")
+            check_plain(self.key, f"Limit {self.name}: key")
 
 
 def hashed_key(value: object) -> str:

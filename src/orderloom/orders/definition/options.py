@@ -6,11 +6,11 @@ from typing import Any, Generic, Literal, TypedDict, TypeVar
 
 from pydantic import BaseModel
 
+from orderloom.calls.code import check_plain, check_runs
 from orderloom.codec.storable import check_name
 from orderloom.db.lending.protocol import Adapter
 from orderloom.durations import Duration, seconds_of
 from orderloom.errors import Misconfigured
-from orderloom.orders.definition.code import check_answers_at_once, check_runs
 from orderloom.orders.definition.context import Context
 from orderloom.orders.definition.limits import Limit
 from orderloom.orders.definition.signals import Signal
@@ -62,7 +62,7 @@ def rules_of(name: str, options: dict[str, Any], child_flow: str | None) -> Step
     for option, choices in _CHOICES.items():
         if options.get(option, "rollback") not in choices:
             raise Misconfigured(f'{step}: {option} is "{choices[0]}" or "{choices[1]}"')
-    for option, check in (("when", check_runs), ("at", check_answers_at_once)):
+    for option, check in (("when", check_runs), ("at", check_plain)):
         if options.get(option) is not None:
             check(options[option], f"{step}: `{option}`")
 

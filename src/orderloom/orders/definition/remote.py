@@ -14,10 +14,10 @@ from pydantic import TypeAdapter, ValidationError
 from pydantic_core import to_json
 from standardwebhooks.webhooks import Webhook
 
+from orderloom.calls.code import check_plain
 from orderloom.codec import roundtrip
 from orderloom.codec.exact import load_object
 from orderloom.errors import Invalid, Misconfigured
-from orderloom.orders.definition.code import check_answers_at_once
 from orderloom.orders.definition.context import Context, Reject, RetryAfter
 
 _MAX_ANSWER_BYTES = 1024 * 1024
@@ -42,7 +42,7 @@ class RemoteStep:
         if parts.scheme not in ("http", "https") or not parts.hostname:
             raise Misconfigured(f"Step {name}: url must start with https:// or http://")
         if input is not None:
-            check_answers_at_once(input, f"Step {name}: `input`")
+            check_plain(input, f"Step {name}: `input`")
         self._flow = flow
         self._name = name
         self._url = url

@@ -7,10 +7,10 @@ from typing import TYPE_CHECKING, Any, Generic, TypeVar, overload
 
 from pydantic import PydanticUserError, TypeAdapter, ValidationError
 
+from orderloom.calls.code import Code, check_runs, name_of, return_type_of
 from orderloom.codec import roundtrip
 from orderloom.durations import Duration, seconds_of
 from orderloom.errors import Misconfigured
-from orderloom.orders.definition.code import Code, check_runs, name_of, return_type_of
 from orderloom.orders.definition.context import Context
 from orderloom.orders.definition.limits import Limit
 from orderloom.orders.definition.options import D, adapter_of, checked_policy, rules_of

@@ -37,13 +37,7 @@ class Dispatcher:
         self._wakeups = wakeups
         self._actor = f"dispatcher on {node.name}"
         self._polling = Polling(settings.poll_interval)
-        self._upkeep = Upkeep(
-            db,
-            wakeups,
-            self._actor,
-            node_timeout=settings.node_timeout,
-            stall_after=settings.stall_after,
-        )
+        self._upkeep = Upkeep(db, wakeups, self._actor, settings)
         self._surveyor = Surveyor(db)
         self._backlog = Backlog()
         self._lookahead = Lookahead(monotonic())

@@ -12,6 +12,7 @@ from orderloom.orders import metrics, topics
 from orderloom.orders.dispatch.stranded import Stranded
 from orderloom.orders.store.lateness import mark_late_orders
 from orderloom.orders.store.transitions import OrderStore
+from orderloom.settings import Settings
 from orderloom.telemetry.logs import log
 
 _FOLDS = ((5, 10), (2 * 3600, 3600), (7 * 86400, 86400))
@@ -21,15 +22,13 @@ _sql = Statements(__file__)
 
 
 class Upkeep:
-    def __init__(
-        self, db: Database, wakeups: Wakeups, actor: str, *, node_timeout: float, stall_after: float
-    ) -> None:
+    def __init__(self, db: Database, wakeups: Wakeups, actor: str, settings: Settings) -> None:
         self._db = db
         self._wakeups = wakeups
         self._actor = actor
-        self._node_timeout = node_timeout
-        self._stall_after = stall_after
-        self._stranded = Stranded(db, OrderStore(db, wakeups), patience=node_timeout)
+        self._node_timeout = settings.node_timeout
+        self._stall_after = settings.stall_after
+        self._stranded = Stranded(db, OrderStore(db, wakeups), patience=settings.node_timeout)
         self._blocked_sweep = Sweep()
         self._folded_at = monotonic()
 

@@ -9,12 +9,12 @@ from typing import Any
 from pydantic_core import from_json, to_json
 
 from orderloom.calls.call import Call, Kind
+from orderloom.calls.code import Code
 from orderloom.calls.lender import Lender
 from orderloom.calls.outcomes import Returned
 from orderloom.calls.runner import runner
 from orderloom.cluster.nodes import Node
 from orderloom.orders import metrics
-from orderloom.orders.definition.code import Code
 from orderloom.orders.definition.flow import Flow
 from orderloom.orders.definition.flows import Flows
 from orderloom.orders.definition.steps import Step

@@ -12,8 +12,7 @@ from orderloom.calls.call import Call
 from orderloom.calls.lender import Lender, run_within
 from orderloom.calls.outcomes import Raised, Returned
 from orderloom.calls.runner import runner
-from orderloom.db.lending.loan import Loan
-from orderloom.db.lending.protocol import EndedByUser
+from orderloom.db.lending.loan import EndedByUser, Loan
 from orderloom.orders.definition.steps import Step
 from orderloom.orders.execution.recorder import OrderLost, Recorder
 from orderloom.orders.execution.returns import Attempt, setback_of_step
@@ -97,7 +96,7 @@ class StepCommit:
         if work == "check":
             outcome = await runner().run(self.call)
         else:
-            self._give(loan.transaction.db)
+            self._give(loan.db)
             outcome = await run_within(loan, self.call)
         if isinstance(outcome, Returned):
             ended: Ended = outcome.value

@@ -5,7 +5,7 @@ import traceback
 from orderloom.calls.outcomes import ConnectionLost, Deferred, Raised, TimedOut
 from orderloom.codec.storable import printable
 from orderloom.db.errors import is_collision
-from orderloom.db.lending.protocol import EndedByUser
+from orderloom.db.lending.loan import EndedByUser
 from orderloom.orders.definition.context import KeepWaiting, Reject, RetryAfter
 from orderloom.orders.machine.outcomes import Excused, Failed, Postponed
 from orderloom.telemetry.logs import log

@@ -173,11 +173,8 @@ class Turn:
         if order.lanes:
             order.lanes[position].gave_up = True
         if order.trouble.failed_at is None or (order.trouble.asks_for_person and not hold):
-            order.failure, order.trouble.failed_at, order.trouble.asks_for_person = (
-                failure,
-                position,
-                hold,
-            )
+            order.failure = failure
+            order.trouble.failed_at, order.trouble.asks_for_person = position, hold
 
     def give_up(self) -> None:
         """Hold or roll back for `order.failure`, now that nothing is in flight."""

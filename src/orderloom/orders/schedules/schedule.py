@@ -10,10 +10,10 @@ from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
 from cronsim import CronSim, CronSimError
 
+from orderloom.calls.code import Code, check_runs
 from orderloom.durations import Duration, seconds_of
 from orderloom.errors import Misconfigured
 from orderloom.orders.client.submission import PRIORITIES
-from orderloom.orders.definition.code import Code, check_runs
 from orderloom.orders.definition.flow import Flow
 
 F = TypeVar("F", bound=Callable[..., Any])

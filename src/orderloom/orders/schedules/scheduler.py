@@ -97,10 +97,10 @@ class Scheduler:
                 "a schedule's tick failed and will be tried again",
                 schedule=schedule.name,
                 tick=tick.isoformat(),
-                cause=failure.cause,
+                cause=str(failure),
                 exc_info=failure.__cause__,
             )
             pause = _RETRY.delay(claimed["failures"] + 1, random())
-            await self._db.execute(_sql.failed, *which, failure.cause, pause)
+            await self._db.execute(_sql.failed, *which, str(failure), pause)
         else:
             await self._db.execute(_sql.succeeded, *which, orders)

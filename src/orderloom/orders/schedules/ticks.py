@@ -21,11 +21,7 @@ _AT_A_TIME = 200
 
 
 class TickFailed(Exception):
-    """`cause` is safe to store: it holds none of the users' data."""
-
-    def __init__(self, cause: str) -> None:
-        super().__init__(cause)
-        self.cause = cause
+    """Its message is safe to store: it holds none of the users' data."""
 
 
 class Ticks:

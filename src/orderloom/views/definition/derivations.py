@@ -9,12 +9,13 @@ from typing import Any, get_args, get_origin, get_type_hints
 
 from pydantic import BaseModel
 
+from orderloom.calls.code import check_plain
 from orderloom.codec.annotations import is_model
 from orderloom.codec.keys import key_text
 from orderloom.errors import Misconfigured
 from orderloom.events.envelope import composite_key
 from orderloom.events.sources.history import HistoryMember
-from orderloom.events.sources.registry import Sources, check_plain
+from orderloom.events.sources.registry import Sources
 from orderloom.events.sources.source import Source
 from orderloom.privacy.personal import personal_fields
 from orderloom.views.definition.joins import Taken

@@ -10,6 +10,7 @@ from typing import Any, get_type_hints
 
 from pydantic import BaseModel
 
+from orderloom.calls.code import check_plain
 from orderloom.codec.annotations import alternatives, annotations_of, is_model
 from orderloom.errors import Misconfigured
 from orderloom.events.sources.source import Source
@@ -113,8 +114,7 @@ def define(
         raise Misconfigured("max_lag must be a number of seconds above 0")
     if not isinstance(partitions, int) or not 0 < partitions <= _MOST_PARTITIONS:
         raise Misconfigured(f"partitions must be a whole number from 1 to {_MOST_PARTITIONS}")
-    if inspect.iscoroutinefunction(function):
-        raise Misconfigured("a row is a pure function of its parts: use def, not async def")
+    check_plain(function, "its function")
     try:
         hints = get_type_hints(function, localns=namespace, include_extras=True)
     except NameError as error:

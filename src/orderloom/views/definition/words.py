@@ -2,9 +2,10 @@
 
 import re
 import unicodedata
-from collections.abc import Iterator
 from functools import cache
 from itertools import filterfalse
+
+from orderloom.codec.leaves import leaves
 
 _LONGEST_WORD = 64
 
@@ -72,11 +73,3 @@ def _exact_word() -> re.Pattern[str]:
     marks = "".join(filter(_is_mark, map(chr, range(0x300, 0x20000))))
     letter = rf"[^\W_{_UNSPACED}]"
     return re.compile(rf"{letter}+(?:[{marks}]+{letter}*)*|[{_UNSPACED}][{marks}]*")
-
-
-def leaves(value: object) -> Iterator[str]:
-    if isinstance(value, (dict, list)):
-        for child in value.values() if isinstance(value, dict) else value:
-            yield from leaves(child)
-    elif value is not None and not isinstance(value, bool):
-        yield str(value)

@@ -8,11 +8,11 @@ import asyncpg
 from pydantic import ValidationError
 
 from orderloom.calls.guard import Overrun
+from orderloom.codec.leaves import leaves
 from orderloom.codec.storable import printable
 from orderloom.errors import Invalid
 from orderloom.privacy.personal import EVERYONE, blank
 from orderloom.views.definition.shape import Shape
-from orderloom.views.definition.words import leaves
 from orderloom.views.generations.parts import parsed
 
 ATTEMPTS = 3

@@ -1,7 +1,7 @@
 """Answering one query from one filling of a view, with its search store's help where it has one."""
 
 from collections.abc import AsyncIterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from datetime import datetime
 from typing import Any
 
@@ -27,15 +27,6 @@ class NotLive(Exception):
     """Another filling has become the live one."""
 
 
-@dataclass
-class _Stamp:
-    """What the first statement and the search store have said of their freshness."""
-
-    as_of: datetime | None
-    now: datetime
-    stale_because: Staleness | None
-
-
 class Finder:
     """Rows always come from PostgreSQL, under every filter. A search store only names them."""
 
@@ -45,7 +36,8 @@ class Finder:
         self._tables = tables
         self.shape = tables.shape
         self._ranker = ranker
-        self._stamp: _Stamp | None = None
+        self._first: asyncpg.Record | None = None
+        """Of the first statement's records, which says how fresh the answer is."""
         self._ranking: Ranking | None = None
 
     async def page(self, query: Query) -> RowPage:
@@ -168,15 +160,15 @@ class Finder:
         records = await self._db.fetch(statement.text, *statement.arguments)
         if not records or not records[0]["_live"]:
             raise NotLive
-        self._stamp = self._stamp or _Stamp(*records[0][1:4])
+        self._first = self._first or records[0]
         return records
 
     def _about(self, query: Query) -> dict[str, Any]:
-        stamp, ranking = self._stamp, self._ranking
-        assert stamp
-        as_of = ranking.as_of if ranking else stamp.as_of
+        first, ranking = self._first, self._ranking
+        assert first
+        as_of = ranking.as_of if ranking else first["_as_of"]
         return {
-            **freshness(as_of, stamp.now, self.shape.max_lag, stamp.stale_because),
+            **freshness(as_of, first["_now"], self.shape.max_lag, first["_stale_because"]),
             "searched_in": ranking.store if ranking else "postgresql" if query.search else None,
         }
 

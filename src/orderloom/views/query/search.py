@@ -4,7 +4,8 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from orderloom.views.definition.words import exact_words, index_words, leaves
+from orderloom.codec.leaves import leaves
+from orderloom.views.definition.words import exact_words, index_words
 
 MAX_WORDS, MAX_LENGTH = 32, 2000
 

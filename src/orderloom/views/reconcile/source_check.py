@@ -21,11 +21,10 @@ from orderloom.events.envelope import Event
 from orderloom.events.log.protocol import BATCH_BYTES, Log
 from orderloom.events.producers.backfills.backfills import Backfills
 from orderloom.events.producers.backfills.jobs import Request
-from orderloom.events.producers.backfills.listings import ExportRaised, exported, in_batches
+from orderloom.events.producers.backfills.listings import exported, in_batches
 from orderloom.events.producers.backfills.scope import whose_are_they
 from orderloom.events.sources.epochs import epoch_at, is_among
-from orderloom.events.sources.exports import Export, iterate
-from orderloom.events.sources.remote import ExportFailed
+from orderloom.events.sources.exports import Export, ExportFailed, OwnExportFailed
 from orderloom.events.sources.source import part_key
 from orderloom.events.subscriptions.letters import digest_of
 from orderloom.events.subscriptions.progress import Position
@@ -154,7 +153,7 @@ class SourceCheck:
         try:
             await check
             await self._confirm()
-        except ExportRaised as failure:
+        except OwnExportFailed as failure:
             self._found.unchecked = f"its export failed: {failure.cause}"
         except (_Unchecked, ExportFailed) as reason:
             self._found.unchecked = str(reason)
@@ -178,7 +177,7 @@ class SourceCheck:
 
     async def _check(self, size: int, known: list[str]) -> None:
         own = list({*known, *await self._own_keys(_sql.sample_of_keys, size)})
-        await self._compare(iterate(self._export.sample(self._main_db, size)))
+        await self._compare(self._export.sample(self._main_db, size))
         await self._compare(self._exported(own))
         await self._suspect_extra(own)
 

@@ -15,7 +15,7 @@ from asyncpg import UndefinedTableError
 from msgspec import Struct
 from msgspec.structs import replace
 
-from orderloom.cluster.loops import keep_running
+from orderloom.cluster.loops import cancel, keep_running
 from orderloom.cluster.wakeups import Alarm, Wakeups
 from orderloom.db.pool import Database
 from orderloom.errors import Invalid, Unavailable
@@ -133,9 +133,7 @@ class Channel:
             raise Unavailable(f"The changes of {self._view} cannot be read") from None
 
     async def close(self) -> None:
-        if self._reading:
-            self._reading.cancel()
-            await asyncio.wait([self._reading])
+        await cancel(self._reading)
 
     def in_sight(
         self, entries: Sequence[Entry], sight: Sight, feed: Feed | None = None

@@ -41,6 +41,9 @@ PATIENCE = 10.0
 
 _PRUNE_EVERY = 60.0
 
+_States = dict[str, asyncpg.Record]
+"""By the names of their sinks."""
+
 
 class SinkClient(Subscriber):
     kind = "sink"
@@ -125,7 +128,7 @@ class SinkClient(Subscriber):
         if letter and letter.row_key:
             view = (await self._states())[subscription.name]["view"]
             await Feed(self.db, await self._registry.live(view)).repeat([letter.row_key])
-            if await self._catch_up([subscription.name]):
+            if not await self._has_caught_up(subscription.name):
                 return "The sink is failing or far behind. It tries the row when it has caught up."
             letter = await letters.read(self.db, subscription, identity)
         return letter.cause if letter else None
@@ -134,13 +137,9 @@ class SinkClient(Subscriber):
         """Add each of the view's stores to a reconciliation. A function cannot be asked."""
         for sink in self._sinks.values():
             if sink.view == generation.view and isinstance(sink.target, Server):
-
-                async def catch_up(name: str = sink.name) -> bool:
-                    return not await self._catch_up([name])
-
-                report.sources.append(
-                    drift := SourceDrift(source=f"sink {sink.name}", is_sink=True)
-                )
+                drift = SourceDrift(source=f"sink {sink.name}", is_sink=True)
+                report.sources.append(drift)
+                catch_up = partial(self._has_caught_up, sink.name)
                 subscription, rows = await self._subscription_of(sink), Feed(self.db, generation)
                 try:
                     async with sink.target.connect(sink.view, self._settings) as store:
@@ -177,8 +176,7 @@ class SinkClient(Subscriber):
 
     async def caught_up(self) -> bool:
         """Whether this code's sinks have all rows. One that is failing is not waited for."""
-        behind = await self._behind(self._sinks, 0)
-        return not behind or all(map(_is_failing, map((await self._states()).__getitem__, behind)))
+        return all(map(_is_failing, (await self._behind(self._sinks, 0)).values()))
 
     # For searches
 
@@ -193,7 +191,10 @@ class SinkClient(Subscriber):
         sink = self._searcher.sinks.get(view)
         return not (sink and await self._behind([sink.name], deadline - monotonic(), _is_failing))
 
-    async def _catch_up(self, names: Collection[str], patience: float = PATIENCE) -> list[str]:
+    async def _has_caught_up(self, name: str) -> bool:
+        return not await self._catch_up([name])
+
+    async def _catch_up(self, names: Collection[str], patience: float = PATIENCE) -> _States:
         """Like `_behind`, and meanwhile this process feeds those that nobody else does."""
         async with AsyncExitStack() as stack:
             for name, state in (await self._states()).items():
@@ -208,10 +209,10 @@ class SinkClient(Subscriber):
         names: Collection[str],
         patience: float,
         hopeless: Callable[[asyncpg.Record], bool] = lambda _: False,
-    ) -> list[str]:
+    ) -> _States:
         """Those that do not get, within that time, every change that has been committed by now."""
         if not names:
-            return []
+            return {}
         began, heads = monotonic(), await copies.heads(self.db)
         with self._wakeups.listen(FILLED) as alarm:
             while True:
@@ -223,7 +224,7 @@ class SinkClient(Subscriber):
                     or state["settled"] < heads.get(state["generation"], 0)
                 }
                 if all(map(hopeless, behind.values())) or monotonic() - began >= patience:
-                    return list(behind)
+                    return behind
                 await alarm.wait(min(0.03 + (monotonic() - began) / 30, 0.5))
 
     async def _follow(self, sink: Sink, name: str) -> None:
@@ -238,7 +239,7 @@ class SinkClient(Subscriber):
             self._subscriptions[sink.name] = subscription
         return self._subscriptions[sink.name]
 
-    async def _states(self) -> dict[str, asyncpg.Record]:
+    async def _states(self) -> _States:
         for sink in self._sinks.values():
             await self._subscription_of(sink)
         return {row["name"]: row for row in await copies.states(self.db)}

@@ -8,12 +8,12 @@ import asyncio
 from collections.abc import Callable
 from datetime import datetime
 from time import monotonic
-from typing import Any
 
 from pydantic import BaseModel
 from pydantic_core import to_json
 
 from orderloom.calls.quarantine import without_the_fatal
+from orderloom.cluster.loops import cancel
 from orderloom.cluster.wakeups import Alarm
 from orderloom.db.pool import Database
 from orderloom.errors import Unavailable
@@ -39,13 +39,10 @@ _RETRIED_AT_ONCE = 100
 class Feeding:
     """One spell as a sink's writer, for as long as one generation is the live one."""
 
-    def __init__(
-        self, db: Database, term: Term, lease: float, feed: Feed, store: Store, copy: Copy
-    ) -> None:
+    def __init__(self, db: Database, term: Term, feed: Feed, store: Store, copy: Copy) -> None:
         self._db = db
         self._term = term
         self._subscription = term.subscription
-        self._lease = lease
         self._feed = feed
         self._store = store
         self._copy = copy
@@ -102,8 +99,7 @@ class Feeding:
                 await self._send(page.rows())
                 page = await ahead
             finally:
-                ahead.cancel()
-                await asyncio.gather(ahead, return_exceptions=True)
+                await cancel(ahead)
         await self._send(page.rows())
         self._copy.filled_to = page.next_after
         await self._save_progress()
@@ -168,7 +164,7 @@ class Feeding:
         """`again` leaves the dead letters of rows that still fail as they are."""
         if not rows:
             return
-        if monotonic() - self._term.renewed_at > self._lease:
+        if monotonic() - self._term.renewed_at > self._term.seconds:
             await self._term.renew()
         self._unsettled = True
         refused = await self._store.write(rows, self._version)
@@ -177,10 +173,10 @@ class Feeding:
             return
         new = [] if again else [Letter(cause, row_key=key) for key, cause in refused.items()]
         mended = [digest_of(key) for key in rows if key not in refused]
-        async with self._db.transaction(idle_timeout=self._lease) as connection:
+        async with self._term.transaction() as connection:
             await self._term.renew(connection)
             await letters.clear(connection, self._subscription, mended)
-            await letters.save(connection, self._subscription, new, _no_events)
+            await letters.save(connection, self._subscription, new)
         if new:
             self._has_letters, self._retry_pause = True, _FIRST_RETRY
             self._retry_at = monotonic() + _FIRST_RETRY
@@ -191,12 +187,7 @@ class Feeding:
 
     async def _save(self, as_of: datetime | None = None) -> None:
         self._copy.mark = self._store.mark or None
-        async with self._db.transaction(idle_timeout=self._lease) as connection:
+        async with self._term.transaction() as connection:
             await self._term.advance(connection, {}, as_of, Counts(applied=self._sent))
             await self._copy.save(connection, self._subscription.id)
         self._sent = 0
-
-
-async def _no_events(*_: object) -> dict[int, Any]:
-    """A sink's dead letters name rows, and hold no events to blank."""
-    return {}

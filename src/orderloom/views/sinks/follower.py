@@ -52,12 +52,12 @@ class Follower:
         self._wakeups = wakeups
         self._settings = settings
         self._deployment = deployment
-        self._lease = settings.node_timeout
         self._pause = 0.0
 
     async def run(self, name: str) -> None:
         """Until cancelled, as the sink's only writer or as a standby."""
-        lease = Lease(self._db, self._wakeups, self._subscription, new_holder(name), self._lease)
+        seconds = self._settings.node_timeout
+        lease = Lease(self._db, self._wakeups, self._subscription, new_holder(name), seconds)
         await lease.run(self._take_turn)
 
     async def _take_turn(self, term: Term) -> None:
@@ -80,7 +80,7 @@ class Follower:
         model = code.row_model if (code := registry.code_of(generation)) else None
         async with self._connected(term, generation) as store:
             feed = Feed(db, generation, words=store.searchable)
-            feeding = Feeding(db, term, self._lease, feed, store, copy)
+            feeding = Feeding(db, term, feed, store, copy)
             await feeding.take_over(owner_of(registry.views, generation), model, self._deployment)
             with self._wakeups.listen(PROJECTED) as alarm:
                 await feeding.run(alarm, partial(self._wakeups.send, FILLED))
@@ -90,7 +90,7 @@ class Follower:
         target = self._sink.target
         if isinstance(target, Function):
             feed, report = Feed(self._db, generation), partial(self._note_failure, term)
-            yield FunctionStore(target, self._db, self._subscription, feed, self._lease, report)
+            yield FunctionStore(target, self._db, term, feed, report)
         else:
             async with target.connect(self._sink.view, self._settings) as store:
                 yield store
@@ -101,7 +101,7 @@ class Follower:
         copy = await Copy.of(self._db, self._subscription.id)
         self._pause = min(2 * self._pause + 0.1, _LONGEST_PAUSE) if copy.error else 0.0
         copy.error = printable(cause, 2000)
-        async with self._db.transaction(idle_timeout=self._lease) as connection:
+        async with term.transaction() as connection:
             await term.renew(connection)
             await copy.save(connection, self._subscription.id)
         await asyncio.sleep(self._pause)
@@ -110,6 +110,6 @@ class Follower:
         """A slow store is no reason for another process to take over."""
         with suppress(Fenced):
             while True:
-                await asyncio.sleep(self._lease / 3)
+                await asyncio.sleep(term.seconds / 3)
                 with suppress(Unavailable):
                     await term.renew()

@@ -1,28 +1,26 @@
 """A user's function as a sink."""
 
 import asyncio
-import inspect
 import random
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
-from dataclasses import dataclass
 from functools import partial
 from operator import attrgetter
-from typing import Any
 
 from pydantic import BaseModel
 from pydantic_core import to_jsonable_python
 
 from orderloom.calls.call import Call, Kind
+from orderloom.calls.code import Code
 from orderloom.calls.outcomes import Deferred, Raised, TimedOut
 from orderloom.calls.quarantine import KillsItsProcess, contain_each
 from orderloom.calls.runner import runner, wait_out
+from orderloom.codec.leaves import leaves
 from orderloom.db.pages import key_pages
 from orderloom.db.pool import Connection, Database
 from orderloom.db.sql import Statements
 from orderloom.errors import Unavailable
-from orderloom.events.subscriptions.subscription import Subscription
+from orderloom.events.subscriptions.leases import Term
 from orderloom.views.definition.shape import Shape
-from orderloom.views.definition.words import leaves
 from orderloom.views.generations.feed import Feed
 from orderloom.views.projection.failures import describe
 from orderloom.views.query.records import as_row
@@ -34,11 +32,7 @@ _FIRST_SIZE = 32
 _sql = Statements(__file__)
 
 
-@dataclass(frozen=True)
-class Function:
-    call: Callable[[list[RowChange]], Any]
-    timeout: float
-
+class Function(Code):
     kind = "function"
 
     def territory(self, view: str) -> str:
@@ -55,18 +49,17 @@ class FunctionStore(Store):
         self,
         function: Function,
         db: Database,
-        subscription: Subscription,
+        term: Term,
         feed: Feed,
-        lease: float,
         report: Callable[[Exception], Awaitable[None]],
     ) -> None:
         """`report` shows a trouble in the sink's status, while the sink waits for it to pass."""
         self._function = function
         self._db = db
-        self._subscription = subscription.id
-        self._name = subscription.name
+        self._subscription = term.subscription.id
+        self._name = term.subscription.name
         self._feed = feed
-        self._lease = lease
+        self._lease = term.seconds
         self._report = report
         self._size = _FIRST_SIZE
         """How many rows the function is given at once: as many as it takes within its timeout."""
@@ -142,8 +135,8 @@ class FunctionStore(Store):
             call = Call(
                 Kind("sink", self._name),
                 self._name,
-                partial(function.call, list(changes)),
-                is_async=inspect.iscoroutinefunction(function.call),
+                partial(function.function, list(changes)),
+                is_async=function.is_async,
                 timeout=function.timeout,
                 lease=self._lease,
             )

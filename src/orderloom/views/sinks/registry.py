@@ -3,9 +3,9 @@
 import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from inspect import isasyncgenfunction, isgeneratorfunction
 from typing import Any, TypeVar, overload
 
+from orderloom.calls.code import check_runs
 from orderloom.durations import Duration, seconds_of
 from orderloom.errors import Misconfigured
 from orderloom.views.definition.views import Views
@@ -63,8 +63,7 @@ class Sinks:
         seconds = seconds_of(timeout, "A sink's timeout", above_zero=True)
 
         def register(function: F) -> F:
-            if isgeneratorfunction(function) or isasyncgenfunction(function):
-                raise Misconfigured("A sink's function must not yield: its code would never run")
+            check_runs(function, "A sink's function")
             own = name or getattr(function, "__name__", "")
             self._add(view_name, own, Function(function, seconds))
             return function

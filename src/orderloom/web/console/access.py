@@ -9,15 +9,7 @@ from fastapi import Depends, HTTPException, Request
 from orderloom.codec import storable
 from orderloom.errors import Conflict
 from orderloom.runtime import Runtime
-from orderloom.web.access import (
-    Connected,
-    admit,
-    bearer_of,
-    caller_of,
-    keys_of,
-    need_of,
-    provider_of,
-)
+from orderloom.web.access import Connected, admit, bearer_of, keys_of, need_of, provider_of
 from orderloom.web.callers import Caller
 from orderloom.web.console import sessions
 from orderloom.web.console.sections import sections_for
@@ -46,7 +38,7 @@ async def require_visitor(request: Request, runtime: Connected) -> None:
         request.state.form_token = sessions.form_token(token)
     else:
         caller = await bearer_of(request)
-    if not sections_for(caller):
+    if not sections_for(request, caller):
         raise HTTPException(403, NO_VISITOR)
     await admit(request, caller, need_of(request.scope["route"].endpoint))
 
@@ -76,10 +68,3 @@ def require_as_seen(form: dict[str, str], now: object) -> None:
     """A form's field `seen` has what its page showed of the thing that it acts on."""
     if form.get("seen", str(now)) != str(now):
         raise Conflict("That has changed since this page was shown. Look at it again.")
-
-
-async def _actor(request: Request) -> str:
-    return caller_of(request).actor
-
-
-Actor = Annotated[str, Depends(_actor)]

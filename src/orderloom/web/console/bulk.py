@@ -5,8 +5,8 @@ from fastapi import Request, Response
 from orderloom.cluster.nodes import list_nodes
 from orderloom.orders.client.bulk import Action
 from orderloom.orders.client.filters import OrderFilter
-from orderloom.web.access import Connected, caller_of, needs
-from orderloom.web.console.access import Actor, Form
+from orderloom.web.access import Actor, Connected, caller_of, needs
+from orderloom.web.console.access import Form
 from orderloom.web.console.order_list import filter_of
 from orderloom.web.console.rendering import redirect, render
 from orderloom.web.console.routers import Console

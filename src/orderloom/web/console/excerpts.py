@@ -3,8 +3,9 @@
 import re
 from dataclasses import dataclass
 
+from orderloom.codec.leaves import leaves
 from orderloom.views.definition.shape import Shape
-from orderloom.views.definition.words import leaves, words_of
+from orderloom.views.definition.words import words_of
 from orderloom.views.query.records import Row
 from orderloom.web.console.rows import main_filters
 

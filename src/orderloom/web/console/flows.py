@@ -8,8 +8,8 @@ from orderloom.errors import Invalid
 from orderloom.orders.client.filters import OrderFilter
 from orderloom.orders.client.flows import EVERYTHING
 from orderloom.orders.client.funnel import read_funnel
-from orderloom.web.access import Connected, caller_of, needs
-from orderloom.web.console.access import Actor, Form
+from orderloom.web.access import Actor, Connected, caller_of, needs
+from orderloom.web.console.access import Form
 from orderloom.web.console.rendering import redirect, render
 from orderloom.web.console.routers import Console
 

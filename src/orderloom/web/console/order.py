@@ -17,9 +17,9 @@ from orderloom.orders.client.rerun import find_rerun, why_not_rerun
 from orderloom.orders.machine.state import OrderState, OrderStatus
 from orderloom.orders.reports import AuditEntry
 from orderloom.runtime import Runtime
-from orderloom.web.access import Connected, caller_of, needs, veil
+from orderloom.web.access import Actor, Connected, caller_of, needs, veil
 from orderloom.web.callers import Caller
-from orderloom.web.console.access import Actor, Form
+from orderloom.web.console.access import Form
 from orderloom.web.console.rendering import Links, render
 from orderloom.web.console.routers import Console
 from orderloom.web.console.signal_forms import SignalField, body_from, fields_of

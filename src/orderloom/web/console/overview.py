@@ -24,8 +24,7 @@ def add_pages(console: Console) -> None:
         request: Request, runtime: Connected, window: WindowName = "5m"
     ) -> Response:
         if not (caller := caller_of(request)).may("read", "*"):
-            first = sections_for(caller)[0].path if runtime.app.flows.names else "/views"
-            return redirect(request, first)
+            return redirect(request, sections_for(request, caller)[0].path)
         db, shown = runtime.db, WINDOWS[window]
         census = await take_census(db)
         try:

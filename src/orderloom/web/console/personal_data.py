@@ -3,8 +3,8 @@
 from fastapi import Request, Response
 
 from orderloom.errors import Invalid
-from orderloom.web.access import Connected, caller_of, needs
-from orderloom.web.console.access import Actor, Form
+from orderloom.web.access import Actor, Connected, caller_of, needs
+from orderloom.web.console.access import Form
 from orderloom.web.console.rendering import redirect, render
 from orderloom.web.console.routers import Console
 

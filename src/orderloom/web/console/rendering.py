@@ -17,9 +17,6 @@ from orderloom.web.console.sections import sections_for
 _DONE = "__done"
 """Names the notice to show. No field of a view can be called this."""
 
-_OF_ORDERS = ("orders", "flows", "trouble", "limits", "schedules", "signals")
-"""The sections that an app without flows does not have."""
-
 
 class Links:
     def __init__(self, request: Request) -> None:
@@ -70,14 +67,13 @@ def page_in_console(wanted: str) -> str:
 
 def render(request: Request, template: str, status_code: int = 200, /, **values: Any) -> Response:
     caller = getattr(request.state, "caller", None)
-    page, takes_orders = _templates().get_template(template), request.app.state.takes_orders
-    sections = sections_for(caller) if caller else []
+    page = _templates().get_template(template)
     html = page.render(
         link=Links(request),
         query=request.query_params,
         visitor=caller,
-        takes_orders=takes_orders,
-        sections=[each for each in sections if takes_orders or each.name not in _OF_ORDERS],
+        takes_orders=request.app.state.takes_orders,
+        sections=sections_for(request, caller) if caller else [],
         may=caller.may if caller else Grants().allows,
         form_token=getattr(request.state, "form_token", None),
         **(veil().over(values) if caller and template != "error.html" else values),

@@ -2,8 +2,8 @@
 
 from fastapi import Request, Response
 
-from orderloom.web.access import Connected, needs
-from orderloom.web.console.access import Actor, Form, require_as_seen
+from orderloom.web.access import Actor, Connected, needs
+from orderloom.web.console.access import Form, require_as_seen
 from orderloom.web.console.rendering import redirect, render
 from orderloom.web.console.routers import Console
 

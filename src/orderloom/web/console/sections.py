@@ -2,6 +2,8 @@
 
 from typing import NamedTuple
 
+from fastapi import Request
+
 from orderloom.web.callers import Caller
 
 
@@ -28,8 +30,12 @@ _SECTIONS = [
     Section("personal", "/personal-data", "Personal data", "monitor", "erasures"),
     Section("nodes", "/nodes", "Nodes", "monitor", "nodes"),
 ]
+_OF_ORDERS = ("orders", "flows", "trouble", "limits", "schedules", "signals")
+"""The sections that an app without flows does not have."""
 
 
-def sections_for(caller: Caller) -> list[Section]:
+def sections_for(request: Request, caller: Caller) -> list[Section]:
     """Those that the caller may open. One who has none is not let into the console."""
-    return [each for each in _SECTIONS if caller.may(each.verb, each.thing)]
+    absent = () if request.app.state.takes_orders else _OF_ORDERS
+    allowed = (each for each in _SECTIONS if caller.may(each.verb, each.thing))
+    return [each for each in allowed if each.name not in absent]

@@ -12,13 +12,7 @@ from orderloom.errors import NotFound
 from orderloom.runtime import Runtime
 from orderloom.web.access import Connected, needs, provider_of, runtime_of
 from orderloom.web.console import sessions
-from orderloom.web.console.access import (
-    COOKIE,
-    NO_VISITOR,
-    Form,
-    caller_for,
-    require_own_form,
-)
+from orderloom.web.console.access import COOKIE, NO_VISITOR, Form, caller_for, require_own_form
 from orderloom.web.console.rendering import Links, page_in_console, redirect, sign_in_form
 from orderloom.web.console.routers import Console
 from orderloom.web.console.sections import sections_for
@@ -104,7 +98,7 @@ async def _sign_in(request: Request, holder: sessions.Holder, wanted: str) -> Re
     runtime = await runtime_of(request)
     if (caller := await caller_for(runtime, holder)) is None:
         return await sign_in_form(request, "That key is unknown or was revoked.", 401)
-    if not sections_for(caller):
+    if not sections_for(request, caller):
         in_no_group = f"{caller.name} is in no group that has a role here."
         is_key = isinstance(holder, bytes)
         return await sign_in_form(

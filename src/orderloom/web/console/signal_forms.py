@@ -22,11 +22,10 @@ class SignalField:
 
 def fields_of(flows: Flows, order: Order, signal: str) -> list[SignalField] | None:
     """None if the signal has no model with fields here, so that its body is typed as JSON."""
-    version = (order.flow, order.flow_version)
-    declared = [each.signals.get(signal) for each in flows if (each.name, each.version) == version]
-    if not any(declared):
+    flow = flows.versions(order.flow).get(order.flow_version)
+    if flow is None or signal not in flow.signals:
         return None
-    schema = declared[0].body_type.json_schema()  # type: ignore[union-attr]
+    schema = flow.signals[signal].body_type.json_schema()
     if "properties" not in schema:
         return None
     return [

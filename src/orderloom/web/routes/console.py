@@ -1,30 +1,17 @@
 """The operator's pages, at /console."""
 
+import importlib
+import pkgutil
+
+import orderloom.web.console as package
 from orderloom.declarations import Declarations
 from orderloom.errors import NotFound
 from orderloom.web.access import needs
-from orderloom.web.console import (
-    assets,
-    bulk,
-    dead_letters,
-    flows,
-    limits,
-    nodes,
-    order,
-    order_list,
-    overview,
-    personal_data,
-    rows,
-    schedules,
-    sign_in,
-    sources,
-    subscriptions,
-    trouble,
-    unclaimed,
-    views,
-)
 from orderloom.web.console.routers import Console
 from orderloom.web.routers import Routers
+
+_OF_ORDERS = ("bulk", "flows", "limits", "order", "order_list", "schedules", "trouble", "unclaimed")
+"""The modules whose pages an app without flows does not have."""
 
 
 def add_routes(routers: Routers, app: Declarations) -> None:
@@ -34,29 +21,11 @@ def add_routes(routers: Routers, app: Declarations) -> None:
 
 
 def build_console(*, takes_orders: bool = True) -> Console:
+    """From every module of the console that has an `add_pages`."""
     console = Console()
-    of_orders = (order_list, order, flows, trouble, bulk, unclaimed, limits, schedules)
-    for module in (
-        assets,
-        sign_in,
-        overview,
-        nodes,
-        order_list,
-        order,
-        flows,
-        trouble,
-        bulk,
-        views,
-        sources,
-        subscriptions,
-        rows,
-        unclaimed,
-        dead_letters,
-        personal_data,
-        limits,
-        schedules,
-    ):
-        if takes_orders or module not in of_orders:
+    for found in pkgutil.iter_modules(package.__path__):
+        module = importlib.import_module(f"{package.__name__}.{found.name}")
+        if hasattr(module, "add_pages") and (takes_orders or found.name not in _OF_ORDERS):
             module.add_pages(console)
 
     @console.pages.get("/{anything:path}")

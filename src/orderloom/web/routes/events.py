@@ -67,9 +67,10 @@ def add_routes(routers: Routers, app: Declarations) -> None:
         return await store(request, runtime, [event])
 
     async def store(request: Request, runtime: Runtime, events: list[Event]) -> Accepted:
-        for event_type in {event.type for event in events}:
+        types = {event.type for event in events}
+        for event_type in types:
             caller_of(request).require("publish", event_type)
-        refuse_reserved({event.type for event in events}, app.producers.captures)
+        refuse_reserved(types, app.producers.captures)
         await posted.store(runtime.db, events)
         runtime.wakeups.send(outbox.WRITTEN)
         return Accepted(accepted=len(events), read_token=token_for(events))

@@ -1,12 +1,10 @@
 """A source's snapshot over HTTP."""
 
-import asyncio
-from collections.abc import AsyncIterator
-from contextlib import AsyncExitStack, aclosing
+from collections.abc import AsyncGenerator
+from contextlib import aclosing
 from typing import Annotated
 
-from fastapi import Depends, Query, Request
-from fastapi.responses import StreamingResponse
+from fastapi import Query, Request
 from pydantic import TypeAdapter, ValidationError
 
 from orderloom.db.pool import Database
@@ -17,21 +15,15 @@ from orderloom.events.sources.snapshots import MEDIA_TYPE, write_snapshot
 from orderloom.web.access import Connected, caller_of, needs
 from orderloom.web.budget import Budget
 from orderloom.web.routers import Routers
-from orderloom.web.streaming import unbroken
+from orderloom.web.streaming import StreamedAnswer, unbroken
 
 _KEYS = TypeAdapter(list[Name])
 _LARGEST_SAMPLE = 10_000
 _MOST_AT_ONCE = 8
 
 
-class Lines(StreamingResponse):
+class Lines(StreamedAnswer):
     media_type = MEDIA_TYPE
-
-
-async def _until_sent() -> AsyncIterator[AsyncExitStack]:
-    """Closes after the response, also when the client has left in the middle of it."""
-    async with AsyncExitStack() as stack:
-        yield stack
 
 
 def _keys_in(keys: str | None, sample: int | None) -> list[str] | None:
@@ -52,30 +44,24 @@ def add_routes(routers: Routers, app: Declarations) -> None:
         request: Request,
         source: str,
         runtime: Connected,
-        stack: Annotated[AsyncExitStack, Depends(_until_sent)],
         keys: Annotated[str | None, Query(description="Only these: a JSON array.")] = None,
         sample: Annotated[int | None, Query(ge=1, le=_LARGEST_SAMPLE)] = None,
     ) -> Lines:
         """What `orderloom export` prints. A download that broke off lacks its closing count."""
         wanted = _keys_in(keys, sample)
-        export = app.sources.export_named(source)
+        export = app.sources.export_named(source, runtime.settings, remote=False)
         # A snapshot without its personal values would erase them wherever it was loaded.
         if app.views.privacy(source).fields:
             flow = source.removesuffix(".Details")
             caller_of(request).require("personal", flow if flow in app.flows.names else source)
-        stack.enter_context(downloads.holding())
-        # A connection of its own, so that slow downloads cannot use up the pool.
-        db = await stack.enter_async_context(Database.open(runtime.db.url, size=1))
-        chunks = write_snapshot(export, db, runtime.log, keys=wanted, sample=sample)
-        await stack.enter_async_context(aclosing(chunks))
-        # Until the first chunk is here, a failure can still be answered as one.
-        first = await anext(chunks)
 
-        async def body() -> AsyncIterator[bytes]:
-            yield unbroken(first)
-            async for chunk in chunks:
-                yield unbroken(chunk)
-                # Nothing waits for a client that has left, so the server needs a turn to see that.
-                await asyncio.sleep(0)
+        async def body() -> AsyncGenerator[bytes]:
+            with downloads.holding():
+                # A connection of its own, so that slow downloads cannot use up the pool.
+                async with Database.open(runtime.db.url, size=1) as db:
+                    snapshot = write_snapshot(export, db, runtime.log, keys=wanted, sample=sample)
+                    async with aclosing(snapshot):
+                        async for chunk in snapshot:
+                            yield unbroken(chunk)
 
-        return Lines(body())
+        return await Lines.of(body(), None)

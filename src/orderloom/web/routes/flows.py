@@ -9,7 +9,7 @@ from orderloom.db.pages import Page
 from orderloom.declarations import Declarations
 from orderloom.orders.client.flows import FlowReport, Pause
 from orderloom.orders.client.funnel import Funnel, read_funnel
-from orderloom.web.access import Connected, caller_of, needs
+from orderloom.web.access import Actor, Connected, caller_of, needs
 from orderloom.web.routers import Routers
 
 
@@ -51,25 +51,25 @@ def add_routes(routers: Routers, app: Declarations) -> None:
 
     @routers.api.post("/api/flows/{flow}/use", tags=["flows"])
     @needs("move", "{flow}")
-    async def use_flow(flow: str, body: Choice, request: Request, runtime: Connected) -> FlowReport:
+    async def use_flow(flow: str, body: Choice, runtime: Connected, actor: Actor) -> FlowReport:
         """Make new orders take this version. `latest` goes back to the highest."""
-        return await runtime.orders.flows.use(flow, body.version, actor=caller_of(request).actor)
+        return await runtime.orders.flows.use(flow, body.version, actor=actor)
 
     @routers.api.post("/api/flows/{flow}/pause", tags=["flows"])
     @needs("pause", "{flow}")
     async def pause_flow(
-        flow: str, request: Request, runtime: Connected, body: Pausing | None = None
+        flow: str, runtime: Connected, actor: Actor, body: Pausing | None = None
     ) -> Page[Pause]:
         """Start no attempt of it. The flow `*` is every flow, schedule and reaction."""
-        body, actor = body or Pausing(), caller_of(request).actor
+        body = body or Pausing()
         pauses = await runtime.orders.flows.pause(flow, body.step, actor=actor, reason=body.reason)
         return Page(items=pauses)
 
     @routers.api.post("/api/flows/{flow}/resume", tags=["flows"])
     @needs("pause", "{flow}")
     async def resume_flow(
-        flow: str, request: Request, runtime: Connected, body: Resuming | None = None
+        flow: str, runtime: Connected, actor: Actor, body: Resuming | None = None
     ) -> Page[Pause]:
         """End that pause, and every narrower one. The answer has those that still hold."""
-        step, actor = body.step if body else None, caller_of(request).actor
+        step = body.step if body else None
         return Page(items=await runtime.orders.flows.resume(flow, step, actor=actor))

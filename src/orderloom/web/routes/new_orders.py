@@ -12,11 +12,7 @@ from orderloom.declarations import Declarations
 from orderloom.errors import Invalid
 from orderloom.orders.client.details import checked_details
 from orderloom.orders.client.orders import Orders
-from orderloom.orders.client.submission import (
-    MAX_KEY_LENGTH,
-    PRIORITIES,
-    Acceptance,
-)
+from orderloom.orders.client.submission import MAX_KEY_LENGTH, PRIORITIES, Acceptance
 from orderloom.orders.definition.desk import Submission
 from orderloom.orders.definition.flow import Flow
 from orderloom.orders.definition.flows import Flows

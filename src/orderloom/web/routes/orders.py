@@ -11,7 +11,7 @@ from orderloom.orders.client.commands import MAX_REASON_LENGTH
 from orderloom.orders.client.filters import Conditions, OrderFilter
 from orderloom.orders.definition.flows import Flows
 from orderloom.orders.reports import AuditEntry, Order
-from orderloom.web.access import Connected, caller_of, needs, runtime_of
+from orderloom.web.access import Actor, Connected, caller_of, needs, runtime_of
 from orderloom.web.flows import order_of_flow, require_flow
 from orderloom.web.guard import Limit, check_query
 from orderloom.web.order_schemas import order_answer
@@ -85,17 +85,16 @@ def add_routes(routers: Routers, app: Declarations) -> None:
     @routers.api.post("/api/orders/{id}/retry", status_code=202, tags=["operations"])
     @needs("retry", flow_of_order)
     async def retry_order(
-        request: Request, runtime: Connected, id: str, body: OptionalReason | None = None
+        runtime: Connected, actor: Actor, id: str, body: OptionalReason | None = None
     ) -> Order:
         """Try the stuck step or undo now."""
-        actor, reason = caller_of(request).actor, body.reason if body else None
+        reason = body.reason if body else None
         return await runtime.orders.commands.retry(id, actor=actor, reason=reason)
 
     @routers.api.post("/api/orders/{id}/resolve", status_code=202, tags=["operations"])
     @needs("resolve", flow_of_order)
-    async def resolve_order(request: Request, runtime: Connected, id: str, body: Reason) -> Order:
+    async def resolve_order(runtime: Connected, actor: Actor, id: str, body: Reason) -> Order:
         """Count the stuck step or undo as settled by hand, and go on."""
-        actor = caller_of(request).actor
         return await runtime.orders.commands.resolve(id, actor=actor, reason=body.reason)
 
     @routers.api.post(
@@ -106,14 +105,14 @@ def add_routes(routers: Routers, app: Declarations) -> None:
     )
     @needs("rerun", flow_of_order)
     async def rerun_order(
-        request: Request,
         response: Response,
         runtime: Connected,
+        actor: Actor,
         id: str,
         body: OptionalReason | None = None,
     ) -> Order:
         """Make a new order from a FAILED one's details, once."""
-        actor, reason = caller_of(request).actor, body.reason if body else None
+        reason = body.reason if body else None
         order, created = await runtime.orders.rerun(id, actor=actor, reason=reason)
         response.status_code = 201 if created else 200
         return order

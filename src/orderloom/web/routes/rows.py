@@ -45,7 +45,7 @@ class TokenRequest(BaseModel):
 
 
 def add_routes(routers: Routers, app: Declarations) -> None:
-    @routers.any_query.post("/api/reader-tokens", tags=["views"])
+    @routers.api.post("/api/reader-tokens", tags=["views"])
     @needs("issue")
     async def create_reader_token(
         request: Request, asked: TokenRequest, runtime: Connected

@@ -1,11 +1,9 @@
 """Listing, pausing and resuming schedules."""
 
-from fastapi import Request
-
 from orderloom.db.pages import Page
 from orderloom.declarations import Declarations
 from orderloom.orders.schedules.control import ScheduleReport
-from orderloom.web.access import Connected, caller_of, needs
+from orderloom.web.access import Actor, Connected, needs
 from orderloom.web.routers import Routers
 
 
@@ -22,18 +20,18 @@ def add_routes(routers: Routers, app: Declarations) -> None:
 
     @routers.api.post("/api/schedules/{name}/pause", tags=["schedules"])
     @needs("pause", "{name}")
-    async def pause_schedule(name: str, request: Request, runtime: Connected) -> ScheduleReport:
+    async def pause_schedule(name: str, runtime: Connected, actor: Actor) -> ScheduleReport:
         """Make no orders until it is resumed. A tick that is under way still finishes."""
-        return await runtime.schedules.pause(name, actor=caller_of(request).actor)
+        return await runtime.schedules.pause(name, actor=actor)
 
     @routers.api.post("/api/schedules/{name}/resume", tags=["schedules"])
     @needs("pause", "{name}")
-    async def resume_schedule(name: str, request: Request, runtime: Connected) -> ScheduleReport:
+    async def resume_schedule(name: str, runtime: Connected, actor: Actor) -> ScheduleReport:
         """Go on with the first tick after now. Those that fell in the pause make no orders."""
-        return await runtime.schedules.resume(name, actor=caller_of(request).actor)
+        return await runtime.schedules.resume(name, actor=actor)
 
     @routers.api.post("/api/schedules/{name}/give-up", tags=["schedules"])
     @needs("operate", "{name}")
-    async def give_up_ticks(name: str, request: Request, runtime: Connected) -> ScheduleReport:
+    async def give_up_ticks(name: str, runtime: Connected, actor: Actor) -> ScheduleReport:
         """Stop trying its failed ticks. The orders that they have not made are never made."""
-        return await runtime.schedules.give_up(name, actor=caller_of(request).actor)
+        return await runtime.schedules.give_up(name, actor=actor)

@@ -32,7 +32,7 @@ class Kept(BaseModel):
 
 def add_routes(routers: Routers, app: Declarations) -> None:
     for flow in app.flows.names:
-        versions = [each for each in app.flows if each.name == flow]
+        versions = app.flows.versions(flow).values()
         awaited = {step.signal for each in versions for step in each.plan if step.signal}
         # Any other name cannot stand in the description's paths. The routes below serve it.
         for name in sorted(filter(re.compile(r"[\w.-]+", re.ASCII).fullmatch, awaited)):
@@ -79,8 +79,8 @@ def add_routes(routers: Routers, app: Declarations) -> None:
 
 def _add_for_signal(routers: Routers, flows: Flows, flow: str, name: str) -> None:
     """Routes of its own, so that the description has the model of its body."""
-    versions = sorted((each for each in flows if each.name == flow), key=lambda each: -each.version)
-    declared = [(each.version, each.signals[name]) for each in versions if name in each.signals]
+    versions = sorted(flows.versions(flow).items(), reverse=True)
+    declared = [(number, each.signals[name]) for number, each in versions if name in each.signals]
     models: dict[object, dict[str, str]] = {}
     for version, signal in declared:
         if signal.model not in models:

@@ -10,7 +10,7 @@ from orderloom.declarations import Declarations
 from orderloom.errors import Conflict
 from orderloom.events.producers.backfills import jobs
 from orderloom.events.producers.backfills.reports import Backfill, SourceStatus
-from orderloom.events.sources.remote import ExportFailed
+from orderloom.events.sources.exports import ExportFailed
 from orderloom.web.access import Connected, caller_of, needs
 from orderloom.web.guard import Limit
 from orderloom.web.routers import Routers

@@ -47,8 +47,10 @@ class KafkaTopic(Generic[C]):
             self._newest = bounds, max(found, key=lambda message: message.time, default=None)
         return self._newest[1]
 
+    async def has_lost_its_start(self) -> bool:
+        return any((await self.bounds()).start.values())
+
     async def keeps_deletions_for(self) -> float | None:
-        """Seconds after which compaction may remove a tombstone. None if it is not compacted."""
         config = await self.asking.run(lambda cluster: cluster.config_of(self._name))
         if "compact" not in (config.get("cleanup.policy") or _ASSUMED_POLICY):
             return None

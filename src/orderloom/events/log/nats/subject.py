@@ -41,21 +41,24 @@ class NatsSubject:
             receiver.last_read = position
             return await receiver.start()
 
-    async def messages_at(self, positions: Offsets) -> list[Message]:
+    async def messages_at(self, positions: Offsets | str) -> list[Message]:
+        """A subject stands for the position of its last message."""
         async with self._link.client() as client:
             if not self._stream:
                 await self._state(client)
             return await messages_at(client, self._stream, positions)
 
     async def newest(self) -> Message | None:
-        async with self._link.client() as client:
-            if not self._stream:
-                await self._state(client)
-            return next(iter(await messages_at(client, self._stream, self._subject)), None)
+        return next(iter(await self.messages_at(self._subject)), None)
 
-    async def has_holes(self) -> bool:
+    async def has_lost_its_start(self) -> bool:
+        """The purge of one subject leaves holes, and the stream's start where it was."""
         async with self._link.client() as client:
-            return bool((await self._state(client)).get("num_deleted"))
+            state = await self._state(client)
+        return bool(_start(state) or state.get("num_deleted"))
+
+    async def keeps_deletions_for(self) -> None:
+        """NATS has no tombstones."""
 
     async def check_for_purge(self, last_read: int | None, unread: Callable[[int], bool]) -> None:
         """A purge, a limit of one subject or a message's own TTL leaves holes, and moves no bound.

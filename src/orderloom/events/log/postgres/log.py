@@ -1,12 +1,12 @@
 """The log as a table."""
 
 from collections.abc import Awaitable, Callable, Collection, Sequence
-from contextlib import AbstractContextManager, ExitStack
+from contextlib import ExitStack
 from datetime import datetime
 from time import monotonic
 from typing import NamedTuple
 
-from orderloom.cluster.wakeups import Alarm, Wakeups
+from orderloom.cluster.wakeups import Wakeups
 from orderloom.db.pool import Database
 from orderloom.db.sql import Statements
 from orderloom.events.envelope import Event, Watermark, columns
@@ -16,12 +16,12 @@ from orderloom.events.log.protocol import (
     Bookmarks,
     Bounds,
     Handover,
+    Log,
     LogBroken,
     Moved,
     Offsets,
     Record,
     TypeRule,
-    append_and_commit,
 )
 from orderloom.events.log.watermarks import Horizon, Lookout, OwnOutbox
 from orderloom.events.stored import StoredEvents
@@ -42,7 +42,7 @@ class _Head(NamedTuple):
     """The id of the latest, or 0."""
 
 
-class PostgresLog:
+class PostgresLog(Log):
     """It has one partition, and is compacted but never truncated."""
 
     def __init__(
@@ -73,14 +73,11 @@ class PostgresLog:
 
     async def take_over(self, handover: Handover) -> Moved:
         if handover.db is not self.db:
-            return await append_and_commit(self, handover)
+            return await super().take_over(handover)
         statement = _sql.take_over.format(call=handover.call)
         [moved] = await self.db.fetch(statement, *handover.arguments)
         self.wakeups.send(_APPENDED)
         return Moved(*moved)
-
-    def listen(self) -> AbstractContextManager[Alarm]:
-        return self.wakeups.listen(_APPENDED)
 
     async def reader(
         self,
@@ -164,7 +161,7 @@ class _Reader:
         self._as_of: datetime | None = None
         self._at_end = False
         self._listening = ExitStack()
-        self._alarm = self._listening.enter_context(log.listen())
+        self._alarm = self._listening.enter_context(log.wakeups.listen(_APPENDED))
 
     async def read(self, limit: int, wait: float) -> Batch:
         deadline = monotonic() + wait

@@ -167,7 +167,7 @@ class Backfills:
         tables = {e.name for e in self._declared.inputs.values() if isinstance(e, OutboxTable)}
         own = await self._producer.names() | tables
         for source in map(self._sources.named, self._sources.names):
-            export = self._sources.export_of(source)
+            export = self._sources.export_of(source, self._settings, remote=False)
             is_ours = bool(export and export.reads_own_database)
             census = None if is_ours else await self.holders.census(source.name)
             # An input's offsets go back with the database, so only the log can lose its events.
@@ -234,7 +234,7 @@ class Backfills:
 
     def _export_unasked(self, source: Source) -> Export | None:
         """A test must not call the services that the app names."""
-        return self._sources.export_of(source, None if self.inputs.offline else self._settings)
+        return self._sources.export_of(source, self._settings, remote=not self.inputs.offline)
 
     def _check(self, request: Request) -> None:
         self._sources.named(request.source)

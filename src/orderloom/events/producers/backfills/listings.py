@@ -4,13 +4,13 @@ from collections.abc import AsyncGenerator
 from contextlib import aclosing
 from pathlib import Path
 
+from orderloom.calls.generators import iterate
 from orderloom.codec.storable import check_name
 from orderloom.db.pool import Database
 from orderloom.errors import Invalid, OrderloomError, Unavailable
 from orderloom.events.envelope import MAX_KEY_LENGTH, VERSIONS, Event, check_version
 from orderloom.events.log.protocol import BATCH_BYTES, Log, LogBroken, Offsets
-from orderloom.events.sources.exports import Entity, Export, iterate
-from orderloom.events.sources.remote import ExportFailed
+from orderloom.events.sources.exports import Entity, Export, ExportFailed, OwnExportFailed
 from orderloom.events.sources.snapshots import Snapshot
 from orderloom.events.sources.source import Source
 from orderloom.events.subscriptions.subscription import reached
@@ -19,12 +19,6 @@ from orderloom.telemetry.logs import log
 BATCH = 2000
 
 Listing = AsyncGenerator[Event, None]
-
-
-class ExportRaised(ExportFailed):
-    """The function of one of this app's own exports has raised, or given a wrong entity."""
-
-    cause: str
 
 
 async def exported(export: Export, events: Listing) -> Listing:
@@ -39,9 +33,7 @@ async def exported(export: Export, events: Listing) -> Listing:
     except Exception as error:
         log.error("an export failed", source=source.name, exc_info=error)
         cause = str(error) if isinstance(error, OrderloomError) else type(error).__name__
-        failure = ExportRaised(f"The export of {source.name} failed: {cause}")
-        failure.cause = cause
-        raise failure from None
+        raise OwnExportFailed(source.name, cause) from None
 
 
 def all_of(export: Export, db: Database) -> Listing:
@@ -89,7 +81,7 @@ class FileListing:
         """Refuse the file before any of it is published, or count its entities."""
         header, bounds = self.snapshot.header, await self._log.bounds()
         count = 0
-        async for event in iterate(self.snapshot.events()):
+        async for event in iterate(self.snapshot.events):
             try:
                 _checked(self._source, event)
             except Invalid as error:
@@ -107,7 +99,7 @@ class FileListing:
 
     async def events(self) -> Listing:
         # The newer ones first, so that no row goes back in between.
-        for events in (self._tail(), iterate(self.snapshot.events())):
+        for events in (self._tail(), iterate(self.snapshot.events)):
             async with aclosing(events):
                 async for event in events:
                     yield _checked(self._source, event) if event.epoch is None else event

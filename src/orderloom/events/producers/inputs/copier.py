@@ -53,26 +53,17 @@ class Copier:
     """Offsets are stored as `TOPIC/PARTITION`, and move only once the log has the events."""
 
     def __init__(
-        self,
-        input: Input,
-        topics: Topics,
-        translator: Translator,
-        delivery: Delivery,
-        term: Term,
-        lease: float,
+        self, input: Input, topics: Topics, translator: Translator, delivery: Delivery, term: Term
     ) -> None:
         self._input = input
         self._topics = topics
         self._translator = translator
         self._delivery = delivery
         self._term = term
-        self._lease = lease
         self._formats = FormatWatch()
         self._tombstones = TombstoneWatch(delivery.db, input, topics)
         self._rewind: Rewind | None = None
         self._cursors: dict[str, Cursor] = {}
-        self._offsets: dict[str, int] = term.offsets
-        """The term's, once `_storing` is done."""
         self._storing: asyncio.Task[None] | None = None
         self._sightings: deque[_Sighting] = deque(maxlen=1000)
 
@@ -112,7 +103,7 @@ class Copier:
 
     async def _check_start(self, topic: str) -> None:
         """Before the oldest message of a topic is read."""
-        if not await self._topics.has_lost_its_start(topic):
+        if not await self._topics[topic].has_lost_its_start():
             return
         delivery, name = self._delivery, self._input.name
         now, start = await delivery.db.now(), (await self._topics.look(topic, 0)).start
@@ -123,20 +114,19 @@ class Copier:
         await delivery.herald.tell(
             Loss(types=types, epoch=epoch, producer=name, cause=cause, at_start=True)
         )
-        async with delivery.db.transaction(idle_timeout=self._lease) as connection:
+        async with self._term.transaction() as connection:
             await rows.note_gap(connection, name, epoch // 1000)
 
     async def _copy(self, wait: float) -> bool:
         """One batch of each topic. False if there was no message."""
         busy = False
         for topic, cursor in self._cursors.items():
-            messages = await self._take(topic, wait)
-            busy |= bool(messages)
-            offsets = self._offsets | _by_topic(cursor.offsets, topic)
-            if messages:
-                await self._copy_batch(topic, messages, offsets)
-            elif offsets != self._offsets or self._renewal_is_due():
-                await self._commit(Translation(), offsets)
+            before = dict(cursor.offsets)
+            if messages := await self._take(topic, wait):
+                busy = True
+                await self._copy_batch(topic, messages, self._offsets_taken())
+            elif cursor.offsets != before or self._renewal_is_due():
+                await self._commit(Translation())
         if not busy:
             await self._finish_storing()
         return busy
@@ -184,7 +174,6 @@ class Copier:
         await self._finish_storing()
         bookmarks = {each.partition: each for each in messages}
         self._term.bookmarks |= _by_topic({p: bookmark_of(m) for p, m in bookmarks.items()}, topic)
-        self._offsets = dict(offsets)
         self._storing = asyncio.create_task(self._store(translation, offsets, topic))
         # The next batch is translated meanwhile, unless the translator has to remember this one.
         if translation.write:
@@ -198,16 +187,23 @@ class Copier:
         await self._delivery.herald.ask_for_backfills(types, cause)
         ending = Ending(types=types, epoch=rewind.epoch, producers=[Rewind.producer(name)])
         done = Translation(markers=[ending], write=partial(rewinds.save, input=name, rewind=None))
-        await self._commit(done, self._offsets)
+        await self._commit(done)
         self._rewind = None
 
     def _renewal_is_due(self) -> bool:
-        return monotonic() - self._term.renewed_at > min(self._lease / 3, 1)
+        return monotonic() - self._term.renewed_at > min(self._term.seconds / 3, 1)
 
-    async def _commit(self, translation: Translation, offsets: Mapping[str, int]) -> None:
+    def _offsets_taken(self) -> dict[str, int]:
+        """Ahead of the term's while a batch is being translated or stored."""
+        offsets = dict(self._term.offsets)
+        for topic, cursor in self._cursors.items():
+            offsets |= _by_topic(cursor.offsets, topic)
+        return offsets
+
+    async def _commit(self, translation: Translation) -> None:
+        """Between batches, when all that was taken has been translated."""
         await self._finish_storing()
-        self._offsets = dict(offsets)
-        await self._store(translation, offsets, None)
+        await self._store(translation, self._offsets_taken(), None)
 
     async def _finish_storing(self) -> None:
         storing, self._storing = self._storing, None
@@ -220,7 +216,7 @@ class Copier:
         delivery, term = self._delivery, self._term
         await delivery.publish(translation)
         counts = Counts(applied=len(translation.events))
-        async with delivery.db.transaction(idle_timeout=self._lease) as connection:
+        async with term.transaction() as connection:
             await term.advance(connection, offsets, delivery.promise.time, counts, term.bookmarks)
             await delivery.record(connection, translation, topic)
 
@@ -254,7 +250,7 @@ class Copier:
             return
         await self._tombstones.has_all_up_to(passed.began)
         if translation := await self._translator.at_the_end():
-            await self._commit(translation, self._offsets)
+            await self._commit(translation)
         if self._rewind:
             await self._end_rewind(self._rewind)
         time = passed.sign

@@ -1,9 +1,6 @@
 """Taking what an input has translated to the log, and its dead letters to the database."""
 
-from collections.abc import Mapping
-
 from orderloom.db.pool import Connection, Database
-from orderloom.events.envelope import Event
 from orderloom.events.log.protocol import Log
 from orderloom.events.producers.herald import Herald
 from orderloom.events.producers.inputs.promise import Promise
@@ -48,8 +45,4 @@ class Delivery:
             letters.Letter(cause, place=f"{topic} {place_of(message)}")
             for message, cause in translation.refusals
         ]
-        await letters.save(connection, self._subscription, failed, _nothing_to_blank)
-
-
-async def _nothing_to_blank(_: Connection, __: Mapping[int, Event]) -> dict[int, Event]:
-    return {}
+        await letters.save(connection, self._subscription, failed)

@@ -59,7 +59,11 @@ class TombstoneWatch:
 
     async def _of_compacted_topics(self) -> dict[str, float]:
         if monotonic() >= self._ask_at:
-            self._retentions = await self._topics.tombstone_retentions(self._input.topics)
+            self._retentions = {
+                name: seconds
+                for name in self._input.topics
+                if (seconds := await self._topics[name].keeps_deletions_for()) is not None
+            }
             self._ask_at = monotonic() + _ASK_AGAIN_AFTER
         return self._retentions
 

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from datetime import timedelta
 from time import monotonic
-from typing import TYPE_CHECKING, Protocol, runtime_checkable
+from typing import TYPE_CHECKING, Protocol
 
 from pydantic import Secret
 
@@ -25,15 +25,10 @@ _MICROSECOND = timedelta(microseconds=1)
 class Topic(Stream, Protocol):
     async def newest(self) -> Message | None: ...
 
+    async def has_lost_its_start(self) -> bool: ...
 
-@runtime_checkable
-class _Purgeable(Protocol):
-    async def has_holes(self) -> bool: ...
-
-
-@runtime_checkable
-class _Compactable(Protocol):
-    async def keeps_deletions_for(self) -> float | None: ...
+    async def keeps_deletions_for(self) -> float | None:
+        """Seconds after which compaction may remove a tombstone. None if that never happens."""
 
 
 def place_of(message: Message) -> str:
@@ -64,22 +59,6 @@ class Topics:
         bounds = await self[name].bounds()
         self._looks[name] = now, bounds
         return bounds
-
-    async def has_lost_its_start(self, name: str) -> bool:
-        """On NATS, the purge of one subject leaves the stream's start where it was."""
-        topic, bounds = self[name], await self.look(name, 0)
-        return any(bounds.start.values()) or (
-            isinstance(topic, _Purgeable) and await topic.has_holes()
-        )
-
-    async def tombstone_retentions(self, names: Sequence[str]) -> dict[str, float]:
-        """In seconds, for those of these topics that are compacted."""
-        found = {
-            name: await topic.keeps_deletions_for()
-            for name in names
-            if isinstance(topic := self[name], _Compactable)
-        }
-        return {name: seconds for name, seconds in found.items() if seconds is not None}
 
     async def fetch(self, name: str, place: str) -> Message | None:
         """None if the broker no longer has it."""

@@ -16,7 +16,6 @@ from orderloom.events.producers.inputs.debezium.changes import Row
 from orderloom.events.producers.inputs.debezium.values import (
     Converter,
     converter_for,
-    is_placeholder,
     self_described,
 )
 from orderloom.events.producers.inputs.definition import DebeziumTable
@@ -67,9 +66,7 @@ class States:
 
     def __init__(self, table: DebeziumTable) -> None:
         self._table = table
-        self._declared = {
-            name: converter_for(schema) or _as_it_is for name, schema in table.columns.items()
-        }
+        self._declared = {name: converter_for(schema) for name, schema in table.columns.items()}
 
     def key_of(self, row: Row, converters: Mapping[str, Converter] | None) -> str | None:
         """None if the row lacks a part of it."""
@@ -146,17 +143,9 @@ def left_out(column: str) -> Unknown:
     return Unknown(column, _UNCHANGED)
 
 
-def placeholders_in(row: Row) -> list[str]:
-    return [name for name, value in row.items() if is_placeholder(value)]
-
-
 def _blame(unknown: list[Unknown], failure: str) -> Refused:
     causes = [each.cause for each in unknown if each.used] or [each.cause for each in unknown]
     return NeedsEarlierValues(" ".join([*causes, failure]).strip())
-
-
-def _as_it_is(value: Any) -> Any:
-    return value
 
 
 def _leaves(value: object) -> list[object]:

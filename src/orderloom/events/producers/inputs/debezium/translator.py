@@ -25,12 +25,8 @@ from orderloom.events.producers.inputs.debezium.changes import (
 )
 from orderloom.events.producers.inputs.debezium.progress import TableState, TopicState
 from orderloom.events.producers.inputs.debezium.rows import Published
-from orderloom.events.producers.inputs.debezium.states import (
-    NeedsEarlierValues,
-    States,
-    left_out,
-    placeholders_in,
-)
+from orderloom.events.producers.inputs.debezium.states import NeedsEarlierValues, States, left_out
+from orderloom.events.producers.inputs.debezium.values import is_placeholder
 from orderloom.events.producers.inputs.definition import DebeziumTable
 from orderloom.events.producers.inputs.topics import place_of
 from orderloom.events.producers.inputs.translation import Alive, Refused, Translation, Translator
@@ -209,10 +205,12 @@ class DebeziumTranslator(Translator):
     def _stand_in(self, update: _Update) -> list[str]:
         """Returns the columns whose values only an earlier message has."""
         change, missing = update.change, []
-        for name in placeholders_in(update.after) if update.after and change.op != "r" else ():
+        if not update.after or change.op == "r":
+            return []
+        for name in [name for name, value in update.after.items() if is_placeholder(value)]:
             old = (change.before or {}).get(name)
             # An old row of key columns alone has null or a blank in the others.
-            if not old or placeholders_in({name: old}):
+            if not old or is_placeholder(old):
                 missing.append(name)
                 update.known[name] = left_out(name)
             else:
@@ -228,7 +226,7 @@ class DebeziumTranslator(Translator):
                 earlier = read_change(message)
                 if earlier and earlier.after and name in earlier.after:
                     value = earlier.after[name]
-                    if placeholders_in({name: value}):
+                    if is_placeholder(value):
                         value = (earlier.before or {}).get(name)
                     update.known[name] = self._states.value_of(name, value, earlier.converters)
                     found = True

@@ -6,40 +6,32 @@ and records their ids, their keys and whose they were, in one statement.
 
 import asyncio
 from collections import Counter
-from collections.abc import AsyncIterator, Mapping
+from collections.abc import AsyncIterator
 from datetime import datetime, timedelta
 from time import monotonic
-from typing import NamedTuple
+
+from pydantic import BaseModel
 
 from orderloom.cluster.wakeups import Wakeups
 from orderloom.codec.exact import load_value
 from orderloom.db.pool import Connection, Database
 from orderloom.db.sql import Statements
 from orderloom.events.producers import outbox
+from orderloom.orders.definition.flows import Flows
 from orderloom.orders.store.scans import BY_INDEX, fetch_by_index
 from orderloom.privacy.erased import Privacy, plain_id
-from orderloom.privacy.personal import PersonalField
+from orderloom.privacy.personal import PersonalField, personal_fields
 
 BATCH = 200
 
 _sql = Statements(__file__)
 
 
-class Retention(NamedTuple):
-    """What pruning needs to know of one version of a flow."""
-
-    seconds: float | None
-    """For which an ended order is kept. None is for ever."""
-    personal: tuple[PersonalField, ...]
-
-
 class Pruner:
-    def __init__(
-        self, db: Database, wakeups: Wakeups, versions: Mapping[tuple[str, int], Retention]
-    ) -> None:
+    def __init__(self, flows: Flows, db: Database, wakeups: Wakeups) -> None:
+        self._flows = flows
         self._db = db
         self._wakeups = wakeups
-        self._versions = versions
 
     async def count(self) -> dict[str, int]:
         """By flow, how many orders `prune` would delete."""
@@ -82,8 +74,11 @@ class Pruner:
         self, connection: Connection, flow: str, ids: dict[int, str]
     ) -> set[tuple[str, str]]:
         """Each order's id with each person that its details name, or once did."""
-        versions = [kept for (name, _), kept in self._versions.items() if name == flow]
-        privacy = Privacy(tuple(field for kept in versions for field in kept.personal), False, ())
+        fields: list[PersonalField] = []
+        for version in self._flows.versions(flow).values():
+            model: type[BaseModel] = version.details_model
+            fields += personal_fields(model)
+        privacy = Privacy(tuple(fields), False, ())
         if not privacy.fields:
             return set()
         return {
@@ -101,5 +96,6 @@ class Pruner:
 
     def _keep(self, flow: str, version: int) -> float | None:
         """A version that the app no longer has follows the next one that it has."""
-        later = [key for key in self._versions if key[0] == flow and key[1] >= version]
-        return self._versions[min(later)].seconds if later else None
+        versions = self._flows.versions(flow)
+        later = [number for number in versions if number >= version]
+        return versions[min(later)].keep if later else None

@@ -24,17 +24,17 @@ class Code:
 def check_runs(function: object, what: str) -> None:
     """Calling a generator runs none of its code, and so must never count as having done it."""
     if not callable(function):
-        raise Misconfigured(f"{what} must be a function of the context")
+        raise Misconfigured(f"{what} must be a function")
     body = _body_of(function)
     if inspect.isgeneratorfunction(body) or inspect.isasyncgenfunction(body):
         raise Misconfigured(f"{what} is a generator, so it would never run. Take out its `yield`.")
 
 
-def check_answers_at_once(function: Any, what: str) -> None:
+def check_plain(function: Any, what: str) -> None:
     """Nothing awaits such a function, so its coroutine would be taken for its answer."""
     check_runs(function, what)
     if Code(function, 0).is_async:
-        raise Misconfigured(f"{what} must be a plain `def`. Look its value up in an earlier step.")
+        raise Misconfigured(f"{what} must be a plain `def`, which works from its arguments alone")
 
 
 def name_of(function: Callable[..., Any]) -> str:
