@@ -9,6 +9,7 @@ from functools import cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
+from orderloom.calls.code import check_runs
 from orderloom.db.pool import Connection
 from orderloom.errors import Misconfigured
 from orderloom.events.producers.registry import Producers
@@ -113,6 +114,7 @@ class Declarations:
         a minute, and then ten times as long each time, as the report's `next_pass_at` says.
         Views and the log are still blanked at once, and a new order never waits.
         """
+        check_runs(hook, "The function under @app.on_erase")
         self.erase_hooks.append(hook)
         return hook
 

@@ -95,6 +95,8 @@ class Settings(BaseSettings):
     """A viewer's key for other services' export routes, or a JSON object of keys by source."""
     export_timeout: float = Field(default=60, gt=0)
     """Seconds of silence after which an export has failed, here or behind an export_url."""
+    erase_timeout: float = Field(default=60, gt=0)
+    """Seconds that a function under @app.on_erase or @app.find_by_email may take."""
     api_key: SecretStr | None = None
     """An operator's key. Unset: the first start makes one and shows it."""
     oidc_issuer: str | None = None

@@ -97,6 +97,29 @@ if os.environ.get("ORDERLOOM_TEST_EXPORT"):
         yield "a", 1, Scrap(text="a")
 
 
+if os.environ.get("ORDERLOOM_TEST_CHECK"):
+
+    @app.source("stub", types=["Stub.v1"], partial=True)
+    class Stub(BaseModel):
+        text: str
+
+    @app.export(Stub)
+    async def stubs():
+        meet("kill check", "check")
+        return []
+
+    @app.view
+    def checked(stub: Annotated[Stub, One()]) -> Stub:
+        return stub
+
+
+if os.environ.get("ORDERLOOM_TEST_ERASURE"):
+
+    @app.on_erase
+    async def forget(db, erasure):
+        meet(erasure.person, "erasure")
+
+
 if url := os.environ.get("ORDERLOOM_TEST_INPUT_URL"):
 
     @app.source("memo", types=["Memo.v1"])

@@ -1,6 +1,8 @@
 """Users' functions that kill or hold their process take down nothing else."""
 
 import asyncio
+import os
+import signal
 
 import pytest
 
@@ -129,6 +131,45 @@ async def test_an_export_that_is_new_fails_its_backfill_and_the_views_go_on(serv
     await eventually(has_failed, 180)
     await server.complete("later")
     await server.has_done(["later"])
+
+
+async def test_an_export_is_left_out_of_the_checks(serve):
+    server = await serve(test_check=True, reconcile_interval=1)
+
+    async def is_left_out():
+        return "its export killed its process" in str(await server.get("views"))
+
+    await eventually(is_left_out, 120)
+    calls, projector = server.calls("kill check", "check"), server.process.pid_of("projector")
+    await asyncio.sleep(5)
+    assert server.calls("kill check", "check") == calls <= 7
+    assert server.process.pid_of("projector") == projector
+
+
+async def test_an_erasure_fails_alone_and_is_tried_again_by_a_later_process(serve, database_url):
+    server = await serve(test_erasure=True)
+    async with fatal.app.connect(database_url=database_url) as runtime:
+        people = ("before", "kill erasure", "after")
+        erasures = [await fatal.app.erase(each, even_if_unknown=True) for each in people]
+
+        async def states_are(*states):
+            # The pause after a failure is over.
+            await runtime.db.execute(
+                "UPDATE orderloom.erasures SET busy_until = NULL WHERE busy_until > now() + '9 s'"
+            )
+            return tuple([(await fatal.app.get_erasure(e.id)).state for e in erasures]) == states
+
+        await eventually(lambda: states_are("done", "failed", "done"), 120)
+        assert "killed its process" in (await fatal.app.get_erasure(erasures[1].id)).error
+        calls = server.calls("kill erasure", "erasure")
+        for _ in range(5):
+            await asyncio.sleep(1)
+            assert await states_are("done", "failed", "done")
+        assert server.calls("kill erasure", "erasure") == calls <= 6
+
+        (server.folder / "mended").touch()
+        os.kill(server.process.pid_of("projector"), signal.SIGTERM)
+        await eventually(lambda: states_are("done", "done", "done"), 60)
 
 
 async def test_a_schedule_is_paused_and_the_order_beside_it_completes(serve, database_url):

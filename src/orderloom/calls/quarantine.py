@@ -12,7 +12,7 @@ process has died.
 import asyncio
 import hashlib
 from collections import Counter, defaultdict
-from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Hashable, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from contextvars import ContextVar
 from time import monotonic
@@ -104,6 +104,19 @@ async def contain(work: str, subject: object, call: Callable[[], Awaitable[T]]) 
     return results[0]
 
 
+async def contain_recurring(work: str, subject: Hashable, call: Callable[[], Awaitable[T]]) -> T:
+    """For a call that comes again by itself, and has no dead letter for an operator to retry.
+
+    Once it is set aside, only a later process makes it again. That may have the mended code.
+    """
+    set_aside = quarantine.set_aside if (quarantine := _current.get()) else set()
+    if (work, subject) not in set_aside:
+        with suppress(KillsItsProcess):
+            return await contain(work, subject, call)
+    set_aside.add((work, subject))
+    raise KillsItsProcess
+
+
 async def without_the_fatal(work: str, subjects: Sequence[T]) -> list[T]:
     """For a retry that nobody has asked for: those that have not been set aside."""
     if not (quarantine := _current.get()):
@@ -116,6 +129,7 @@ async def without_the_fatal(work: str, subjects: Sequence[T]) -> list[T]:
 class Quarantine:
     def __init__(self, db: Database, slots: Slots, node: Member) -> None:
         self.node = node
+        self.set_aside: set[tuple[str, Hashable]] = set()
         self._db = db
         self._slots = slots
         self._lease = node.timeout

@@ -5,8 +5,7 @@ because the order's last steps may have copied a value anywhere, and when more v
 """
 
 import asyncio
-import inspect
-from collections.abc import Awaitable, Callable, Iterator, Sequence
+from collections.abc import Awaitable, Callable, Iterator
 from dataclasses import dataclass, field
 from functools import partial
 
@@ -14,7 +13,7 @@ from pydantic_core import to_json
 
 from orderloom.cluster.loops import in_background, keep_running
 from orderloom.db.sql import Statements
-from orderloom.declarations import EraseHook
+from orderloom.erasure.hooks import HookFailed, Hooks
 from orderloom.erasure.places import Places
 from orderloom.erasure.reports import ErasureStep
 from orderloom.errors import Unavailable
@@ -54,7 +53,7 @@ class _Job:
 
 
 class Eraser:
-    def __init__(self, places: Places, hooks: Sequence[EraseHook], lease: float) -> None:
+    def __init__(self, places: Places, hooks: Hooks, lease: float) -> None:
         self._places = places
         self._db = places.db
         self._hooks = hooks
@@ -162,19 +161,16 @@ class Eraser:
                 continue
             try:
                 for person in dict.fromkeys([job.plain_person, job.person]):
-                    await self._tell_app(Erasure(person, tuple(sorted(job.order_ids))))
+                    await self._hooks.erase(job.id, Erasure(person, tuple(sorted(job.order_ids))))
                 job.hooks_ran = True
+            except HookFailed as failure:
+                log.error("an erasure failed", erasure=job.id, cause=str(failure))
+                job.error = str(failure)
             except Unavailable:
                 raise
             except Exception as error:
                 log.error("a function under @app.on_erase failed", erasure=job.id, exc_info=error)
                 job.error = f"A function under @app.on_erase raised {type(error).__name__}"
-
-    async def _tell_app(self, erasure: Erasure) -> None:
-        async with self._db.transaction() as connection:
-            for hook in self._hooks:
-                if inspect.isawaitable(outcome := hook(connection, erasure)):
-                    await outcome
 
     async def _save_steps(self) -> None:
         def steps_of(job: _Job) -> str:

@@ -15,6 +15,7 @@ from orderloom.erasure.announcing import Announcement
 from orderloom.erasure.eraser import DUE, Eraser
 from orderloom.erasure.finding import PersonFinder
 from orderloom.erasure.follower import ErasureFollower
+from orderloom.erasure.hooks import Hooks
 from orderloom.erasure.places import Places
 from orderloom.erasure.reports import ErasureReport
 from orderloom.errors import Invalid, NotFound
@@ -38,7 +39,8 @@ class Erasures:
         self._wakeups = wakeups
         self._lease = settings.node_timeout
         self._service = settings.service_name or "that shares the log"
-        self.finder = PersonFinder(places, app.sources, app.email_finders, settings)
+        self._hooks = Hooks(app, places.db, settings)
+        self.finder = PersonFinder(places, app.sources, self._hooks, settings)
         self.follower = ErasureFollower(
             places, wakeups, app.flows.names, self._service, self._lease
         )
@@ -92,7 +94,7 @@ class Erasures:
 
     async def work(self) -> None:
         """Do what can be done now of every erasure that no other process is working on."""
-        await Eraser(self._places, self._app.erase_hooks, self._lease).work()
+        await Eraser(self._places, self._hooks, self._lease).work()
         await self._announce()
         await self._finish()
 

@@ -1,12 +1,12 @@
 """Whom a request means. An erased id is kept for good, so it has to be somebody's."""
 
 import re
-from collections.abc import Awaitable, Callable, Iterable, Sequence
+from collections.abc import Awaitable, Callable, Iterable
 from contextlib import aclosing
 from time import monotonic
 from typing import Any, Literal
 
-from orderloom.declarations import EmailFinder
+from orderloom.erasure.hooks import Hooks
 from orderloom.erasure.places import Places
 from orderloom.errors import Conflict, Invalid, NotFound
 from orderloom.events.envelope import Event
@@ -26,16 +26,10 @@ _AHEAD_OF_TIME = (
 
 
 class PersonFinder:
-    def __init__(
-        self,
-        places: Places,
-        sources: Sources,
-        email_finders: Sequence[EmailFinder],
-        settings: Settings,
-    ) -> None:
+    def __init__(self, places: Places, sources: Sources, hooks: Hooks, settings: Settings) -> None:
         self._places = places
         self._sources = sources
-        self._email_finders = email_finders
+        self._hooks = hooks
         self._settings = settings
 
     async def persons(self, given: str, even_if_unknown: bool) -> list[str]:
@@ -83,11 +77,7 @@ class PersonFinder:
         """The id that an import gives to the address, and those that it is known to belong to."""
         db = self._places.db
         opaque = (await OpaqueIds.of(db)).of_person(address)
-        found = await persons_linked_to(db, opaque)
-        for find in self._email_finders:
-            async with db.transaction() as connection:
-                found.update(map(str, await find(connection, address)))
-        return opaque, found
+        return opaque, await persons_linked_to(db, opaque) | await self._hooks.find(address)
 
     async def _behind_address(self, address: str, even_if_unknown: bool) -> list[str]:
         """The address is itself recorded only if it is somebody's id, or cannot be looked up."""
@@ -97,7 +87,7 @@ class PersonFinder:
         if not found and not _BARE_ADDRESS.fullmatch(address):
             raise Invalid.of({"person": "give one email address, with nothing around it"})
         if address not in found and (
-            await self._is_known(address) or (even_if_unknown and not self._email_finders)
+            await self._is_known(address) or (even_if_unknown and not self._hooks.can_find)
         ):
             found.add(address)
         if not (found or even_if_unknown or await self._is_known(opaque)):

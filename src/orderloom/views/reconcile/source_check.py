@@ -5,7 +5,7 @@ there once the view holds everything that was committed before it was seen.
 """
 
 from collections import defaultdict
-from collections.abc import AsyncGenerator, Awaitable, Collection
+from collections.abc import AsyncGenerator, Awaitable, Callable, Collection
 from contextlib import aclosing, suppress
 from dataclasses import dataclass, replace
 from datetime import datetime
@@ -13,6 +13,7 @@ from functools import partial
 
 from pydantic_core import from_json
 
+from orderloom.calls.quarantine import KILLS_ITS_PROCESS, KillsItsProcess, contain_recurring
 from orderloom.db.pages import key_pages
 from orderloom.db.pool import Database
 from orderloom.db.sql import Statements
@@ -118,9 +119,9 @@ class SourceCheck:
         known = await self._findings.known(name)
         doubted = await doubts.suspects(db, self._generation.id, name)
         if size is None:
-            await self._carry_out(self._check_all(), None)
+            await self._carry_out(self._check_all, None)
         else:
-            await self._carry_out(self._check(size, known + doubted), known + doubted)
+            await self._carry_out(partial(self._check, size, known + doubted), known + doubted)
         await self._distrust(self._distrusted, self._epoch)
         if self._distrusted and self._findings.repair:
             # One that fails leaves the source not whole, and `sources list` says why.
@@ -142,17 +143,21 @@ class SourceCheck:
             await self._compare(self._exported(keys))
             await self._suspect_extra(keys)
 
-        finished = await self._carry_out(check(), keys)
+        finished = await self._carry_out(check, keys)
         if restored_by:
             epoch = min(epoch_at(restored_by) or self._epoch, self._epoch)
             await self._distrust(dict.fromkeys(self._contradicted, _GONE_BACK), epoch)
         return finished
 
-    async def _carry_out(self, check: Awaitable[None], keys: list[str] | None) -> bool:
+    async def _carry_out(
+        self, check: Callable[[], Awaitable[None]], keys: list[str] | None
+    ) -> bool:
         self._epoch = await self._means.backfills.herald.new_epoch()
         try:
-            await check
+            await contain_recurring(f"export {self._source.name}", None, check)
             await self._confirm()
+        except KillsItsProcess:
+            self._found.unchecked = f"its export {KILLS_ITS_PROCESS}"
         except OwnExportFailed as failure:
             self._found.unchecked = f"its export failed: {failure.cause}"
         except (_Unchecked, ExportFailed) as reason:
