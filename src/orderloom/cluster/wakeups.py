@@ -99,9 +99,10 @@ class Wakeups:
     def patience(self, poll_interval: float) -> float:
         """Seconds between polls for a change that always comes with a wake-up.
 
-        While wake-ups arrive, such a poll is only a safety net, and can be rare.
+        While wake-ups arrive, such a poll is only a safety net. It is rarer than an idle relay's
+        watermarks, so that a reader of the log does not look just before each of them too.
         """
-        return poll_interval * 10 if self._hearing else poll_interval
+        return poll_interval * 20 if self._hearing else poll_interval
 
     def _ring(self, topic: str) -> None:
         for alarm in self._alarms.get(topic, ()):

@@ -57,7 +57,7 @@ async def running_node(
     async with (
         # Entered here so that steps, reactions and retries of dead letters share one `deps`.
         runtime.app.dependencies() if processes or reacts else nullcontext(),
-        Database.open(runtime.db.url, size=1) as heartbeats,
+        Database.open(runtime.db.url, size=1, hot=True) as heartbeats,
     ):
         node = Node(
             heartbeats,

@@ -45,6 +45,7 @@ class Processor:
         self._seen: tuple[object, int] = None, 0
         """The node's id with its server, and the newest fence that has been taken in for those."""
         self._taking_in = asyncio.Lock()
+        self._started = Alarm()
 
     async def run(self) -> None:
         """Work until the node stops, then drain."""
@@ -109,6 +110,7 @@ class Processor:
         task = asyncio.Task(run.perform())
         self._runs[task] = run
         task.add_done_callback(self._forget)
+        self._started.ring()
 
     def _forget(self, task: asyncio.Task[None]) -> None:
         run = self._runs.pop(task)
@@ -117,6 +119,8 @@ class Processor:
             self._innocent.add(order.id)
 
     async def _drop_unleased_and_rest(self) -> None:
+        if not self._runs:
+            await self._started.wait(3600)
         await asyncio.sleep(min(self._node.timeout / 20, 0.25))
         for task, run in self._runs.items():
             if not self._node.holds_lease(run.recorder.node_id) and not task.cancelling():
