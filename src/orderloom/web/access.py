@@ -12,6 +12,7 @@ from fastapi.security import HTTPBearer
 from orderloom.grants import VERBS, Grants
 from orderloom.runtime import Runtime
 from orderloom.web.callers import Caller
+from orderloom.web.guard import restore_slashes
 from orderloom.web.keys import Keys, digest_of
 from orderloom.web.veil import Veil
 
@@ -105,6 +106,8 @@ class RequireGrant(HTTPBearer):
         super().__init__(scheme_name="ApiKey")
 
     async def __call__(self, request: Request) -> None:  # type: ignore[override]
+        # Not a dependency of its own, since FastAPI's work for each is felt on the busiest routes.
+        await restore_slashes(request)
         need = self._need(request)
         takes_readers = need is not None and need.verb == "query"
         await admit(request, await bearer_of(request, takes_readers=takes_readers), need)

@@ -52,18 +52,17 @@ def create_api(
         version=RELEASE,
         docs_url=None,
         redoc_url=None,
-        dependencies=[Depends(restore_slashes)],
         redirect_slashes=False,
         telemetry={"logs": False, "operation_spans": False, "exclude": is_routine},
     )
     api.state.runtime, api.state.takes_orders = runtime, takes_orders
-    granted = Depends(RequireGrant())
+    granted, public = Depends(RequireGrant()), Depends(restore_slashes)
     api.include_router(routers.any_query, dependencies=[granted])
     api.include_router(routers.api, dependencies=[granted, Depends(check_declared_query)])
-    api.include_router(routers.public)
+    api.include_router(routers.public, dependencies=[public])
     if only is None:
         api.include_router(app.router, dependencies=[Depends(RequireGrantToCall())])
-        api.include_router(app.public_router)
+        api.include_router(app.public_router, dependencies=[public])
     handle_errors(api)
     api.add_middleware(GuardRequests)
     api.add_middleware(BoundAnswers)
