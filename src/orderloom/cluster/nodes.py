@@ -15,6 +15,7 @@ from pydantic import BaseModel
 
 from orderloom.calls.quarantine import Quarantine, Slots
 from orderloom.cluster.loops import keep_running
+from orderloom.db.pacing import sleep_about
 from orderloom.db.pool import Database
 from orderloom.db.sql import Statements
 from orderloom.errors import Unavailable
@@ -84,7 +85,7 @@ class Node:
 
     async def keep_alive(self) -> None:
         async def beat_later() -> None:
-            await asyncio.sleep(min(self.timeout / 5, 1))
+            await sleep_about(min(self.timeout / 5, 1))
             await self.beat()
 
         await keep_running("heartbeat", beat_later)

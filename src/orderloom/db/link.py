@@ -20,6 +20,7 @@ import asyncpg
 
 from orderloom.db.address import read_address
 from orderloom.db.connection import Backend, OwnConnection
+from orderloom.db.pacing import sleep_about
 from orderloom.db.sql import Statements
 from orderloom.telemetry.logs import log
 
@@ -154,7 +155,7 @@ class Link:
 
     async def _keep_watch(self) -> None:
         while True:
-            await asyncio.sleep(TICK)
+            await sleep_about(TICK)
             if quiet := self._tick():
                 await self._question(quiet)
 

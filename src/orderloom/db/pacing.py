@@ -1,4 +1,4 @@
-"""Spacing out costly statements."""
+"""Spacing out costly statements, and a process's chores."""
 
 import asyncio
 from collections.abc import Iterator
@@ -8,6 +8,15 @@ from time import monotonic
 _BURST = 10
 """How many writes a `Pace` lets through at once after a quiet spell."""
 _LONGEST_GATHERING = 0.05
+
+
+async def sleep_about(seconds: float) -> None:
+    """A pause between chores. One of a second or more ends at the nearest whole second.
+
+    The chores of a process then wake it together, and waking is most of what they cost.
+    """
+    now = monotonic()
+    await asyncio.sleep(round(now + seconds) - now if seconds >= 1 else seconds)
 
 
 class Sweep:

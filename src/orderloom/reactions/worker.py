@@ -7,6 +7,7 @@ from datetime import datetime
 from time import monotonic
 
 from orderloom.cluster.wakeups import Alarm, Wakeups
+from orderloom.db.pacing import sleep_about
 from orderloom.db.pool import Connection
 from orderloom.errors import Unavailable
 from orderloom.events.envelope import Event
@@ -82,7 +83,7 @@ class Worker:
                 if monotonic() - reported_at > 10:
                     reported_at, name = monotonic(), self._rule.name
                     log.warning("waiting for an outage to end", reaction=name, cause=str(outage))
-                await asyncio.sleep(min(self._lease / 4, 1))
+                await sleep_about(min(self._lease / 4, 1))
 
     async def _read(self, alarm: Alarm) -> None:
         term, starts, subscription = self._term, self._starts, self._term.subscription

@@ -6,6 +6,7 @@ from typing import Any
 
 from orderloom.cluster.loops import keep_running
 from orderloom.cluster.wakeups import Wakeups
+from orderloom.db.pacing import sleep_about
 from orderloom.db.pool import Database
 from orderloom.events.log.protocol import Log
 from orderloom.events.producers.backfills.backfills import Backfills
@@ -221,7 +222,7 @@ class ViewClient:
         began = monotonic()
         await self._reconciler.settle_doubts()
         # An export that cannot be asked for some keys is read whole, so it gets rests.
-        await asyncio.sleep(max(monotonic() - began, 1))
+        await sleep_about(max(monotonic() - began, 1))
 
     async def _reconcile_those_due(self) -> None:
         interval = self._settings.reconcile_interval

@@ -11,6 +11,7 @@ from typing import Any
 from starlette.exceptions import HTTPException
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
+from orderloom.db.pacing import sleep_about
 from orderloom.web.problems import problem_response
 from orderloom.web.unread import DiscardUnreadBody
 
@@ -72,7 +73,7 @@ class Clients:
 
     async def drop_the_stalled(self) -> None:
         while True:
-            await asyncio.sleep(TICK)
+            await sleep_about(TICK)
             for client in [each for each in self._all if each.tick()]:
                 self._drop(client)
 

@@ -27,6 +27,7 @@ from orderloom.cluster import process
 from orderloom.cluster.loops import in_background
 from orderloom.cluster.nodes import Node
 from orderloom.db.address import name_of
+from orderloom.db.pacing import sleep_about
 from orderloom.errors import Misconfigured, OrderloomError, Unavailable
 from orderloom.roles.node import running_node
 from orderloom.runtime import Runtime
@@ -95,7 +96,7 @@ async def _stop_if_stuck(settings: Settings, stop: asyncio.Event) -> None:
     A child with orders or an API is never stopped for this, because they would have to wait.
     """
     while not stop.is_set():
-        await asyncio.sleep(BEAT)
+        await sleep_about(BEAT)
         for call in runner().given_up:
             # A call that is merely slow gets several timeouts, so that it can still finish.
             if monotonic() - (call.given_up_at or 0) > max(settings.stall_after, 4 * call.timeout):
@@ -183,7 +184,7 @@ class ChildProcess(process.Process):
 
     async def _keep_beating(self) -> None:
         while True:
-            await asyncio.sleep(BEAT)
+            await sleep_about(BEAT)
             if not self._parent.is_jammed:
                 self._beat()
 

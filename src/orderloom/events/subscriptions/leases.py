@@ -15,6 +15,7 @@ from pydantic import Field, TypeAdapter
 from orderloom.cluster.loops import keep_running
 from orderloom.cluster.wakeups import Wakeups
 from orderloom.codec.storable import printable
+from orderloom.db.pacing import sleep_about
 from orderloom.db.pool import Connection, Database
 from orderloom.db.sql import Statements
 from orderloom.errors import NotFound, Unavailable
@@ -205,7 +206,7 @@ class Lease:
 
     async def _evict_frozen_writer(self) -> None:
         """Whether this one stands by or waits for the lock, it would otherwise wait for ever."""
-        await asyncio.sleep(self._seconds / 4)
+        await sleep_about(self._seconds / 4)
         if self._term is None or monotonic() - self._term.renewed_at > self._seconds:
             await self._db.execute(_sql.evict, self._subscription.id, self._seconds)
 

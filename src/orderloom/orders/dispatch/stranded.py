@@ -1,9 +1,8 @@
 """Orders whose version of their flow no running processor has."""
 
-import asyncio
 from time import monotonic
 
-from orderloom.db.pacing import Sweep
+from orderloom.db.pacing import Sweep, sleep_about
 from orderloom.db.pool import Database
 from orderloom.db.sql import Statements
 from orderloom.orders.machine.decide import Situation, decide
@@ -37,7 +36,7 @@ class Stranded:
         for row in due:
             await self._flag(row["id"])
         await self._flag_those_at_rest()
-        await asyncio.sleep(max(self._sweep.due_in, 0 if due else self._patience / 4))
+        await sleep_about(max(self._sweep.due_in, 0 if due else self._patience / 4))
 
     async def _flag_those_at_rest(self) -> None:
         """The orders that wait and are not due.

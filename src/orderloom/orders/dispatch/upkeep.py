@@ -5,7 +5,7 @@ from time import monotonic
 
 from orderloom.cluster.loops import keep_running
 from orderloom.cluster.wakeups import Wakeups
-from orderloom.db.pacing import Sweep
+from orderloom.db.pacing import Sweep, sleep_about
 from orderloom.db.pool import Database
 from orderloom.db.sql import Statements
 from orderloom.orders import metrics, topics
@@ -46,11 +46,11 @@ class Upkeep:
             log.warning("took back blocked orders", orders=taken)
             metrics.takeovers.inc(taken)
             self._wakeups.send(topics.DISPATCH)
-        await asyncio.sleep(max(self._blocked_sweep.due_in, min(self._node_timeout / 10, 1)))
+        await sleep_about(max(self._blocked_sweep.due_in, min(self._node_timeout / 10, 1)))
 
     async def _mark_late_and_rest(self) -> None:
         await mark_late_orders(self._db, self._wakeups)
-        await asyncio.sleep(1)
+        await sleep_about(1)
 
     async def _tidy_and_rest(self) -> None:
         await self._db.execute(_sql.end_frozen_transactions, self._node_timeout * 0.8)
@@ -62,4 +62,4 @@ class Upkeep:
                 await self._db.execute(_sql.fold_endings, age, span)
             await self._db.execute(_sql.fold_exits)
             await self._db.execute(_sql.forget_old_exits)
-        await asyncio.sleep(self._node_timeout / 4)
+        await sleep_about(self._node_timeout / 4)
