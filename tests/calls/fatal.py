@@ -7,7 +7,7 @@ import time
 from pathlib import Path
 from typing import Annotated
 
-from pydantic import BaseModel
+from pydantic import BaseModel, field_validator
 
 from orderloom import App, Event, Message, One, Reject
 
@@ -75,6 +75,44 @@ def react(ctx):
 def copy(changes):
     for change in changes:
         meet(change.row["text"], "sink")
+
+
+def meet_in_a_server(text, place):
+    """The test submits from a process of its own, which has to stay."""
+    if not os.environ.get("ORDERLOOM_TEST_MODELS"):
+        return
+    meet(text, place)
+    while not Path("mended").exists() and text in (f"loop {place}", f"exit {place}"):
+        if text.startswith("exit"):
+            raise SystemExit
+
+
+class Checked(BaseModel):
+    text: str
+
+    @field_validator("text")
+    @classmethod
+    def check(cls, text):
+        meet_in_a_server(text, "validator")
+        return text
+
+
+def convert(old):
+    meet_in_a_server(old.text, "convert")
+    return old
+
+
+# An app of its own, so that notes need not name their flow.
+strict_app = App()
+strict = strict_app.flow("strict", details=Checked)
+
+
+@strict.step(signal="go")
+async def wait(ctx):
+    pass
+
+
+strict_2 = strict.next_version(convert=convert)
 
 
 if os.environ.get("ORDERLOOM_TEST_SCHEDULE"):

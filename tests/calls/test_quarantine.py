@@ -3,9 +3,12 @@
 import asyncio
 import os
 import signal
+from contextlib import suppress
 
 import pytest
 
+from orderloom import Conflict
+from orderloom.orders.client.filters import OrderFilter
 from tests.calls import fatal
 from tests.events.inputs.conftest import their_nats  # noqa: F401
 from tests.support.waiting import eventually
@@ -120,6 +123,57 @@ async def test_an_undo_waits_for_an_operator(serve, database_url):
             return (await fatal.app.get("fatal")).status == "FAILED"
 
         await eventually(has_failed)
+
+
+@pytest.mark.parametrize("fault", ["kill", "loop", "exit"])
+async def test_a_validator_sets_its_order_aside_until_a_retry(serve, database_url, fault):
+    app, text = fatal.strict_app, f"{fault} validator"
+    async with app.connect(database_url=database_url):
+        for each in ("before", text, "after"):
+            await fatal.strict_2.submit({"text": each}, id=each)
+            await app.signal(each, "go")
+        server = await serve(app=f"{fatal.__name__}:strict_app", test_models=True)
+
+        async def is_set_aside():
+            return (await app.get(text)).needs_attention
+
+        await eventually(is_set_aside, 120)
+        for each in ("before", "after"):
+            assert (await app.get(each, wait=30)).status == "COMPLETE"
+        assert server.calls(text, "validator") <= (6 if fault == "kill" else 1)
+
+        (server.folder / "mended").touch()
+
+        async def completes():
+            if (order := await app.get(text)).needs_attention:
+                with suppress(Conflict):
+                    await app.retry(text)
+            return order.status == "COMPLETE"
+
+        await eventually(completes)
+
+
+@pytest.mark.parametrize(
+    ("fault", "words"), [("kill", "killed its"), ("loop", "took over"), ("exit", "SystemExit")]
+)
+async def test_a_convert_ends_its_bulk_action_and_moves_nothing(serve, database_url, fault, words):
+    app, text = fatal.strict_app, f"{fault} convert"
+    async with app.connect(database_url=database_url) as runtime:
+        await app.use_flow("strict", 1)
+        await fatal.strict.submit({"text": text}, id="old")
+        server = await serve(app=f"{fatal.__name__}:strict_app", test_models=True)
+        bulk, wanted = runtime.orders.bulk, OrderFilter(flow="strict")
+        action = await bulk.begin("move", wanted, actor="test", reason=None, to_version=2)
+
+        async def reasons():
+            now = await bulk.get(action.id)
+            return now.state == "finished" and now.skipped
+
+        [(why, count)] = (await eventually(reasons, 120)).items()
+        assert words in why and count == 1 and server.calls(text, "convert") <= 6
+        await app.signal("old", "go")
+        order = await app.get("old", wait=30)
+        assert (order.status, order.flow_version) == ("COMPLETE", 1)
 
 
 async def test_an_export_that_is_new_fails_its_backfill_and_the_views_go_on(serve):

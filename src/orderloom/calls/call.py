@@ -21,7 +21,7 @@ class Kind(NamedTuple):
     """Which function is called."""
 
     role: str
-    """flow, reaction, schedule, sink, export or erasure."""
+    """flow, reaction, schedule, sink, export, erasure or bulk."""
     name: str
     part: str = ""
     """In a flow: the work and its step, as in "undo charge"."""

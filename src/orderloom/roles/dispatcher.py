@@ -10,7 +10,7 @@ from orderloom.runtime import Runtime
 async def run(runtime: Runtime, node: Node) -> None:
     orders = runtime.orders
     async with (
-        in_background(orders.bulk.keep_working()),
+        in_background(orders.bulk.keep_working(node.timeout)),
         in_background(keep_pruning(runtime)),
         in_background(orders.unclaimed.keep_tidy()),
     ):

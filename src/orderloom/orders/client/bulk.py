@@ -9,12 +9,17 @@ import asyncio
 from collections import Counter
 from collections.abc import Callable
 from datetime import datetime, timedelta
+from functools import partial
 from typing import Literal, get_args
 
 import asyncpg
 from pydantic import BaseModel, Field
 from pydantic_core import from_json, to_json
 
+from orderloom.calls.call import Call, Kind
+from orderloom.calls.outcomes import Raised, TimedOut
+from orderloom.calls.quarantine import KILLS_ITS_PROCESS, KillsItsProcess, contain
+from orderloom.calls.runner import runner
 from orderloom.cluster.loops import in_background, keep_running
 from orderloom.cluster.wakeups import Alarm, Wakeups
 from orderloom.codec import storable
@@ -182,14 +187,14 @@ class BulkActions:
                 await asyncio.sleep(0.1)
         return action
 
-    async def keep_working(self) -> None:
+    async def keep_working(self, lease: float) -> None:
         """Carry out whatever anybody has started, a batch of each in turn, until cancelled."""
 
         async def work(alarm: Alarm) -> None:
             versions = [f"{flow.name}/{flow.version}" for flow in self._flows]
             running = await self._db.fetch(_sql.running, self._flows.names, versions)
             for row in running:
-                await self._advance(row["id"])
+                await self._advance_unattended(row["id"], lease)
             await alarm.wait(0.01 if running else _IDLE_REST)
 
         async def forget_old() -> None:
@@ -210,6 +215,32 @@ class BulkActions:
             version_of(self._flows, wanted.flow, to_version)
         elif not wanted.ids:
             raise Invalid.of({"flow": "is needed for a move"})
+
+    async def _advance_unattended(self, id: int, lease: float) -> None:
+        """A move or a rerun calls users' code, in a process that has orders to run too."""
+        advance = partial(self._advance, id)
+        call = Call(Kind("bulk", str(id)), "", advance, is_async=True, timeout=300, lease=lease)
+        try:
+            outcome = await contain("bulk action", id, partial(runner().run, call))
+        except KillsItsProcess:
+            await self._give_up(id, KILLS_ITS_PROCESS)
+            return
+        match outcome:
+            case Raised(Exception() as error):
+                raise error
+            case Raised(error):
+                await self._give_up(id, f"raised {type(error).__name__}")
+            case TimedOut(_, BaseException()):
+                await self._give_up(id, f"took over {lease / 2:g} s, and was stopped")
+
+    async def _give_up(self, id: int, fault: str) -> None:
+        why = f"The action ended before its turn, since a convert or a validator {fault}"
+        log.error("a bulk action ends early", action=id, cause=why)
+        async with self._db.transaction(idle_timeout=5) as db:
+            if row := await db.fetchrow(_sql.lock, id):
+                action = _action_of(row)
+                skipped = to_json(action.skipped | {why: action.matched - action.reached}).decode()
+                await db.execute(_sql.record, id, 0, [], action.done, skipped, True)
 
     async def _advance(self, id: int | None) -> BulkAction:
         async with self._db.transaction(idle_timeout=5) as db:

@@ -15,6 +15,7 @@ from orderloom.errors import Unavailable
 from orderloom.orders import topics
 from orderloom.orders.definition.flows import Flows
 from orderloom.orders.execution.attempts import Attempts
+from orderloom.orders.execution.reception import Reception
 from orderloom.orders.execution.recorder import Recorder
 from orderloom.orders.execution.run import Run
 from orderloom.orders.store.transitions import Assignment, OrderStore
@@ -33,6 +34,7 @@ class Processor:
     ) -> None:
         """`step_db` is for transactional steps alone, so that they cannot starve transitions."""
         self._flows = {flow.plan_id: flow for flow in flows}
+        self._reception = Reception(self._flows, node.timeout)
         self._wakeups = wakeups
         self._node = node
         self._poll_interval = poll_interval
@@ -69,11 +71,11 @@ class Processor:
 
     async def _drain(self) -> None:
         """Running steps finish; every other order is handed back by its own run."""
+        self.slots.open_wide()
         with suppress(Unavailable, TimeoutError):
             async with asyncio.timeout(self._node.timeout):
                 await self._node.beat()
                 await self._take_in()
-        self.slots.open_wide()
         while any(not run.overrunning for run in self._runs.values()):
             await asyncio.sleep(0.01)
 
@@ -95,17 +97,19 @@ class Processor:
         newest, running = self._seen[1], set()
         if self._seen[0] != term:
             newest, running = 0, {run.recorder.order.fence for run in self._runs.values()}
-        for order in await self._store.assigned_since(term[0], newest):
-            newest = order.fence
-            if order.fence not in running:
-                self._start(order)
-        self._seen = term, newest
+        arrived = await self._store.assigned_since(term[0], newest)
+        new = [order for order in arrived if order.fence not in running]
+        readable = await self._reception.readable(new)
+        for order in new:
+            self._start(order, order.fence in readable)
+        self._seen = term, arrived[-1].fence if arrived else newest
         # Only some of the orders go in a batch, so that the others run while it commits.
         self._store.batches.limit = min(max(len(self._runs) // 3, self._node.capacity // 2, 8), 250)
 
-    def _start(self, order: Assignment) -> None:
+    def _start(self, order: Assignment, is_readable: bool) -> None:
         flow = self._flows[order.plan_id]
         recorder = Recorder(self._store, self._node, flow.plan, order)
+        recorder.readable = is_readable
         run = Run(flow, recorder, self._attempts, self.slots)
         task = asyncio.Task(run.perform())
         self._runs[task] = run

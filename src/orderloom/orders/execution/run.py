@@ -9,7 +9,6 @@ from orderloom.calls.runner import wait_out
 from orderloom.orders import metrics
 from orderloom.orders.definition.flow import Flow
 from orderloom.orders.execution.attempts import Attempts
-from orderloom.orders.execution.contexts import read_on_arrival
 from orderloom.orders.execution.recorder import OrderLost, Recorder
 from orderloom.orders.machine.outcomes import (
     Continued,
@@ -86,11 +85,6 @@ class Run:
         wanted = self._slots.size if losses >= LOSSES_BEFORE_ALONE else 1
         await self._slots.take(self._flow.name, wanted)
         self._slots_taken = wanted
-        try:
-            read_on_arrival(self._flow, order)
-        except Exception as error:
-            log.error("the order's details or results no longer fit their models", exc_info=error)
-            recorder.readable = False
         self.has_begun = True
         self._lend_slot_out()
         await recorder.record(_RESUMED)
