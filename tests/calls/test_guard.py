@@ -59,3 +59,37 @@ async def test_a_call_ends_only_itself_whatever_it_raises(error):
 
     first, ended, last = await Guard(60).map(lambda each: each(), [int, end, str])
     assert (first, str(ended), last) == (0, f"raised {error.__name__}", "")
+
+
+async def test_a_request_may_wait_for_longer_than_it_may_block_and_is_cleaned_up_after():
+    seen = []
+
+    async def request():
+        try:
+            await asyncio.sleep(0.5)
+            seen.append("waited")
+            time.sleep(600)
+        finally:
+            await asyncio.sleep(0)
+            seen.append("cleaned up")
+
+    with pytest.raises(Overrun, match=r"took over 0.3 s"):
+        await Guard(0.3).over(request())
+    assert seen == ["waited", "cleaned up"]
+
+
+async def test_a_requests_own_timeout_and_its_cancellation_still_reach_it():
+    timed_out = asyncio.Event()
+
+    async def request():
+        with pytest.raises(TimeoutError):
+            async with asyncio.timeout(0.01):
+                await asyncio.Event().wait()
+        timed_out.set()
+        await asyncio.Event().wait()
+
+    task = asyncio.ensure_future(Guard(5).over(request()))
+    await timed_out.wait()
+    task.cancel()
+    with pytest.raises(asyncio.CancelledError):
+        await task

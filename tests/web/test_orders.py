@@ -197,12 +197,14 @@ async def test_each_role_may_do_its_own_things(client, harness):
 async def test_the_api_can_be_mounted_in_another_application(orderloom_app, database_url):
     orderloom_app.settings.update(database_url=database_url, api_key="k")
     host = FastAPI()
-    host.mount("/shop", orderloom_app.asgi())
+    host.mount("/shop", api := orderloom_app.asgi())
+    api.get("/echo/{text}")(lambda text: text)
     async with httpx.AsyncClient(
         transport=httpx.ASGITransport(host),
         base_url="http://localhost",
         headers={"Authorization": "Bearer k"},
     ) as client:
+        assert (await client.get("/shop/echo/a%2Fb")).json() == "a/b"
         assert (await client.put("/shop/api/orders/a%2Fb", json={"item": "tea"})).status_code == 201
         assert (await client.get("/shop/openapi.json")).status_code == 200
     assert (await orderloom_app.get("a/b")).status == "SCHEDULED"

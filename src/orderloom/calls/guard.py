@@ -1,11 +1,13 @@
-"""Calling users' pure functions, such as a view's. Each runs once, in place, for a limited time."""
+"""Users' code that runs in place, for a limited time: a view's function, or a request's."""
 
 import asyncio
-from collections.abc import Callable, Sequence
+import types
+from collections.abc import Awaitable, Callable, Generator, Iterator, Sequence
+from contextlib import contextmanager
 from time import monotonic
-from typing import TypeVar
+from typing import Any, TypeVar
 
-from orderloom.calls.interruption import Watch, interrupter, watched
+from orderloom.calls.interruption import Interrupted, Watch, interrupter, watched
 from orderloom.calls.quarantine import KILLS_ITS_PROCESS, Alive, contain_each
 
 T = TypeVar("T")
@@ -62,6 +64,31 @@ class Guard:
         await contain_each(work, range(len(items)), lambda at: subject(items[at]), call, alive)
         return results
 
+    @types.coroutine
+    def over(self, work: Awaitable[None]) -> Generator[Any, None, None]:
+        """Await `work`, which may call users' code anywhere. The limit is between two awaits."""
+        steps, watch = work.__await__(), _Limited(self._seconds)
+        thrown: BaseException | None = None
+        while True:
+            try:
+                while not thrown and (pause := Guard._paused_until - monotonic()) > 0:
+                    yield from asyncio.sleep(pause).__await__()
+            except BaseException as error:
+                thrown = error
+            try:
+                with self._watching(watch):
+                    watch.is_running = True
+                    awaited = steps.throw(thrown) if thrown else steps.send(None)
+            except StopIteration:
+                return
+            except Interrupted as error:
+                raise Overrun(f"took over {self._seconds:g} s, and was stopped") from error
+            try:
+                thrown = None
+                yield awaited
+            except BaseException as error:
+                thrown = error
+
     async def _map(
         self, function: Callable[[T], R], items: Sequence[T], alive: Alive | None
     ) -> list[R | Overrun]:
@@ -82,17 +109,25 @@ class Guard:
         self, function: Callable[[T], R], items: Sequence[T], results: list[R | Overrun]
     ) -> None:
         watch, began = _Limited(self._seconds), monotonic()
-        token = watched.set(watch)
+        with self._watching(watch):
+            for place in range(len(results), len(items)):
+                results.append(self._call(function, items[place], watch))
+                if monotonic() - began > _TURN:
+                    break
+
+    @contextmanager
+    def _watching(self, watch: Watch) -> Iterator[None]:
+        token, began = watched.set(watch), monotonic()
         try:
             with interrupter.armed():
-                for place in range(len(results), len(items)):
-                    results.append(self._call(function, items[place], watch))
-                    if monotonic() - began > _TURN:
-                        break
+                try:
+                    yield
+                finally:
+                    watch.is_running = False
         finally:
             watched.reset(token)
-        if watch.blocked and (took := monotonic() - began) > _LONGEST_PAUSE:
-            Guard._paused_until = monotonic() + min(took / 4, _LONGEST_PAUSE)
+            if watch.blocked and (took := monotonic() - began) > _LONGEST_PAUSE:
+                Guard._paused_until = monotonic() + min(took / 4, _LONGEST_PAUSE)
 
     def _call(self, function: Callable[[T], R], item: T, watch: Watch) -> R | Overrun:
         try:

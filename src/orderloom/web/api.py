@@ -7,6 +7,7 @@ from collections.abc import Awaitable, Callable
 from fastapi import Depends, FastAPI
 from starlette.types import Receive, Scope, Send
 
+from orderloom.calls.guard import Guard
 from orderloom.declarations import Declarations
 from orderloom.release import RELEASE
 from orderloom.runtime import Runtime
@@ -36,6 +37,7 @@ def create_api(
     app: Declarations,
     runtime: Callable[[], Awaitable[Runtime]],
     only: tuple[str, ...] | None = None,
+    guard: Guard | None = None,
 ) -> FastAPI:
     """`only` names the route modules of a process that has no web role."""
     routers, unlisted, takes_orders = Routers(), Routers(), bool(app.flows.names)
@@ -56,15 +58,17 @@ def create_api(
         telemetry={"logs": False, "operation_spans": False, "exclude": is_routine},
     )
     api.state.runtime, api.state.takes_orders = runtime, takes_orders
-    granted, public = Depends(RequireGrant()), Depends(restore_slashes)
+    granted = Depends(RequireGrant())
     api.include_router(routers.any_query, dependencies=[granted])
     api.include_router(routers.api, dependencies=[granted, Depends(check_declared_query)])
-    api.include_router(routers.public, dependencies=[public])
+    # For all routes from here on. `RequireGrant` does it for those above.
+    api.router.dependencies.append(Depends(restore_slashes))
+    api.include_router(routers.public)
     if only is None:
         api.include_router(app.router, dependencies=[Depends(RequireGrantToCall())])
-        api.include_router(app.public_router, dependencies=[public])
+        api.include_router(app.public_router)
     handle_errors(api)
-    api.add_middleware(GuardRequests)
+    api.add_middleware(GuardRequests, guard)
     api.add_middleware(BoundAnswers)
     api.add_middleware(QueryCors)
     api.add_middleware(DiscardUnreadBody)

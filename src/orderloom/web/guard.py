@@ -9,6 +9,7 @@ from fastapi import Query, Request
 from starlette.exceptions import HTTPException
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
+from orderloom.calls.guard import Guard
 from orderloom.codec import storable
 from orderloom.db.pages import MAX_LIMIT
 from orderloom.errors import Invalid, TooLarge
@@ -25,7 +26,9 @@ _SMALL_BODY = 32 * 1024
 class GuardRequests:
     """Refuses what no route could store, and turns whatever is raised into a problem document."""
 
-    def __init__(self, app: ASGIApp) -> None:
+    def __init__(self, app: ASGIApp, guard: Guard | None = None) -> None:
+        """`guard` interrupts a validator or a route that keeps the event loop from other work."""
+        self._guard = guard
         self._app = app
         self._bodies = Budget(_MOST_BODY_BYTES, "large requests")
 
@@ -59,7 +62,8 @@ class GuardRequests:
             if "\0" in scope["path"] or b"%00" in scope["query_string"]:
                 raise Invalid("The URL contains a NUL character")
             _hide_escaped_slashes(scope)
-            await self._app(scope, receive_checked, send_noted)
+            work = self._app(scope, receive_checked, send_noted)
+            await (self._guard.over(work) if self._guard else work)
         except Exception as error:
             if answering:
                 raise

@@ -17,6 +17,7 @@ from typing import Any
 import uvloop
 from prometheus_client import REGISTRY, Metric
 
+from orderloom.calls.guard import Guard
 from orderloom.calls.runner import runner
 from orderloom.cli.command import Invocation, run_command
 from orderloom.cli.output import printable, say
@@ -63,7 +64,10 @@ async def run_roles(
             listener = stack.enter_context(socket.socket(fileno=assignment["listener"]))
             listener.set_inheritable(False)
             groups = None if "web" in roles else ("health", "metrics")
-            api = create_api(call.app, call.app.runtime, groups)
+            # In development a request may stand at a breakpoint.
+            is_guarded = "web" in roles and not assignment["dev"]
+            guard = Guard(settings.node_timeout / 2) if is_guarded else None
+            api = create_api(call.app, call.app.runtime, groups, guard)
             if "web" in roles:
                 # Wrong settings for signing in are refused now, and not at the first sign-in.
                 provider_of(runtime)
