@@ -157,6 +157,11 @@ if os.environ.get("ORDERLOOM_TEST_ERASURE"):
     async def forget(db, erasure):
         meet(erasure.person, "erasure")
 
+    @app.find_by_email
+    async def find(db, email):
+        meet(email.partition("@")[0], "finder")
+        return email
+
 
 if url := os.environ.get("ORDERLOOM_TEST_INPUT_URL"):
 

@@ -226,6 +226,29 @@ async def test_an_erasure_fails_alone_and_is_tried_again_by_a_later_process(serv
         await eventually(lambda: states_are("done", "done", "done"), 60)
 
 
+async def test_a_finder_runs_apart_from_the_orders(serve):
+    server = await serve(test_erasure=True)
+    web = server.process.pid_of("web")
+    refusal = await server.api.post("/api/erasures", json={"person": "a@example.com"})
+    assert refusal.status_code == 409 and "must return a list of ids" in refusal.text
+    answer = await server.api.post("/api/erasures", json={"person": "kill finder@example.com"})
+    assert answer.status_code == 503
+    await server.complete("later")
+    assert server.process.pid_of("web") == web
+
+
+async def test_requests_whose_validator_loops_are_interrupted_and_the_process_stays(serve):
+    server = await serve(app=f"{fatal.__name__}:strict_app", test_models=True)
+    web = server.process.pid_of("web")
+    # Together they take longer than the parent lets a child be silent.
+    answers = await asyncio.gather(
+        *(server.api.post("/api/orders", json={"text": "loop validator"}) for _ in range(8))
+    )
+    assert {(each.status_code, each.json()["status"]) for each in answers} == {(500, 500)}
+    await server.place("later")
+    assert server.process.pid_of("web") == web
+
+
 async def test_a_schedule_is_paused_and_the_order_beside_it_completes(serve, database_url):
     server = await serve(test_schedule=True)
     async with fatal.app.connect(database_url=database_url) as runtime:

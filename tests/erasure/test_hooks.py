@@ -110,3 +110,17 @@ def test_a_generator_is_refused_since_it_would_erase_nothing():
 
     with pytest.raises(Misconfigured, match="would never run"):
         make_app().on_erase(forget)
+
+
+async def test_a_command_tries_again_only_the_failed_erasures_of_its_own_person(
+    database_url, monkeypatch
+):
+    monkeypatch.setattr(eraser, "PAUSE_AFTER_ERROR", 0)
+    app, told = make_app(), []
+    app.on_erase(lambda db, erasure: told.append(erasure.person) or 1 / 0)
+    async with connected(app, database_url) as books:
+        for person in ("ada", "grace"):
+            await erase(books, "failed", person=person, even_if_unknown=True)
+        told.clear()
+        await books.runtime.erasures.work([(await app.erase("ada")).id])
+        assert told == ["ada", "ada"]

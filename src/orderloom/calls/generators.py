@@ -10,7 +10,6 @@ from time import monotonic
 from typing import Any, TypeVar
 
 from orderloom.calls.call import Call, noted
-from orderloom.calls.interruption import interrupter
 from orderloom.calls.outcomes import Outcome
 from orderloom.calls.runner import CANCEL_GRACE, runner
 from orderloom.calls.threads import Thread
@@ -41,9 +40,7 @@ async def run_generator(call: Call) -> AsyncGenerator[Any, None]:
                 call.started = clock()
 
     async def run() -> None:
-        while rest := interrupter.rest_for(call.kind):
-            await asyncio.sleep(rest)
-        await queue.put(await runner().run(call))
+        await queue.put(await runner().run_when_rested(call))
 
     call.function = hand_on
     running = asyncio.create_task(run())

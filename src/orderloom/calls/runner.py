@@ -88,6 +88,12 @@ class Runner:
         assert outcome
         return outcome
 
+    async def run_when_rested(self, call: Call) -> Outcome:
+        """For a caller that cannot put off a call whose function has lately blocked the loop."""
+        while rest := interrupter.rest_for(call.kind):
+            await asyncio.sleep(rest)
+        return await self.run(call)
+
     # Time
 
     async def _keep_ticking(self) -> None:

@@ -39,7 +39,7 @@ current = Process()
 
 
 async def apart_from_orders(runtime: object, method: str, *arguments: Any, **options: Any) -> Any:
-    """For a request that calls a view's, a reaction's, an input's or an export's function.
+    """For a request that calls the function of a view, a reaction, an export or the like.
 
     That may hang or crash, so under `serve` it runs in a child that follows the log.
     """

@@ -61,10 +61,10 @@ class Eraser:
         self._jobs: list[_Job] = []
         self._steps: list[ErasureStep] = []
 
-    async def work(self) -> None:
+    async def work(self, asked: list[int] | None) -> None:
         awaited = set(await self._db.fetchval(_sql.awaited))
         ended = awaited - await self._places.orders.unfinished(awaited) if awaited else ()
-        claimed = await self._db.fetch(_sql.claim, self._lease, list(ended))
+        claimed = await self._db.fetch(_sql.claim, self._lease, list(ended), asked)
         self._jobs = [
             _Job(id, given, plain, heard, set(ids)) for id, given, plain, heard, ids in claimed
         ]

@@ -8,13 +8,16 @@ SET busy_until = now() + make_interval(secs => $1), waiting_for = NULL, again = 
     finished_at = NULL, passed_at = NULL, repeat_at = NULL,
     uid = coalesce(uid, CASE WHEN coalesce(plain_person, '') !~ '[@ ]' THEN gen_random_uuid() END)
 WHERE id IN (
-    SELECT id FROM orderloom.erasures
+    SELECT id FROM orderloom.erasures AS due
     WHERE (busy_until IS NULL OR busy_until < now()) AND (
         passed_at IS NULL OR repeat_at < now()
         OR (finished_at IS NULL AND (
             again OR waiting_for IS NULL OR error IS NOT NULL OR waiting_for && $2::text[]
         ))
-    )
+    ) AND (error IS NULL OR $3::bigint[] IS NULL OR EXISTS (
+        SELECT FROM orderloom.erasures AS asked
+        WHERE id = ANY ($3) AND (plain_person = due.plain_person OR order_id = due.order_id)
+    ))
     ORDER BY id LIMIT 1000
     FOR UPDATE SKIP LOCKED
 )

@@ -92,9 +92,13 @@ class Erasures:
         """The oldest few that have failed, wait for orders, or are not done after a minute."""
         return list(map(self._report, await self._db.fetch(_sql.held_up)))
 
-    async def work(self) -> None:
-        """Do what can be done now of every erasure that no other process is working on."""
-        await Eraser(self._places, self._hooks, self._lease).work()
+    async def work(self, asked: list[int] | None = None) -> None:
+        """Do what can be done now of every erasure that no other process is working on.
+
+        With the ids that a command has `asked` for, other people's failed erasures are left alone.
+        One of those may kill its process.
+        """
+        await Eraser(self._places, self._hooks, self._lease).work(asked)
         await self._announce()
         await self._finish()
 

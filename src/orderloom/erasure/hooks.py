@@ -22,8 +22,9 @@ from orderloom.settings import Settings
 class HookFailed(Conflict):
     """Its message is safe to store: it holds none of the users' data."""
 
-    def __init__(self, decorator: str, what: str) -> None:
-        super().__init__(f"A function under @app.{decorator} {what}")
+    def __str__(self) -> str:
+        decorator, what = self.args
+        return f"A function under @app.{decorator} {what}"
 
 
 class Hooks:
@@ -31,7 +32,7 @@ class Hooks:
         self._app = app
         self._db = db
         self._settings = settings
-        # Requests call the finders. Those that hang must not take the whole pool from the API.
+        # Requests call the finders. Those that hang must not take the whole pool.
         self._finding = asyncio.Lock()
 
     @property
@@ -64,16 +65,16 @@ class Hooks:
     async def _call(
         self, decorator: str, hook: Callable[..., Any], *arguments: object, subject: str = ""
     ) -> Any:
-        code = Code(hook, self._settings.erase_timeout)
+        timeout = self._settings.erase_timeout
         call = Call(
             Kind("erasure", decorator),
             subject,
             partial(hook, *arguments),
-            is_async=code.is_async,
-            timeout=code.timeout,
+            is_async=Code(hook, timeout).is_async,
+            timeout=timeout,
             lease=self._settings.node_timeout,
         )
-        match await runner().run(call):
+        match await runner().run_when_rested(call):
             case Returned(value):
                 return value
             case Raised(Exception() as error):
@@ -82,7 +83,7 @@ class Hooks:
                 raise HookFailed(decorator, f"raised {type(error).__name__}") from error
             case TimedOut(_, None):
                 remedy = "If it needs longer, raise ORDERLOOM_ERASE_TIMEOUT"
-                raise HookFailed(decorator, f"took over {code.timeout:g} s. {remedy}")
+                raise HookFailed(decorator, f"took over {timeout:g} s. {remedy}")
         raise HookFailed(decorator, f"was stopped. {BLOCKED}")
 
 

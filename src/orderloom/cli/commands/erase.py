@@ -40,10 +40,10 @@ async def erase(
         first = await erasures.request(
             person=person, order_id=order, even_if_unknown=even_if_unknown, actor=call.actor
         )
-        deadline = monotonic() + wait
+        deadline, asked = monotonic() + wait, [first.id, *first.along_with]
         while True:
-            await erasures.work()
-            reports = [await erasures.get(each) for each in (first.id, *first.along_with)]
+            await erasures.work(asked)
+            reports = [await erasures.get(each) for each in asked]
             states = {report.state for report in reports}
             if "running" not in states and ("waiting" not in states or monotonic() >= deadline):
                 break

@@ -7,6 +7,7 @@ from datetime import date
 from functools import partial
 from typing import Any
 
+from orderloom.cluster.process import apart_from_orders
 from orderloom.db.pages import MAX_LIMIT, Page
 from orderloom.errors import Forbidden, Invalid, Unavailable
 from orderloom.orders.client.filters import OrderFilter
@@ -111,7 +112,9 @@ class OrderFinder:
         if "@" not in self._text or not open_flows:
             return [], set()
         finder, questions = self._runtime.erasures.finder, dict[str, _Question]()
-        people = await finder.ids_of_address(self._text)
+        people = await apart_from_orders(
+            self._runtime, "erasures.finder.ids_of_address", self._text
+        )
         for flow in open_flows:
             places = [(v, c) for v in self.views_of(flow) for c in _person_columns(self.views[v])]
             indexed = [(v, c) for v, c in places if any(i[0] == c for i in self.views[v].indexes)]

@@ -2,6 +2,7 @@
 
 from fastapi import Request, Response
 
+from orderloom.cluster.process import apart_from_orders
 from orderloom.errors import Invalid
 from orderloom.web.access import Actor, Connected, caller_of, needs
 from orderloom.web.console.access import Form
@@ -31,7 +32,12 @@ def add_pages(console: Console) -> None:
         if ids.get("again") != (person or order_id):
             raise Invalid("The two ids differ, so nothing was erased.")
         caller_of(request).require_to_look_up(person)
-        await runtime.erasures.request(
-            person=person, order_id=order_id, even_if_unknown="even_if_unknown" in form, actor=actor
+        await apart_from_orders(
+            runtime,
+            "erasures.request",
+            person=person,
+            order_id=order_id,
+            even_if_unknown="even_if_unknown" in form,
+            actor=actor,
         )
         return redirect(request, "/personal-data", done="erasing")

@@ -3,6 +3,7 @@
 from fastapi import Request
 from pydantic import BaseModel, ConfigDict, Field
 
+from orderloom.cluster.process import apart_from_orders
 from orderloom.db.pages import DEFAULT_LIMIT, Page
 from orderloom.declarations import Declarations
 from orderloom.erasure.reports import ErasureReport
@@ -32,12 +33,15 @@ def add_routes(routers: Routers, app: Declarations) -> None:
     async def erase(body: ErasureRequest, request: Request, runtime: Connected) -> ErasureReport:
         """Record the erasure for good. A projector carries it out; it cannot be undone."""
         caller_of(request).require_to_look_up(body.person)
-        return await runtime.erasures.request(
+        report: ErasureReport = await apart_from_orders(
+            runtime,
+            "erasures.request",
             person=body.person,
             order_id=body.order_id,
             even_if_unknown=body.even_if_unknown,
             actor=caller_of(request).actor,
         )
+        return report
 
     @routers.api.get("/api/erasures", tags=["erasure"])
     @needs("monitor", "erasures")
