@@ -2,8 +2,7 @@
 
 import asyncio
 import types
-from collections.abc import Awaitable, Callable, Generator, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Awaitable, Callable, Generator, Sequence
 from time import monotonic
 from typing import Any, TypeVar
 
@@ -68,6 +67,7 @@ class Guard:
     def over(self, work: Awaitable[None]) -> Generator[Any, None, None]:
         """Await `work`, which may call users' code anywhere. The limit is between two awaits."""
         steps, watch = work.__await__(), _Limited(self._seconds)
+        watched.set(watch)
         thrown: BaseException | None = None
         while True:
             try:
@@ -75,16 +75,19 @@ class Guard:
                     yield from asyncio.sleep(pause).__await__()
             except BaseException as error:
                 thrown = error
+            began = monotonic()
             try:
-                with self._watching(watch):
+                with interrupter:
                     watch.is_running = True
                     awaited = steps.throw(thrown) if thrown else steps.send(None)
             except StopIteration:
                 return
             except Interrupted as error:
                 raise Overrun(f"took over {self._seconds:g} s, and was stopped") from error
+            finally:
+                watch.is_running, thrown = False, None
+                _pause_if_slow(watch, began)
             try:
-                thrown = None
                 yield awaited
             except BaseException as error:
                 thrown = error
@@ -109,25 +112,16 @@ class Guard:
         self, function: Callable[[T], R], items: Sequence[T], results: list[R | Overrun]
     ) -> None:
         watch, began = _Limited(self._seconds), monotonic()
-        with self._watching(watch):
-            for place in range(len(results), len(items)):
-                results.append(self._call(function, items[place], watch))
-                if monotonic() - began > _TURN:
-                    break
-
-    @contextmanager
-    def _watching(self, watch: Watch) -> Iterator[None]:
-        token, began = watched.set(watch), monotonic()
+        token = watched.set(watch)
         try:
-            with interrupter.armed():
-                try:
-                    yield
-                finally:
-                    watch.is_running = False
+            with interrupter:
+                for place in range(len(results), len(items)):
+                    results.append(self._call(function, items[place], watch))
+                    if monotonic() - began > _TURN:
+                        break
         finally:
             watched.reset(token)
-            if watch.blocked and (took := monotonic() - began) > _LONGEST_PAUSE:
-                Guard._paused_until = monotonic() + min(took / 4, _LONGEST_PAUSE)
+        _pause_if_slow(watch, began)
 
     def _call(self, function: Callable[[T], R], item: T, watch: Watch) -> R | Overrun:
         try:
@@ -145,3 +139,8 @@ class Guard:
         if watch.was_interrupted:
             return Overrun(f"took over {self._seconds:g} s, and was stopped")
         return result
+
+
+def _pause_if_slow(watch: Watch, began: float) -> None:
+    if watch.blocked and (took := monotonic() - began) > _LONGEST_PAUSE:
+        Guard._paused_until = monotonic() + min(took / 4, _LONGEST_PAUSE)

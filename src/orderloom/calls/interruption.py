@@ -8,8 +8,7 @@ import atexit
 import signal
 import threading
 import time
-from collections.abc import Hashable, Iterator
-from contextlib import contextmanager
+from collections.abc import Hashable
 from contextvars import ContextVar
 from types import FrameType
 
@@ -59,7 +58,7 @@ class Interrupter:
 
     def note_turn(self) -> None:
         """The event loop has got round to other work."""
-        if threading.current_thread() is threading.main_thread():
+        if _is_main_thread():
             self._turn += 1
             self._turned_at = self._sampled_at = time.monotonic()
             self._blocked = 0
@@ -74,30 +73,32 @@ class Interrupter:
             return max(self._rest_ends - time.monotonic(), 0)
         return 0
 
-    @contextmanager
-    def armed(self) -> Iterator[None]:
-        if threading.current_thread() is not threading.main_thread():
-            yield
-            return
+    def __enter__(self) -> None:
+        """Watched code can be interrupted during the block. Each request enters a few."""
+        if _is_main_thread():
+            self.note_turn()
+            self._users += 1
+            if self._users == 1:
+                self._arm()
+
+    def __exit__(self, *_: object) -> None:
+        if _is_main_thread():
+            self._users -= 1
+            if not self._users:
+                self._in_use.clear()
+                signal.setitimer(signal.ITIMER_VIRTUAL, 0)
+
+    def _arm(self) -> None:
         if not (self._sampler and self._sampler.is_alive()):
             signal.signal(signal.SIGVTALRM, self._on_sample)
             # Python drops the handler as it exits, and the signal would then kill the process.
             atexit.register(signal.setitimer, signal.ITIMER_VIRTUAL, 0)
             self._sampler = threading.Thread(target=self._sample, name="orderloom", daemon=True)
             self._sampler.start()
-        self.note_turn()
-        self._users += 1
         self._in_use.set()
         # A regular expression keeps the GIL from the sampler, but uses CPU, which this timer
         # counts. The timer of wall time is left to `signal.alarm` and to test runners.
         signal.setitimer(signal.ITIMER_VIRTUAL, _SAMPLE, _SAMPLE)
-        try:
-            yield
-        finally:
-            self._users -= 1
-            if not self._users:
-                self._in_use.clear()
-                signal.setitimer(signal.ITIMER_VIRTUAL, 0)
 
     def _sample(self) -> None:
         while self._in_use.wait():
@@ -124,6 +125,10 @@ class Interrupter:
         if watch.blocked >= (2 * limit if _is_importing(frame) else limit):
             watch.was_interrupted = True
             raise Interrupted
+
+
+def _is_main_thread() -> bool:
+    return threading.get_ident() == threading.main_thread().ident
 
 
 def _is_importing(frame: FrameType | None) -> bool:

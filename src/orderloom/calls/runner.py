@@ -98,7 +98,7 @@ class Runner:
 
     async def _keep_ticking(self) -> None:
         try:
-            with interrupter.armed():
+            with interrupter:
                 while self._running:
                     await asyncio.sleep(_TICK)
                     self._tick()
