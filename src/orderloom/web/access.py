@@ -1,12 +1,13 @@
 """The one place that decides whether a caller may use a route, of the API or of the console."""
 
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Coroutine
 from contextvars import ContextVar
 from dataclasses import dataclass
 from functools import lru_cache, wraps
 from typing import TYPE_CHECKING, Annotated, Any, TypeVar, cast
 
-from fastapi import Depends, HTTPException, Request
+from fastapi import Depends, HTTPException, Request, Response
+from fastapi.routing import APIRoute
 from fastapi.security import HTTPBearer
 
 from orderloom.grants import VERBS, Grants
@@ -114,6 +115,23 @@ class RequireGrant(HTTPBearer):
 
     def _need(self, request: Request) -> Need | None:
         return need_of(request.scope["route"].endpoint)
+
+
+class BareRoute(APIRoute):
+    """Its function takes the request and its path's parameters, and returns a response.
+
+    It is called without FastAPI's solving of dependencies, which costs a sixth of a submission.
+    """
+
+    def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
+        require_grant = RequireGrant()
+
+        async def handle(request: Request) -> Response:
+            await require_grant(request)
+            own = {each.name: request.path_params[each.name] for each in self.dependant.path_params}
+            return cast(Response, await self.endpoint(request=request, **own))
+
+        return handle
 
 
 class RequireGrantToCall(RequireGrant):

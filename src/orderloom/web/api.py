@@ -59,6 +59,7 @@ def create_api(
     )
     api.state.runtime, api.state.takes_orders = runtime, takes_orders
     granted = Depends(RequireGrant())
+    api.include_router(routers.bare, dependencies=[granted])
     api.include_router(routers.any_query, dependencies=[granted])
     api.include_router(routers.api, dependencies=[granted, Depends(check_declared_query)])
     # For all routes from here on. `RequireGrant` does it for those above.

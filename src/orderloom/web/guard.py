@@ -1,7 +1,6 @@
 """Limits that hold for every route, the app's own included."""
 
 import re
-from collections import Counter
 from typing import Annotated
 from urllib.parse import unquote
 
@@ -111,15 +110,16 @@ def check_query(request: Request, *known: str) -> None:
     if not request.scope["query_string"]:
         return
     given = request.query_params.multi_items()
-    counts = Counter(name for name, _ in given)
+    seen = set()
     for name, value in given:
         if name not in known:
             cause = f"is not a parameter of this route, which takes: {', '.join(known) or 'none'}"
         elif not value:
             cause = "is empty"
-        elif counts[name] > 1:
+        elif name in seen:
             cause = "is given more than once"
         else:
+            seen.add(name)
             continue
         raise Invalid.of({name[:200]: cause})
 

@@ -83,7 +83,7 @@ class NewOrder:
         self._submission = submission
         plan = flow.plan
         self._awaits = awaits_of(plan)
-        state = OrderState.scheduled(plan, start_at.timestamp() if start_at else None)
+        state = self._state = OrderState.scheduled(plan, start_at.timestamp() if start_at else None)
         self._progress = state_to_json(state)
         details, self._details, self._fingerprint = submitted_details(flow, submission.details)
         keys = flow.keyed_signals and flow.signal_keys(Context(self.id, details, {}), 0)
@@ -146,7 +146,7 @@ class NewOrder:
             created_at=answer.created_at,
             updated_at=answer.created_at,
         )
-        return Acceptance(stored.to_order(), created=True)
+        return Acceptance(stored.to_order(self._state), created=True)
 
 
 def submit_within(db: Any, submission: Submission, flow: Flow[Any]) -> Any:

@@ -73,8 +73,9 @@ class StoredOrder(Struct, kw_only=True):
     def state(self) -> OrderState:
         return state_from_json(self.progress)
 
-    def to_order(self) -> Order:
-        progress = self.state
+    def to_order(self, progress: OrderState | None = None) -> Order:
+        """`progress` is its state, if the caller has that at hand."""
+        progress = progress or self.state
         attention = progress.attention or self.attention
         steps = [
             OrderStep(

@@ -96,13 +96,13 @@ def _add_for_any_flow(routers: Routers, flows: Flows) -> None:
         caller_of(request).require("submit", flow.name)
         return flow
 
-    @routers.any_query.post("/api/orders", **described)
+    @routers.bare.post("/api/orders", **described)
     @needs("submit")
     async def submit_order(request: Request) -> Response:
         """Store an order as SCHEDULED. The body is its details."""
         return await _submit(request, flow_of(request), None)
 
-    @routers.any_query.put("/api/orders/{id}", **described)
+    @routers.bare.put("/api/orders/{id}", **described)
     @needs("submit")
     async def submit_order_with_id(request: Request, id: str) -> Response:
         """The same, under the caller's own id."""
@@ -120,14 +120,14 @@ def _add_for_flow(routers: Routers, flows: Flows, name: str) -> None:
     }
     path = f"/api/flows/{name}/orders"
 
-    @routers.any_query.post(path, name=f"submit_order_of_{name}", **described)
+    @routers.bare.post(path, name=f"submit_order_of_{name}", **described)
     @needs("submit", name)
     async def submit(request: Request) -> Response:
         """Store an order as SCHEDULED. The body is its details."""
         check_query(request, "start_at", "priority")
         return await _submit(request, flows.newest(name), None)
 
-    @routers.any_query.put(path + "/{id}", name=f"submit_order_with_id_of_{name}", **described)
+    @routers.bare.put(path + "/{id}", name=f"submit_order_with_id_of_{name}", **described)
     @needs("submit", name)
     async def submit_with_id(request: Request, id: str) -> Response:
         """The same, under the caller's own id."""
@@ -136,15 +136,15 @@ def _add_for_flow(routers: Routers, flows: Flows, name: str) -> None:
 
 
 async def _submit(request: Request, flow: Flow[Any], order_id: str | None) -> Response:
-    options = _options(request.query_params)
+    options, caller = _options(request.query_params), caller_of(request)
     submission = Submission(
         await read_body(request),
         order_id,
         request.headers.get("idempotency-key"),
-        caller_of(request).actor,
+        caller.actor,
         **options,
     )
-    orders, caller = (await runtime_of(request)).orders, caller_of(request)
+    orders = (await runtime_of(request)).orders
     if caller.may("personal", flow.name):
         order, created = await orders.submit(flow, submission)
     else:
