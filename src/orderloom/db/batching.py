@@ -15,8 +15,6 @@ R = TypeVar("R")
 
 _LOCKED_PAUSE = 0.2
 _LOCKED_TRIES = 40
-_ANSWERS_A_TURN = 25
-"""Of the event loop. Woken all at once, writers would mostly wait again, for a slot."""
 
 
 class GroupCommit(Generic[T, R]):
@@ -26,7 +24,14 @@ class GroupCommit(Generic[T, R]):
     alone and out of the way, so that one bad or locked row holds up no other.
     """
 
-    def __init__(self, write: Callable[[list[T]], Awaitable[Sequence[R]]], limit: int) -> None:
+    def __init__(
+        self, write: Callable[[list[T]], Awaitable[Sequence[R]]], limit: int, wakes: int = 25
+    ) -> None:
+        """`wakes` is how many writers get their answers in one turn of the event loop.
+
+        Woken all at once, they would keep the loop from other work, or wait again for a slot.
+        """
+        self._wakes = wakes
         self._loop = asyncio.get_running_loop()
         self._write = write
         self.limit = limit
@@ -85,7 +90,7 @@ class GroupCommit(Generic[T, R]):
             self._answer_some()
 
     def _answer_some(self) -> None:
-        for _ in range(min(len(self._answers), _ANSWERS_A_TURN)):
+        for _ in range(min(len(self._answers), self._wakes)):
             answer, result = self._answers.popleft()
             if not answer.done():
                 answer.set_result(result)

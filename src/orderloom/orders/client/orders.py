@@ -58,7 +58,7 @@ class Orders:
         self._hot_db = hot_db
         self._wakeups = wakeups
         self._secret = b""
-        self._submissions = GroupCommit(self._store, limit=100)
+        self._submissions = GroupCommit(self._store, limit=100, wakes=8)
         self.waiters = Waiters(db, wakeups, poll_interval)
         self.commands = Commands(flows, db, wakeups)
         self.flows = FlowControl(flows, db, wakeups)
