@@ -17,6 +17,7 @@ from pydantic import BaseModel, Field
 from pydantic_core import from_json, to_json
 
 from orderloom.calls.call import Call, Kind
+from orderloom.calls.interruption import Interrupted
 from orderloom.calls.outcomes import Raised, TimedOut
 from orderloom.calls.quarantine import KILLS_ITS_PROCESS, KillsItsProcess, contain
 from orderloom.calls.runner import runner
@@ -48,6 +49,7 @@ RECORD_LASTS = timedelta(days=7)
 _STARTED = "bulk"
 _MOST_REASONS = 20
 _IDLE_REST = 2
+_BATCH_TIMEOUT = 300
 
 _sql = Statements(__file__)
 
@@ -218,8 +220,8 @@ class BulkActions:
 
     async def _advance_unattended(self, id: int, lease: float) -> None:
         """A move or a rerun calls users' code, in a process that has orders to run too."""
-        advance = partial(self._advance, id)
-        call = Call(Kind("bulk", str(id)), "", advance, is_async=True, timeout=300, lease=lease)
+        kind, advance = Kind("bulk", str(id)), partial(self._advance, id)
+        call = Call(kind, "", advance, is_async=True, timeout=_BATCH_TIMEOUT, lease=lease)
         try:
             outcome = await contain("bulk action", id, partial(runner().run, call))
         except KillsItsProcess:
@@ -308,7 +310,10 @@ class BulkActions:
             return str(refusal)
         except (Unavailable, asyncpg.DeadlockDetectedError):
             raise
-        except Exception as error:
+        except Interrupted as error:
+            log.error("a bulk action was stopped at an order", order_id=order_id, exc_info=error)
+            raise
+        except (Exception, SystemExit) as error:
             if is_broken(db):
                 raise
             # Otherwise one order that cannot be read would hold up this action for ever.
