@@ -93,3 +93,31 @@ async def test_a_requests_own_timeout_and_its_cancellation_still_reach_it():
     task.cancel()
     with pytest.raises(asyncio.CancelledError):
         await task
+
+
+async def test_a_request_is_interrupted_in_the_tasks_that_it_starts():
+    async def block():
+        await asyncio.sleep(0.5)
+        sleep()
+
+    async def request():
+        async with asyncio.TaskGroup() as tasks:
+            tasks.create_task(block())
+
+    with pytest.raises(Overrun, match=r"took over 0.3 s"):
+        await Guard(0.3).over(request())
+
+
+async def test_a_request_whose_tasks_are_busy_between_awaits_goes_on():
+    async def work():
+        for _ in range(50):
+            time.sleep(0.02)
+            await asyncio.sleep(0)
+        done.append(True)
+
+    async def request():
+        await asyncio.gather(work())
+
+    done = []
+    await Guard(0.5).over(request())
+    assert done

@@ -3,7 +3,8 @@ import re
 
 import httpx
 import pytest
-from fastapi import FastAPI
+from fastapi import FastAPI, WebSocket
+from fastapi.testclient import TestClient
 from pydantic import BaseModel
 
 from orderloom import App
@@ -208,6 +209,18 @@ async def test_the_api_can_be_mounted_in_another_application(orderloom_app, data
         assert (await client.put("/shop/api/orders/a%2Fb", json={"item": "tea"})).status_code == 201
         assert (await client.get("/shop/openapi.json")).status_code == 200
     assert (await orderloom_app.get("a/b")).status == "SCHEDULED"
+
+
+def test_a_websocket_can_be_added_to_the_api():
+    api = App().asgi()
+
+    @api.websocket("/greet/{name}")
+    async def greet(socket: WebSocket, name: str):
+        await socket.accept()
+        await socket.send_text(name)
+
+    with TestClient(api).websocket_connect("/greet/Ada") as socket:
+        assert socket.receive_text() == "Ada"
 
 
 async def test_every_operators_route_refuses_a_parameter_that_it_does_not_have(client):

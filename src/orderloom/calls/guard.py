@@ -2,12 +2,13 @@
 
 import asyncio
 import types
-from collections.abc import Awaitable, Callable, Generator, Sequence
+from collections.abc import Awaitable, Callable, Generator, Hashable, Sequence
 from time import monotonic
 from typing import Any, TypeVar
 
-from orderloom.calls.interruption import Interrupted, Watch, interrupter, watched
+from orderloom.calls.interruption import Watch, interrupter, watched
 from orderloom.calls.quarantine import KILLS_ITS_PROCESS, Alive, contain_each
+from orderloom.calls.runner import runner
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -24,18 +25,27 @@ class Overrun(Exception):
 
 class _Limited(Watch):
     seconds: float
+    kind: Hashable = None
 
     def longest_block(self) -> float:
         return self.seconds
+
+    def blame(self) -> Hashable:
+        return self.kind
 
 
 class Guard:
     _paused_until = 0.0
     """Shared, so that the slow functions of several views do not take the loop in turns."""
 
-    def __init__(self, seconds: float) -> None:
-        """`seconds` is the most that one call may take."""
+    def __init__(self, seconds: float, kind: Hashable = None) -> None:
+        """`seconds` is the most that one call may take.
+
+        With a `kind`, its calls rest after a long block as steps do. That is for a process that
+        runs orders.
+        """
         self._seconds = seconds
+        self._kind = kind
 
     async def map(
         self,
@@ -63,34 +73,50 @@ class Guard:
         await contain_each(work, range(len(items)), lambda at: subject(items[at]), call, alive)
         return results
 
-    @types.coroutine
-    def over(self, work: Awaitable[None]) -> Generator[Any, None, None]:
-        """Await `work`, which may call users' code anywhere. The limit is between two awaits."""
-        steps, watch = work.__await__(), _Limited(self._seconds)
+    async def over(self, work: Awaitable[None]) -> None:
+        """Await `work`, which may call users' code anywhere, also in tasks that it starts.
+
+        The limit is on the time between two awaits.
+        """
+        watch = _Limited(self._seconds, is_running=True)
         watched.set(watch)
+        try:
+            with interrupter, runner().ticking():
+                await self._with_pauses(work, watch)
+        except BaseException as error:
+            if watch.was_interrupted:
+                raise Overrun(f"took over {self._seconds:g} s, and was stopped") from error
+            raise
+        finally:
+            watch.is_running = False
+
+    @types.coroutine
+    def _with_pauses(self, work: Awaitable[None], watch: Watch) -> Generator[Any, None, None]:
+        """Otherwise requests that wake together would block the loop one after another."""
+        steps = work.__await__()
         thrown: BaseException | None = None
         while True:
             try:
-                while not thrown and (pause := Guard._paused_until - monotonic()) > 0:
+                while not thrown and (pause := self._pause()) > 0:
                     yield from asyncio.sleep(pause).__await__()
             except BaseException as error:
                 thrown = error
             began = monotonic()
             try:
-                with interrupter:
-                    watch.is_running = True
-                    awaited = steps.throw(thrown) if thrown else steps.send(None)
+                awaited = steps.throw(thrown) if thrown else steps.send(None)
             except StopIteration:
                 return
-            except Interrupted as error:
-                raise Overrun(f"took over {self._seconds:g} s, and was stopped") from error
             finally:
-                watch.is_running, thrown = False, None
+                thrown = None
                 _pause_if_slow(watch, began)
             try:
                 yield awaited
             except BaseException as error:
                 thrown = error
+
+    def _pause(self) -> float:
+        rest = interrupter.rest_for(self._kind) if self._kind else 0
+        return rest or Guard._paused_until - monotonic()
 
     async def _map(
         self, function: Callable[[T], R], items: Sequence[T], alive: Alive | None
@@ -98,7 +124,7 @@ class Guard:
         results: list[R | Overrun] = []
         shown_alive = monotonic()
         while len(results) < len(items):
-            while (pause := Guard._paused_until - monotonic()) > 0:
+            while (pause := self._pause()) > 0:
                 await asyncio.sleep(pause)
             if alive and monotonic() - shown_alive > self._seconds / 4:
                 await alive()
@@ -111,7 +137,7 @@ class Guard:
     def _take_turn(
         self, function: Callable[[T], R], items: Sequence[T], results: list[R | Overrun]
     ) -> None:
-        watch, began = _Limited(self._seconds), monotonic()
+        watch, began = _Limited(self._seconds, self._kind), monotonic()
         token = watched.set(watch)
         try:
             with interrupter:

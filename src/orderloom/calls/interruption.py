@@ -74,7 +74,7 @@ class Interrupter:
         return 0
 
     def __enter__(self) -> None:
-        """Watched code can be interrupted during the block. Each request enters a few."""
+        """Watched code can be interrupted during the block."""
         if _is_main_thread():
             self.note_turn()
             self._users += 1

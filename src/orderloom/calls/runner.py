@@ -9,8 +9,8 @@ import asyncio
 import contextvars
 import inspect
 import threading
-from collections.abc import Awaitable, Callable
-from contextlib import suppress
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import contextmanager, suppress
 from functools import partial
 from time import monotonic
 from typing import Any
@@ -45,6 +45,7 @@ class Runner:
         self.given_up: set[Call] = set()
         """The calls that have been told to stop, and whose code still runs."""
         self._running: set[Call] = set()
+        self._others_timed = 0
         self._threads = IdleThreads()
         self._ticker: asyncio.Task[None] | None = None
         self._overdue_at = monotonic() + 2 * _TICK
@@ -66,8 +67,7 @@ class Runner:
 
     async def run(self, call: Call) -> Outcome:
         if not self._ticker:
-            self._tick()
-            self._ticker = asyncio.Task(self._keep_ticking(), context=contextvars.Context())
+            self._start_ticking()
         began, call.started = monotonic(), self.clock()
         call.over = over = self.loop.create_future()
         call.task = asyncio.Task(self._perform(call), loop=self.loop, name=call.kind.name)
@@ -96,10 +96,25 @@ class Runner:
 
     # Time
 
+    @contextmanager
+    def ticking(self) -> Iterator[None]:
+        """Tell the interrupter of the loop's turns during the block, as while a call runs."""
+        if not self._ticker:
+            self._start_ticking()
+        self._others_timed += 1
+        try:
+            yield
+        finally:
+            self._others_timed -= 1
+
+    def _start_ticking(self) -> None:
+        self._tick()
+        self._ticker = asyncio.Task(self._keep_ticking(), context=contextvars.Context())
+
     async def _keep_ticking(self) -> None:
         try:
             with interrupter:
-                while self._running:
+                while self._running or self._others_timed:
                     await asyncio.sleep(_TICK)
                     self._tick()
         finally:

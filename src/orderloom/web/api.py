@@ -46,6 +46,7 @@ def create_api(
             into = routers if takes_orders or module.name not in _OF_ORDERS else unlisted
             importlib.import_module(f"{routes.__name__}.{module.name}").add_routes(into, app)
     routers.api.include_router(unlisted.api, include_in_schema=False)
+    routers.bare.include_router(unlisted.bare, include_in_schema=False)
     routers.any_query.include_router(unlisted.any_query, include_in_schema=False)
 
     # FastAPI's own documentation pages load their scripts from another host.
@@ -59,6 +60,7 @@ def create_api(
     )
     api.state.runtime, api.state.takes_orders = runtime, takes_orders
     granted = Depends(RequireGrant())
+    # A bare route checks the grant itself. The dependency only puts the key in its description.
     api.include_router(routers.bare, dependencies=[granted])
     api.include_router(routers.any_query, dependencies=[granted])
     api.include_router(routers.api, dependencies=[granted, Depends(check_declared_query)])

@@ -1,17 +1,21 @@
 """Limits that hold for every route, the app's own included."""
 
 import re
+from collections.abc import Awaitable
 from typing import Annotated
 from urllib.parse import unquote
 
 from fastapi import Query, Request
 from starlette.exceptions import HTTPException
+from starlette.requests import HTTPConnection
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from orderloom.calls.guard import Guard
+from orderloom.calls.guard import Guard, Overrun
+from orderloom.calls.runner import BLOCKED
 from orderloom.codec import storable
 from orderloom.db.pages import MAX_LIMIT
 from orderloom.errors import Invalid, TooLarge
+from orderloom.telemetry.logs import log
 from orderloom.web.budget import Budget
 from orderloom.web.problems import problem_response
 
@@ -62,13 +66,22 @@ class GuardRequests:
                 raise Invalid("The URL contains a NUL character")
             _hide_escaped_slashes(scope)
             work = self._app(scope, receive_checked, send_noted)
-            await (self._guard.over(work) if self._guard else work)
+            await (_guarded(self._guard, work, scope) if self._guard else work)
         except Exception as error:
             if answering:
                 raise
             await problem_response(error)(scope, receive, send)
         finally:
             self._bodies.give_back(held)
+
+
+async def _guarded(guard: Guard, work: Awaitable[None], scope: Scope) -> None:
+    try:
+        await guard.over(work)
+    except Overrun as overrun:
+        route = getattr(scope.get("route"), "path", None)
+        log.error(f"a request {overrun}", route=route, cause=BLOCKED, exc_info=overrun.__cause__)
+        raise HTTPException(500, f"The request {overrun}") from None
 
 
 def _hide_escaped_slashes(scope: Scope) -> None:
@@ -78,7 +91,7 @@ def _hide_escaped_slashes(scope: Scope) -> None:
         scope["path"] = unquote(re.sub(b"%2[fF]", b"%00", raw_path))
 
 
-async def restore_slashes(request: Request) -> None:
+async def restore_slashes(request: HTTPConnection) -> None:
     for name, value in request.path_params.items():
         if isinstance(value, str):
             request.path_params[name] = value.replace("\0", "/")
