@@ -82,7 +82,7 @@ def meet_in_a_server(text, place):
     if not os.environ.get("ORDERLOOM_TEST_MODELS"):
         return
     meet(text, place)
-    while not Path("mended").exists() and text in (f"loop {place}", f"exit {place}"):
+    while not Path("mended").exists() and text.startswith((f"loop {place}", f"exit {place}")):
         if text.startswith("exit"):
             raise SystemExit
 
@@ -113,6 +113,17 @@ async def wait(ctx):
 
 
 strict_2 = strict.next_version(convert=convert)
+lenient = strict_app.flow("lenient", details=Checked)
+
+
+@lenient.step()
+async def go_on(ctx):
+    pass
+
+
+@strict_app.public_router.get("/spin")
+async def spin():
+    meet_in_a_server("loop route", "route")
 
 
 if os.environ.get("ORDERLOOM_TEST_SCHEDULE"):

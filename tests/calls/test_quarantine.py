@@ -153,6 +153,29 @@ async def test_a_validator_sets_its_order_aside_until_a_retry(serve, database_ur
         await eventually(completes)
 
 
+async def test_orders_of_one_flow_do_not_wait_for_the_validators_of_another(serve, database_url):
+    app, texts = fatal.strict_app, [f"loop validator {number}" for number in range(20)]
+    async with app.connect(database_url=database_url):
+        for text in texts:
+            await fatal.strict_2.submit({"text": text})
+        await fatal.lenient.submit({"text": "first"}, id="first")
+        server = await serve(app=f"{fatal.__name__}:strict_app", test_models=True)
+        assert (await app.get("first", wait=30)).status == "COMPLETE"
+        await fatal.lenient.submit({"text": "later"}, id="later")
+        assert (await app.get("later", wait=30)).status == "COMPLETE"
+        assert 0 < sum(server.calls(text, "validator") for text in texts) < len(texts)
+        (server.folder / "mended").touch()
+
+
+async def test_a_route_that_loops_is_answered_and_named_in_the_log(serve):
+    server = await serve(app=f"{fatal.__name__}:strict_app", test_models=True)
+    web, answer = server.process.pid_of("web"), await server.api.get("/spin")
+    assert answer.status_code == 500 and "took over 1 s" in answer.text
+    assert server.process.pid_of("web") == web
+    [line] = [line for line in server.process.output.splitlines() if "a request took" in line]
+    assert "/spin" in line and "fatal.py" in line and "plain def" in line
+
+
 @pytest.mark.parametrize(
     ("fault", "words"), [("kill", "killed its"), ("loop", "took over"), ("exit", "SystemExit")]
 )
@@ -242,7 +265,10 @@ async def test_requests_whose_validator_loops_are_interrupted_and_the_process_st
     web = server.process.pid_of("web")
     # Together they take longer than the parent lets a child be silent.
     answers = await asyncio.gather(
-        *(server.api.post("/api/orders", json={"text": "loop validator"}) for _ in range(8))
+        *(
+            server.api.post("/api/orders?flow=strict", json={"text": "loop validator"})
+            for _ in range(8)
+        )
     )
     assert {(each.status_code, each.json()["status"]) for each in answers} == {(500, 500)}
     await server.place("later")

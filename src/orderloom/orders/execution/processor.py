@@ -7,7 +7,7 @@ from typing import Any
 from orderloom.calls.lender import Lender
 from orderloom.calls.quarantine import Slots
 from orderloom.calls.runner import runner
-from orderloom.cluster.loops import keep_running
+from orderloom.cluster.loops import cancel, keep_running
 from orderloom.cluster.nodes import Node
 from orderloom.cluster.wakeups import Alarm, Wakeups
 from orderloom.db.pool import Database
@@ -15,7 +15,7 @@ from orderloom.errors import Unavailable
 from orderloom.orders import topics
 from orderloom.orders.definition.flows import Flows
 from orderloom.orders.execution.attempts import Attempts
-from orderloom.orders.execution.reception import Reception
+from orderloom.orders.execution.reception import Reading, Reception
 from orderloom.orders.execution.recorder import Recorder
 from orderloom.orders.execution.run import Run
 from orderloom.orders.store.transitions import Assignment, OrderStore
@@ -65,9 +65,7 @@ class Processor:
             finally:
                 given_up = runner().given_up
                 node.load = lambda: sum(call.kind.role == "flow" for call in given_up)
-                for task in (*chores, *self._runs):
-                    task.cancel()
-                await asyncio.wait([*chores, *self._runs])
+                await cancel(*chores, *self._runs, *self._reception.under_way)
 
     async def _drain(self) -> None:
         """Running steps finish; every other order is handed back by its own run."""
@@ -76,6 +74,8 @@ class Processor:
             async with asyncio.timeout(self._node.timeout):
                 await self._node.beat()
                 await self._take_in()
+                # Validators that are not through by the timeout are cancelled with it.
+                await asyncio.gather(*self._reception.under_way, return_exceptions=True)
         while any(not run.overrunning for run in self._runs.values()):
             await asyncio.sleep(0.01)
 
@@ -99,19 +99,18 @@ class Processor:
             newest, running = 0, {run.recorder.order.fence for run in self._runs.values()}
         arrived = await self._store.assigned_since(term[0], newest)
         new = [order for order in arrived if order.fence not in running]
-        readable = await self._reception.readable(new)
+        readings = self._reception.begin(new)
         for order in new:
-            self._start(order, order.fence in readable)
+            self._start(order, readings[order.plan_id])
         self._seen = term, arrived[-1].fence if arrived else newest
         # Only some of the orders go in a batch, so that the others run while it commits.
         self._store.batches.limit = min(max(len(self._runs) // 3, self._node.capacity // 2, 8), 250)
 
-    def _start(self, order: Assignment, is_readable: bool) -> None:
+    def _start(self, order: Assignment, reading: Reading) -> None:
         flow = self._flows[order.plan_id]
         recorder = Recorder(self._store, self._node, flow.plan, order)
-        recorder.readable = is_readable
         run = Run(flow, recorder, self._attempts, self.slots)
-        task = asyncio.Task(run.perform())
+        task = asyncio.Task(run.perform(reading))
         self._runs[task] = run
         task.add_done_callback(self._forget)
         self._started.ring()

@@ -1,5 +1,7 @@
 """Reading the details and results of orders as they come to a node, which runs their validators."""
 
+import asyncio
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from operator import attrgetter
 from typing import Any
@@ -7,23 +9,39 @@ from typing import Any
 from orderloom.calls.guard import Guard, Overrun
 from orderloom.orders.definition.flow import Flow
 from orderloom.orders.execution.contexts import read_on_arrival
+from orderloom.orders.execution.recorder import patiently
 from orderloom.orders.store.transitions import Assignment
 from orderloom.telemetry.logs import log
+
+Reading = asyncio.Task[set[int]]
+"""Gives the fences of the orders that fit their models."""
 
 
 class Reception:
     def __init__(self, flows: Mapping[str, Flow[Any]], lease: float) -> None:
         """`flows` are by their plans' ids."""
+        self.under_way: set[Reading] = set()
         self._flows = flows
-        self._guard = Guard(lease / 2)
+        self._guards = {plan_id: Guard(lease / 2, kind=plan_id) for plan_id in flows}
         self._harmful: set[tuple[str, int]] = set()
         """Those that have held or killed the process. It reads them again only after a `retry`."""
 
-    async def readable(self, orders: Sequence[Assignment]) -> set[int]:
-        """The fences of those that fit their models."""
+    def begin(self, orders: Sequence[Assignment]) -> dict[str, Reading]:
+        """One for each plan, so that a flow's orders do not wait for another's validators."""
+        by_plan, readings = defaultdict(list), {}
+        for order in orders:
+            by_plan[order.plan_id].append(order)
+        for plan_id, own in by_plan.items():
+            readings[plan_id] = reading = asyncio.Task(self._readable(plan_id, own))
+            self.under_way.add(reading)
+            reading.add_done_callback(self.under_way.discard)
+        return readings
+
+    async def _readable(self, plan_id: str, orders: Sequence[Assignment]) -> set[int]:
         orders = [each for each in orders if (each.id, each.inbox.retries) not in self._harmful]
-        verdicts = await self._guard.map(
-            self._read, orders, work="validators of orders", subject=attrgetter("id")
+        guard, work = self._guards[plan_id], f"validators of {plan_id}"
+        verdicts = await patiently(
+            lambda: guard.map(self._read, orders, work=work, subject=attrgetter("id"))
         )
         fences = set()
         for order, verdict in zip(orders, verdicts, strict=True):

@@ -9,6 +9,7 @@ from orderloom.calls.runner import wait_out
 from orderloom.orders import metrics
 from orderloom.orders.definition.flow import Flow
 from orderloom.orders.execution.attempts import Attempts
+from orderloom.orders.execution.reception import Reading
 from orderloom.orders.execution.recorder import OrderLost, Recorder
 from orderloom.orders.machine.outcomes import (
     Continued,
@@ -47,11 +48,11 @@ class Run:
         """All that it still does is wait for code that cannot be stopped."""
         return len(self._overruns) >= max(len(self._siblings), 1)
 
-    async def perform(self) -> None:
+    async def perform(self, reading: Reading) -> None:
         recorder = self.recorder
         logged_order.set(recorder.order.id)
         try:
-            await self._begin()
+            await self._begin(reading)
             while recorder.order.node:
                 progress = recorder.order.progress
                 if not (work := progress.work.in_flight):
@@ -73,8 +74,9 @@ class Run:
         finally:
             self._give_back_slots()
 
-    async def _begin(self) -> None:
+    async def _begin(self, reading: Reading) -> None:
         recorder, order = self.recorder, self.recorder.order
+        recorder.readable = order.fence in await asyncio.shield(reading)
         if order.progress.in_flight:
             await wait_out("flow", order.id, partial(self._report_overrun, None))
             self._overruns.clear()

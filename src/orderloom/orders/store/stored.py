@@ -21,8 +21,8 @@ ATTENTION: dict[Attention, str] = {
     ),
     "overrun": "A step is past its timeout and cannot be stopped. Wait, or restart its process.",
     "unreadable": (
-        "Its details or results no longer fit their models, or a newer Orderloom wrote its state. "
-        "Deploy code that reads them."
+        "Its details or results no longer fit their models, a validator hangs or crashes on them, "
+        "or a newer Orderloom wrote its state. Deploy code that reads them."
     ),
     "broken": "The engine met an error of its own, which is in the log. It will try again.",
     "stranded": (
