@@ -271,7 +271,7 @@ async def test_requests_whose_validator_loops_are_interrupted_and_the_process_st
         )
     )
     assert {(each.status_code, each.json()["status"]) for each in answers} == {(500, 500)}
-    await server.place("later")
+    (await server.api.post("/api/orders?flow=strict", json={"text": "later"})).raise_for_status()
     assert server.process.pid_of("web") == web
 
 
