@@ -265,9 +265,9 @@ def test_room_in_advance_goes_to_the_flow_that_was_quick():
     model = Model(capacity=10)
     for now in (0, 0.1):
         model.lookahead.observe(model.live_nodes(), [("node", "sale", "")] * 60, now)
-    model.add(99, plan="slow/1")
-    model.add(99)
-    assert Counter(order.flow for order in model.fill()) == {"slow": 5, "sale": 85}
+    model.add(150, plan="slow/1")
+    model.add(150)
+    assert Counter(order.flow for order in model.fill()) == {"slow": 5, "sale": 125}
 
 
 def test_overlapping_surveys_add_no_order_twice_and_find_one_that_committed_late():

@@ -89,7 +89,7 @@ class Lookahead:
             by_node[node_id] += count
         pace = {node.id: by_node[node.id] * QUICK_STAY / elapsed for node in nodes}
         self.extra = {
-            node.id: min(int(2 * pace[node.id]), 8 * node.capacity)
+            node.id: min(int(2 * pace[node.id]), 12 * node.capacity)
             for node in nodes
             if pace[node.id] > node.capacity
         }
