@@ -23,6 +23,7 @@ class Reception:
         self.under_way: set[Reading] = set()
         self._flows = flows
         self._guards = {plan_id: Guard(lease / 2, kind=plan_id) for plan_id in flows}
+        self._turns = {plan_id: asyncio.Lock() for plan_id in flows}
         self._harmful: set[tuple[str, int]] = set()
         """Those that have held or killed the process. It reads them again only after a `retry`."""
 
@@ -32,10 +33,15 @@ class Reception:
         for order in orders:
             by_plan[order.plan_id].append(order)
         for plan_id, own in by_plan.items():
-            readings[plan_id] = reading = asyncio.Task(self._readable(plan_id, own))
+            readings[plan_id] = reading = asyncio.Task(self._readable_in_turn(plan_id, own))
             self.under_way.add(reading)
             reading.add_done_callback(self.under_way.discard)
         return readings
+
+    async def _readable_in_turn(self, plan_id: str, orders: Sequence[Assignment]) -> set[int]:
+        """Orders whose reading is slow are taken back as stalled, and may come here again."""
+        async with self._turns[plan_id]:
+            return await self._readable(plan_id, orders)
 
     async def _readable(self, plan_id: str, orders: Sequence[Assignment]) -> set[int]:
         orders = [each for each in orders if (each.id, each.inbox.retries) not in self._harmful]
