@@ -73,7 +73,7 @@ async def test_a_request_may_wait_for_longer_than_it_may_block_and_is_cleaned_up
             await asyncio.sleep(0)
             seen.append("cleaned up")
 
-    with pytest.raises(Overrun, match=r"took over 0.3 s"):
+    with pytest.raises(Overrun, match="blocked the event loop"):
         await Guard(0.3).over(request())
     assert seen == ["waited", "cleaned up"]
 
@@ -104,7 +104,7 @@ async def test_a_request_is_interrupted_in_the_tasks_that_it_starts():
         async with asyncio.TaskGroup() as tasks:
             tasks.create_task(block())
 
-    with pytest.raises(Overrun, match=r"took over 0.3 s"):
+    with pytest.raises(Overrun, match="blocked the event loop"):
         await Guard(0.3).over(request())
 
 
@@ -121,3 +121,31 @@ async def test_a_request_whose_tasks_are_busy_between_awaits_goes_on():
     done = []
     await Guard(0.5).over(request())
     assert done
+
+
+async def test_the_tasks_of_several_requests_do_not_each_block_for_the_whole_limit():
+    naps = []
+
+    async def block(number):
+        while True:
+            naps.append(number)
+            time.sleep(0.05)
+
+    async def request(number):
+        await asyncio.gather(block(number))
+
+    requests = [Guard(2).over(request(number)) for number in range(3)]
+    ends = await asyncio.gather(*requests, return_exceptions=True)
+    assert [type(end) for end in ends] == [Overrun] * 3
+    assert naps.count(1) + naps.count(2) < naps.count(0)
+
+
+async def test_a_request_that_ignores_its_interrupted_task_is_still_reported():
+    async def block():
+        sleep()
+
+    async def request():
+        await asyncio.gather(block(), return_exceptions=True)
+
+    with pytest.raises(Overrun):
+        await Guard(0.3).over(request())

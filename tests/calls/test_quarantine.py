@@ -167,12 +167,26 @@ async def test_orders_of_one_flow_do_not_wait_for_the_validators_of_another(serv
         (server.folder / "mended").touch()
 
 
+async def test_orders_that_stall_behind_validators_are_not_read_twice(serve, database_url):
+    app, texts = fatal.strict_app, [f"loop validator {number}" for number in range(8)]
+    async with app.connect(database_url=database_url):
+        for text in texts:
+            await fatal.strict_2.submit({"text": text}, id=text)
+        server = await serve(app=f"{fatal.__name__}:strict_app", test_models=True, stall_after=5)
+
+        async def all_are_set_aside():
+            return all([(await app.get(text)).needs_attention for text in texts])
+
+        await eventually(all_are_set_aside, 120)
+        assert [server.calls(text, "validator") for text in texts] == [1] * len(texts)
+
+
 async def test_a_route_that_loops_is_answered_and_named_in_the_log(serve):
     server = await serve(app=f"{fatal.__name__}:strict_app", test_models=True)
     web, answer = server.process.pid_of("web"), await server.api.get("/spin")
-    assert answer.status_code == 500 and "took over 1 s" in answer.text
+    assert answer.status_code == 500 and "blocked the event loop" in answer.text
     assert server.process.pid_of("web") == web
-    [line] = [line for line in server.process.output.splitlines() if "a request took" in line]
+    [line] = [line for line in server.process.output.splitlines() if "a request blocked" in line]
     assert "/spin" in line and "fatal.py" in line and "plain def" in line
 
 

@@ -34,6 +34,12 @@ class _Limited(Watch):
         return self.kind
 
 
+class _Request(_Limited):
+    def longest_block(self) -> float:
+        """Its tasks cannot be paused. So those that are next after a blocker get only a moment."""
+        return 0 if interrupter.has_just_interrupted else self.seconds
+
+
 class Guard:
     _paused_until = 0.0
     """Shared, so that the slow functions of several views do not take the loop in turns."""
@@ -76,19 +82,22 @@ class Guard:
     async def over(self, work: Awaitable[None]) -> None:
         """Await `work`, which may call users' code anywhere, also in tasks that it starts.
 
-        The limit is on the time between two awaits.
+        The limit is on how long it and its tasks keep the event loop from other work.
         """
-        watch = _Limited(self._seconds, is_running=True)
+        watch = _Request(self._seconds, is_running=True)
+        cause: BaseException | None = None
         watched.set(watch)
         try:
             with interrupter, runner().ticking():
                 await self._with_pauses(work, watch)
         except BaseException as error:
-            if watch.was_interrupted:
-                raise Overrun(f"took over {self._seconds:g} s, and was stopped") from error
-            raise
+            if not watch.was_interrupted:
+                raise
+            cause = error
         finally:
             watch.is_running = False
+        if watch.was_interrupted:
+            raise Overrun("blocked the event loop, and was stopped") from cause
 
     @types.coroutine
     def _with_pauses(self, work: Awaitable[None], watch: Watch) -> Generator[Any, None, None]:

@@ -46,6 +46,8 @@ watched: ContextVar[Watch | None] = ContextVar("watched", default=None)
 
 class Interrupter:
     def __init__(self) -> None:
+        self.has_just_interrupted = False
+        """Since the last turn of the event loop."""
         self._users = 0
         self._in_use = threading.Event()
         self._turn = 0
@@ -61,7 +63,7 @@ class Interrupter:
         if _is_main_thread():
             self._turn += 1
             self._turned_at = self._sampled_at = time.monotonic()
-            self._blocked = 0
+            self._blocked, self.has_just_interrupted = 0, False
 
     def rest_for(self, kind: Hashable) -> float:
         """Seconds for which code of this kind must not start, because it has blocked the loop.
@@ -123,7 +125,7 @@ class Interrupter:
         limit = max(watch.longest_block(), 1.5 * _SAMPLE)
         # An import that is cut short can leave its module broken for good.
         if watch.blocked >= (2 * limit if _is_importing(frame) else limit):
-            watch.was_interrupted = True
+            watch.was_interrupted = self.has_just_interrupted = True
             raise Interrupted
 
 

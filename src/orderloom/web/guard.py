@@ -1,7 +1,6 @@
 """Limits that hold for every route, the app's own included."""
 
 import re
-from collections.abc import Awaitable
 from typing import Annotated
 from urllib.parse import unquote
 
@@ -66,22 +65,19 @@ class GuardRequests:
                 raise Invalid("The URL contains a NUL character")
             _hide_escaped_slashes(scope)
             work = self._app(scope, receive_checked, send_noted)
-            await (_guarded(self._guard, work, scope) if self._guard else work)
+            await (self._guard.over(work) if self._guard else work)
+        except Overrun as overrun:
+            route, cause = getattr(scope.get("route"), "path", None), overrun.__cause__
+            log.error(f"a request {overrun}", route=route, cause=BLOCKED, exc_info=cause)
+            if not answering:
+                problem = HTTPException(500, f"The request {overrun}")
+                await problem_response(problem)(scope, receive, send)
         except Exception as error:
             if answering:
                 raise
             await problem_response(error)(scope, receive, send)
         finally:
             self._bodies.give_back(held)
-
-
-async def _guarded(guard: Guard, work: Awaitable[None], scope: Scope) -> None:
-    try:
-        await guard.over(work)
-    except Overrun as overrun:
-        route = getattr(scope.get("route"), "path", None)
-        log.error(f"a request {overrun}", route=route, cause=BLOCKED, exc_info=overrun.__cause__)
-        raise HTTPException(500, f"The request {overrun}") from None
 
 
 def _hide_escaped_slashes(scope: Scope) -> None:
