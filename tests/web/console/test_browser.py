@@ -161,7 +161,7 @@ async def test_updates_leave_focus_and_typing_alone(stall, page):
 
     # What the updates have built is what a fresh load shows.
     def settled(text):
-        return re.sub(r"just now|\d+ \w+ ago", "", text)
+        return re.sub(r"just now|\d+ \w+ ago|in \d+ \w+", "", text)
 
     updated = await page.locator("#latest").inner_text()
     await page.reload()
